@@ -1,0 +1,9 @@
+"""Perceptrons and neural networks, trained fast by Numba kernels."""
+
+from backjit.errors import DivergenceError
+from backjit.layers import Dense
+from backjit.model import Model
+from backjit.optimizers import SGD, Adam
+from backjit.training.network import train
+
+__all__ = ["SGD", "Adam", "Dense", "DivergenceError", "Model", "train"]

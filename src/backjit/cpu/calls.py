@@ -1,0 +1,101 @@
+"""The contract between plans, the runner and ops.
+
+An op is `kernel(arguments, task)`. Its arguments are a named tuple that a plan fixes once: buffers and sizes. Its
+task comes from the runner: the caller's data, the slice of a batch that is in the buffers, and this task's share.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, NamedTuple, TypeAlias
+
+import numba
+import numpy as np
+from numba import types
+
+from backjit.cpu.jit import compile_kernel, helper, once
+from backjit.cpu.vectors import Matrix, MatrixType, pointer
+
+Real: TypeAlias = type[np.floating[Any]]
+Kernel: TypeAlias = Callable[[Any, "Task"], None]
+
+
+class Job(NamedTuple):
+    """What changes from one call of a plan to the next. Arrays are addresses, and 0 if absent."""
+
+    rows: int  # in one epoch
+    batch_size: int
+    inputs: int
+    row_stride: int  # of the inputs, in bytes
+    column_stride: int
+    results: int  # answers, a row for each row; or losses, a float64 for each epoch
+    order: int = 0  # int64 (epochs, rows): which rows to take; absent, they come as they lie
+    targets: int = 0
+    row_weights: int = 0
+    coefficients: int = 0  # the optimiser's, a row for each step; absent, the gradient is kept and not applied
+
+
+class Task(NamedTuple):
+    """One share of the work on a slice: a batch, or as much of one as the buffers hold."""
+
+    job: Job
+    epoch: int
+    step: int
+    start: int  # the slice's place in the job's order
+    rows: int
+    batch_rows: int
+    opens_batch: int
+    closes_batch: int
+    share: int
+    shares: int
+    first: int  # this task's rows of the buffers, for ops that are split by rows
+    stop: int
+    scratch: int  # memory of this thread's own, which any op may overwrite
+    alarm: int  # an int64 that an op sets on meeting a number that is not finite
+
+
+class Call(NamedTuple):
+    """A row of a plan."""
+
+    op: Any
+    arguments: tuple[Any, ...]
+
+
+@helper
+def source_row(task: Task, row: int) -> int:
+    """Which of the caller's rows a row of the buffers holds."""
+    if task.job.order:
+        return int(pointer(task.job.order, np.int64)[task.start + row])
+    return task.start + row - task.epoch * task.job.rows
+
+
+def numba_type(fields: Any, real: Real | None = None) -> Any:
+    """The type under which kernels see a named tuple of integers, matrices and such tuples."""
+    if fields is int:
+        return types.int64
+    if fields is Matrix:
+        return MatrixType(numba.from_dtype(real))
+    return types.BaseTuple.from_types([numba_type(field, real) for field in fields.__annotations__.values()], fields)
+
+
+def words(fields: tuple[Any, ...]) -> Iterator[int]:
+    """Such a tuple as it lies in memory."""
+    for field in fields:
+        if isinstance(field, tuple):
+            yield from words(field)
+        else:
+            yield field
+
+
+def op(arguments: type) -> Callable[[Callable[..., Kernel]], Callable[..., Any]]:
+    """Turn `factory(real, *constants) -> kernel` into a function that returns the compiled op."""
+
+    def decorate(factory: Callable[..., Kernel]) -> Callable[..., Any]:
+        @once
+        @wraps(factory)
+        def compiled(real: Real, *constants: object) -> Any:
+            signature = types.void(types.CPointer(numba_type(arguments, real)), numba_type(Task))
+            return compile_kernel(factory(real, *constants), signature, real, *constants)
+
+        return compiled
+
+    return decorate

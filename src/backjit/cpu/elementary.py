@@ -1,0 +1,120 @@
+"""The CPU's `formulas.Math`: elementary functions on vectors, without branches or calls to libm.
+
+In float32 and float64 alike, `exp`, `expm1`, `log`, `log1p` and `tanh` are within 4 ULP. `erfc` is within
+16 + x² ULP. Results below the smallest normal number are zero, and NaN comes through.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from backjit.cpu.lanes import Lanes, Mask
+
+# ln 2 in two parts. The first has so few digits that its product with an exponent is exact.
+LN2_HIGH = 0.693359375
+LN2_LOW = -2.1219444005469058e-4
+
+# By bits of precision: the terms that bring each series under half an ULP.
+EXP_TERMS = {32: 7, 64: 13}
+LOG_TERMS = {32: 5, 64: 11}
+ERFC_TERMS = {32: 10, 64: 23}
+
+
+def where(condition: Mask, yes: Lanes | float, no: Lanes | float) -> Lanes:
+    return condition.select(yes, no)
+
+
+def maximum(x: Lanes, floor: Lanes | float) -> Lanes:
+    return where(x < floor, floor, x)
+
+
+def abs(x: Lanes) -> Lanes:
+    return x.llvm("fabs")
+
+
+def sqrt(x: Lanes) -> Lanes:
+    return x.llvm("sqrt")
+
+
+def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """Horner's rule; the constant term comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def _split_exponential(x: Lanes) -> tuple[Lanes, Lanes]:
+    """2ⁿ and eʳ − 1, where x = n·ln 2 + r and r is as small as can be."""
+    bias, digits = x.format.maxexp - 1, x.format.nmant
+    # At these ends the exponent's field is all zeros or all ones, so 2ⁿ is 0 or ∞.
+    lowest, highest = -bias * math.log(2), (bias + 1) * math.log(2)
+    x = maximum(where(x > highest, highest, x), lowest)
+    # So large a number has no room for a fraction: adding it rounds n, and leaves n + bias in the last bits.
+    rounder = 1.5 * 2**digits + bias
+    rounded = x * (1 / math.log(2)) + rounder
+    n = rounded - rounder
+    r = x - n * LN2_HIGH - n * LN2_LOW
+    taylor = [1 / math.factorial(k) for k in range(2, EXP_TERMS[x.format.bits] + 1)]
+    return rounded.on_bits(("shl", digits)), r + (r * r) * _polynomial(r, taylor)
+
+
+def exp(x: Lanes) -> Lanes:
+    power, rest = _split_exponential(x)
+    return power * (1.0 + rest)
+
+
+def expm1(x: Lanes) -> Lanes:
+    power, rest = _split_exponential(x)
+    return where(power > x.format.max, power, (power - 1.0) + power * rest)
+
+
+def log(x: Lanes) -> Lanes:
+    """n·ln 2 + 2·artanh((m − 1)/(m + 1)), where x = m·2ⁿ and m is between √½ and √2."""
+    bias, digits = x.format.maxexp - 1, x.format.nmant
+
+    def bits(number: float) -> int:
+        return int(np.array(number, x.format.dtype).view(f"i{x.format.bits // 8}"))
+
+    shifted = x.on_bits(("add", bits(1.0) - bits(math.sqrt(0.5))))
+    n = shifted.on_bits(("lshr", digits), ("or_", bits(2.0**digits))) - (2.0**digits + bias)
+    m = shifted.on_bits(("and_", 2**digits - 1), ("add", bits(math.sqrt(0.5))))
+    s = (m - 1.0) / (m + 1.0)
+    series = [2 / (2 * k + 1) for k in range(LOG_TERMS[x.format.bits])]
+    result = n * LN2_LOW + s * _polynomial(s * s, series) + n * LN2_HIGH
+    return where(x > 0.0, where(x > x.format.max, x, result), where(x >= 0.0, -math.inf, math.nan))
+
+
+def log1p(x: Lanes) -> Lanes:
+    """The second term gives back what rounding 1 + x lost."""
+    rounded = 1.0 + x
+    lost = x - (rounded - 1.0)
+    return log(rounded) + where(abs(lost) > 0.0, lost / rounded, 0.0)
+
+
+def tanh(x: Lanes) -> Lanes:
+    shrink = expm1(-2.0 * abs(x))
+    return (shrink / (2.0 + shrink)).llvm("copysign", x)
+
+
+@cache
+def _erfc_coefficients(terms: int) -> list[float]:
+    """Fit erfc(x)·exp(x²)/t in powers of 2t − 1, where t = 3/(3 + x). It is smooth all the way out to x = ∞."""
+    from scipy.special import erfcx
+
+    # Interpolation at Chebyshev's points, refined once, since rounding in the fit would cost float64 a few digits.
+    u = np.polynomial.chebyshev.chebpts1(8 * terms)
+    t = (u + 1) / 2
+    residue, coefficients = erfcx(3 / t - 3) / t, np.zeros(terms)
+    for _ in range(2):
+        missing = residue - np.polynomial.polynomial.polyval(u, coefficients)
+        coefficients += np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebfit(u, missing, terms - 1))
+    return list(coefficients)
+
+
+def erfc(x: Lanes) -> Lanes:
+    t = 3.0 / (3.0 + abs(x))
+    tail = exp(-(x * x)) * (t * _polynomial(2.0 * t - 1.0, _erfc_coefficients(ERFC_TERMS[x.format.bits])))
+    return where(x < 0.0, 2.0 - tail, tail)

@@ -1,0 +1,124 @@
+"""The values on which the CPU runs a formula: arithmetic on them writes LLVM vector instructions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+I32 = ir.IntType(32)
+
+
+def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    """Call the LLVM intrinsic `llvm.<name>`."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), arguments)
+
+
+def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, picks: list[int]) -> ir.Value:
+    """Pick lanes from two vectors laid end to end."""
+    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(picks))(picks))
+
+
+def broadcast(builder: ir.IRBuilder, scalar: ir.Value, count: int) -> ir.Value:
+    """A vector with `scalar` in every lane."""
+    vector = builder.insert_element(ir.VectorType(scalar.type, count)(ir.Undefined), scalar, I32(0))
+    return shuffle(builder, vector, vector, [0] * count)
+
+
+@dataclass(eq=False)
+class Lanes:
+    """A vector of floats in a kernel that is being compiled.
+
+    No instruction carries a fast-math flag, and a product fuses with the sum that takes it here, not at LLVM's
+    discretion. So a formula gives the same bits in every place where it is inlined.
+    """
+
+    builder: ir.IRBuilder
+    value: ir.Value
+    factors: tuple[Lanes, Lanes] | None = None
+
+    @property
+    def format(self) -> np.finfo[np.floating]:
+        return np.finfo(np.float32 if self.value.type.element == ir.FloatType() else np.float64)
+
+    def like(self, other: Lanes | float) -> Lanes:
+        """`other` as a vector of this one's type."""
+        if isinstance(other, Lanes):
+            return other
+        rounded = float(self.format.dtype.type(other))
+        return Lanes(self.builder, self.value.type([rounded] * self.value.type.count))
+
+    def llvm(self, name: str, *others: Lanes) -> Lanes:
+        """An elementwise LLVM intrinsic of this vector and `others`."""
+        overload = f"{name}.v{self.value.type.count}f{self.format.bits}"
+        values = (lanes.value for lanes in (self, *others))
+        return Lanes(self.builder, call_llvm(self.builder, overload, self.value.type, *values))
+
+    def __add__(self, other: Lanes | float) -> Lanes:
+        other = self.like(other)
+        for product, rest in ((other, self), (self, other)):
+            if product.factors:
+                return product.factors[0].llvm("fmuladd", product.factors[1], rest)
+        return Lanes(self.builder, self.builder.fadd(self.value, other.value))
+
+    def __mul__(self, other: Lanes | float) -> Lanes:
+        other = self.like(other)
+        return Lanes(self.builder, self.builder.fmul(self.value, other.value), factors=(self, other))
+
+    def __neg__(self) -> Lanes:
+        factors = self.factors and (-self.factors[0], self.factors[1])
+        return Lanes(self.builder, self.builder.fneg(self.value), factors)
+
+    def __truediv__(self, other: Lanes | float) -> Lanes:
+        return Lanes(self.builder, self.builder.fdiv(self.value, self.like(other).value))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __sub__(self, other: Lanes | float) -> Lanes:
+        return self + -other
+
+    def __rsub__(self, other: float) -> Lanes:
+        return -self + other
+
+    def __rtruediv__(self, other: float) -> Lanes:
+        return self.like(other) / self
+
+    def __lt__(self, other: Lanes | float) -> Mask:
+        return self.compare("<", other)
+
+    def __le__(self, other: Lanes | float) -> Mask:
+        return self.compare("<=", other)
+
+    def __gt__(self, other: Lanes | float) -> Mask:
+        return self.compare(">", other)
+
+    def __ge__(self, other: Lanes | float) -> Mask:
+        return self.compare(">=", other)
+
+    def compare(self, relation: str, other: Lanes | float) -> Mask:
+        """Where the relation holds. It holds for no NaN."""
+        return Mask(self, self.builder.fcmp_ordered(relation, self.value, self.like(other).value))
+
+    def on_bits(self, *steps: tuple[str, int]) -> Lanes:
+        """Treat each float as an integer, and apply these instructions, each with its constant."""
+        integers = ir.VectorType(ir.IntType(self.format.bits), self.value.type.count)
+        bits = self.builder.bitcast(self.value, integers)
+        for instruction, constant in steps:
+            bits = getattr(self.builder, instruction)(bits, integers([constant] * integers.count))
+        return Lanes(self.builder, self.builder.bitcast(bits, self.value.type))
+
+
+@dataclass(eq=False)
+class Mask:
+    """The lanes in which a comparison held."""
+
+    compared: Lanes
+    value: ir.Value
+
+    def select(self, yes: Lanes | float, no: Lanes | float) -> Lanes:
+        builder, like = self.compared.builder, self.compared.like
+        return Lanes(builder, builder.select(self.value, like(yes).value, like(no).value))

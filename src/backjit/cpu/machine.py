@@ -1,0 +1,64 @@
+"""The vector unit that kernels are compiled for, and the tuning numbers that follow from it."""
+
+import os
+import platform
+from dataclasses import dataclass
+
+import numpy as np
+from numba import config
+from numba.core.codegen import get_host_cpu_features
+from numpy.typing import DTypeLike
+
+CACHE_LINE = 64
+IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+
+@dataclass(frozen=True)
+class VectorUnit:
+    """A tile's sums, one row of its right operand and one broadcast must fit in the registers together."""
+
+    name: str
+    vector_bytes: int
+    tile_rows: int
+    tile_vectors: int
+
+
+VECTOR_UNITS = {
+    unit.name: unit
+    for unit in (
+        VectorUnit("avx512", vector_bytes=64, tile_rows=8, tile_vectors=3),
+        VectorUnit("avx2", vector_bytes=32, tile_rows=4, tile_vectors=3),
+        VectorUnit("sse2", vector_bytes=16, tile_rows=4, tile_vectors=2),  # no FMA, so products need registers too
+        VectorUnit("neon", vector_bytes=16, tile_rows=8, tile_vectors=3),
+    )
+}
+
+
+def _detect() -> str:
+    features = FEATURES.split(",")
+    return "neon" if IS_ARM else "avx512" if "+avx512f" in features else "avx2" if "+avx2" in features else "sse2"
+
+
+# LLVM builds any shape out of the instructions that it has, so the tests can run every unit's shapes anywhere.
+UNIT = VECTOR_UNITS[os.environ.get("BACKJIT_VECTOR_UNIT") or _detect()]
+TILE_ROWS = UNIT.tile_rows
+TILE_VECTORS = UNIT.tile_vectors
+
+TASK_ROWS = 128
+"""The most rows in one task: enough to pay for streaming the weights, few enough to stay in the L2 cache."""
+SLICE_ROWS = 512
+"""A larger batch goes through in slices of this many rows, or of more where there are many threads."""
+SLICE_BYTES = 64 << 20
+"""Slices are shorter where their buffers would pass this size."""
+BLOCK_INPUTS = 256
+"""A gradient is taken for this many of a layer's inputs at a time, so that they stay in the L2 cache."""
+PREFETCH_ROWS = 12
+"""How far ahead a walk down a column asks for rows."""
+PREFETCH_BYTES = 2048
+"""How far ahead a walk through shuffled data asks for rows."""
+
+
+def lanes_of(dtype: DTypeLike) -> int:
+    """How many numbers one vector holds."""
+    return UNIT.vector_bytes // np.dtype(dtype).itemsize

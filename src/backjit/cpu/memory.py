@@ -1,0 +1,55 @@
+"""Buffers for kernels: aligned, zeroed, and refused at once if the machine cannot hold them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from backjit.cpu.jit import helper
+from backjit.cpu.machine import CACHE_LINE
+from backjit.cpu.vectors import Matrix
+
+ALIGNMENT = 2 * CACHE_LINE  # lines are fetched in pairs
+SURELY_FITS = 256 << 20
+
+
+@helper
+def parts(size: int, unit: int) -> int:
+    """How many units cover a size."""
+    return (size + unit - 1) // unit
+
+
+def padded(size: int, unit: int) -> int:
+    return parts(size, unit) * unit
+
+
+def pitch_for(width: int, dtype: np.dtype[Any]) -> int:
+    """An odd number of cache lines, so that a walk down a column visits every set of the cache."""
+    per_line = CACHE_LINE // dtype.itemsize
+    return (parts(width, per_line) | 1) * per_line
+
+
+def require(size: int, purpose: str) -> None:
+    """Refuse what the system would grant, and later kill the process for."""
+    if size > SURELY_FITS:
+        import psutil
+
+        if size > (total := psutil.virtual_memory().total):
+            raise ValueError(f"{purpose} would take {size:,} bytes, but this machine has {total:,} bytes of memory")
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Every buffer that a kernel writes comes from here."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, offset=-address(raw) % ALIGNMENT)
+
+
+def address(array: NDArray[Any] | None) -> int:
+    """Where an array starts. Kernels take 0 for an array that is absent."""
+    return 0 if array is None else array.ctypes.data
+
+
+def as_matrix(array: NDArray[Any]) -> Matrix:
+    return Matrix(address(array), array.shape[1])

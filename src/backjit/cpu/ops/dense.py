@@ -1,0 +1,149 @@
+"""A dense layer's three products.
+
+Forward fuses the bias, the activation and its slope. The slope waits in the buffer of deltas, where backward
+multiplies it in place, so backward is the same for every activation. Update fuses the optimiser's rule, and the
+gradient never reaches memory unless the batch has more slices to come.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from backjit.cpu.calls import Kernel, Real, Task, op
+from backjit.cpu.machine import TILE_ROWS, lanes_of
+from backjit.cpu.memory import parts
+from backjit.cpu.packing import BIAS_ROW, panel, panel_width
+from backjit.cpu.tiles import add_product, add_transposed_product, finish, load_tile, planes, zero_tile
+from backjit.cpu.vectors import Formula, Matrix, at, load, matrix, splat_row, store, transpose, with_pitch
+from backjit.formulas import Math, Value
+from backjit.optimizers import Rule
+
+
+def times(xp: Math, total: Value, factor: Value) -> Value:
+    return total * factor
+
+
+def unchanged(xp: Math, total: Value) -> Value:
+    return total
+
+
+TIMES, UNCHANGED = Formula(times), Formula(unchanged)
+
+
+class Forward(NamedTuple):
+    inputs: Matrix  # (rows, depth)
+    weights: Matrix  # packed (depth, units)
+    outputs: Matrix  # (rows, units)
+    slopes: Matrix  # (rows, units)
+    depth: int
+    units: int
+    wants_slopes: int
+
+
+@op(Forward)
+def forward(real: Real, activation: Callable[..., Any]) -> Kernel:
+    """outputs, slopes = activation(inputs @ weights + biases)"""
+    lanes, activate = lanes_of(real), Formula(activation)
+
+    def kernel(arguments: Any, task: Task) -> None:
+        layer, column = arguments[0], 0
+        while column < layer.units:
+            width = panel_width(layer.units - column, lanes)
+            weights = panel(layer.weights, column, width)
+            biases = with_pitch(at(weights, BIAS_ROW, 0), 0)
+            for row in range(task.first, task.stop, TILE_ROWS):
+                tile = add_product(load_tile(biases, width), at(layer.inputs, row, 0), weights, layer.depth)
+                outputs = at(layer.outputs, row, column)
+                if layer.wants_slopes:
+                    finish(tile, TILE_ROWS, activate, (), (outputs, at(layer.slopes, row, column)))
+                else:
+                    finish(tile, TILE_ROWS, activate, (), (outputs,))
+            column += width
+
+    return kernel
+
+
+class Backward(NamedTuple):
+    deltas: Matrix  # (rows, units)
+    weights: Matrix  # packed (inputs, units)
+    earlier_deltas: Matrix  # (rows, inputs), holding the slopes of the layer before
+    inputs: int
+    units: int
+
+
+@op(Backward)
+def backward(real: Real) -> Kernel:
+    """earlier_deltas *= deltas @ weights.T
+
+    Each panel of weights.T is made in scratch just before its use. That costs what keeping a transposed copy up to
+    date would, without its memory or its traffic between cores.
+    """
+    lanes = lanes_of(real)
+
+    def kernel(arguments: Any, task: Task) -> None:
+        layer, column = arguments[0], 0
+        while column < layer.inputs and task.first < task.stop:
+            width = panel_width(layer.inputs - column, lanes)
+            turned, unit = matrix(task.scratch, width, real), 0
+            while unit < layer.units:
+                units = panel_width(layer.units - unit, lanes)
+                weights = at(panel(layer.weights, unit, units), column, 0)
+                for down in range(0, width, lanes):
+                    for across in range(0, units, lanes):
+                        transpose(at(weights, down, across), at(turned, unit + across, down))
+                unit += units
+            for row in range(task.first, task.stop, TILE_ROWS):
+                tile = add_product(zero_tile(real, width), at(layer.deltas, row, 0), turned, layer.units)
+                earlier = (at(layer.earlier_deltas, row, column),)
+                finish(tile, TILE_ROWS, TIMES, earlier, earlier)
+            column += width
+
+    return kernel
+
+
+class Update(NamedTuple):
+    inputs: Matrix  # (rows, depth)
+    ones: Matrix  # the input that a bias is the weight of
+    deltas: Matrix  # (rows, units)
+    weights: Matrix  # packed (depth, units), and the rest of the optimiser's state at steps of `plane`
+    gradient: Matrix  # packed; touched only by a batch of several slices, or a job without coefficients
+    plane: int
+    depth: int
+    units: int
+    block: int  # inputs to take at a time, in whole tiles
+
+
+@op(Update)
+def update(real: Real, rule: Rule) -> Kernel:
+    """state = rule(inputs.T @ deltas, state). Tasks share out the tiles, so no sum is split between threads."""
+    lanes, step_weights, states, coefficient_count = lanes_of(real), Formula(rule.formula), *rule[1:]
+
+    def kernel(arguments: Any, task: Task) -> None:
+        layer = arguments[0]
+        applies, table = task.closes_batch and task.job.coefficients, matrix(task.job.coefficients, coefficient_count, real)
+        # Work is measured in columns of tiles. This task's lies from `skip` to `limit`, counted from the next panel.
+        work = (parts(layer.depth, TILE_ROWS) + 1) * parts(layer.units, lanes) * lanes
+        skip, limit = work * task.share // task.shares, work * (task.share + 1) // task.shares
+        for top in range(BIAS_ROW, layer.depth, layer.block):
+            tiles, column = parts(min(layer.block, layer.depth - top), TILE_ROWS), 0
+            while column < layer.units:
+                width = panel_width(layer.units - column, lanes)
+                first, stop = max(0, parts(skip, width)), min(tiles, parts(limit, width))
+                # Side by side, a panel's deltas take the fewest cache lines.
+                deltas = matrix(task.scratch, width, real)
+                for row in range(task.rows if first < stop else 0):
+                    for across in range(0, width, lanes):
+                        store(deltas, row, across, load(layer.deltas, row, column + across))
+                weights, gradients = panel(layer.weights, column, width), panel(layer.gradient, column, width)
+                for row in range(top + first * TILE_ROWS, top + stop * TILE_ROWS, TILE_ROWS):
+                    inputs, rows = (layer.ones, 1) if row == BIAS_ROW else (at(layer.inputs, 0, row), layer.depth - row)
+                    gradient = at(gradients, row, 0)
+                    tile = zero_tile(real, width) if task.opens_batch else load_tile(gradient, width)
+                    tile = add_transposed_product(tile, inputs, deltas, task.rows)
+                    if applies:
+                        state = planes(at(weights, row, 0), layer.plane, states)
+                        finish(tile, rows, step_weights, (state, splat_row(table, task.step, coefficient_count)), state)
+                    else:
+                        finish(tile, rows, UNCHANGED, (), (gradient,))
+                skip, limit, column = skip - tiles * width, limit - tiles * width, column + width
+
+    return kernel

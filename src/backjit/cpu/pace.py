@@ -1,0 +1,53 @@
+"""Let the clock choose the number of threads, and the length of each run.
+
+Whether another thread helps a small step depends on where the cores sit and on what else is running. The bits are the
+same either way, so now and then a short run tries half or twice the threads, and the faster count is kept.
+"""
+
+SECONDS_PER_MULTIPLY = 2.5e-11
+"""A first guess at one core's speed."""
+SECONDS_PER_THREAD = 12e-6
+"""A slice starts with one thread for each this much work."""
+LONGEST_RUN = 0.1
+"""Python sees Ctrl-C only between runs."""
+SHORTEST_TRIAL = 4e-4
+TRIAL_BUDGET = 0.02
+"""The share of the time that failed trials may waste."""
+
+
+class Pace:
+    """`fewest` and `most` bound the threads. `multiplies` is the work in a slice."""
+
+    def __init__(self, fewest: int, most: int, multiplies: int) -> None:
+        alone = multiplies * SECONDS_PER_MULTIPLY
+        self.fewest, self.most = fewest, most
+        self.threads = max(fewest, min(most, int(alone / SECONDS_PER_THREAD)))
+        self._slice_seconds = alone / self.threads + 1e-6
+        self._run_seconds = 2 * SHORTEST_TRIAL  # runs start short, in case the guess is far off
+        self._credit = 0.0
+        self._upwards = True
+
+    def next_run(self) -> tuple[int, int]:
+        """The threads and the most slices for the next run."""
+        more, fewer = min(self.most, 2 * self.threads), max(self.fewest, (self.threads + 1) // 2)
+        rival = more if more > self.threads and (self._upwards or fewer == self.threads) else fewer
+        slices = self._slices_in(max(SHORTEST_TRIAL, self._run_seconds / 32))
+        # Half the threads may well take twice as long. More threads are tried on trust, and paid for afterwards.
+        stake = slices * self._slice_seconds if rival < self.threads else TRIAL_BUDGET * SHORTEST_TRIAL
+        if rival != self.threads and self._credit >= stake:
+            return rival, slices
+        return self.threads, self._slices_in(self._run_seconds)
+
+    def record(self, threads: int, slices: float, seconds: float) -> None:
+        """Take note of a run."""
+        if threads == self.threads:
+            self._slice_seconds = seconds / slices
+            self._run_seconds = min(LONGEST_RUN, 2 * self._run_seconds)
+            self._credit += TRIAL_BUDGET * seconds
+        elif (wasted := seconds - slices * self._slice_seconds) < 0:
+            self.threads, self._slice_seconds, self._credit = threads, seconds / slices, 0.0
+        else:
+            self._credit, self._upwards = min(0.0, self._credit - wasted), threads < self.threads
+
+    def _slices_in(self, seconds: float) -> int:
+        return max(1, int(seconds / self._slice_seconds))

@@ -1,0 +1,79 @@
+"""How a dense layer's weights lie in memory: in the order that the tile reads them, for good.
+
+Columns are cut into panels, each one tile wide and stored whole. A panel opens with a tile's worth of rows whose
+first holds the biases; the weights follow, a row for each input. Padding is zero, and stays zero under every
+optimiser because its gradient is zero.
+"""
+
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.cpu.jit import helper
+from backjit.cpu.machine import TILE_ROWS, TILE_VECTORS, lanes_of
+from backjit.cpu.memory import padded
+from backjit.cpu.vectors import Matrix, at, with_pitch
+
+BIAS_ROW = -TILE_ROWS
+
+
+@helper
+def panel_width(columns_left: int, lanes: int) -> int:
+    """A lone last vector would leave a tile too few sums to hide latency, so it borrows one from the panel before."""
+    vectors = (columns_left + lanes - 1) // lanes
+    return lanes * (TILE_VECTORS - 1 if vectors == TILE_VECTORS + 1 > 3 else min(vectors, TILE_VECTORS))
+
+
+@helper
+def panel(packed: Any, column: int, width: int) -> Any:
+    """The panel that starts at a column, as a matrix of (inputs, width). `packed.pitch` is the panels' height."""
+    return at(with_pitch(at(packed, column, 0), width), TILE_ROWS, 0)
+
+
+class Packing(NamedTuple):
+    """One layer's place in a flat array of all the parameters."""
+
+    start: int
+    inputs: int
+    units: int
+    lanes: int
+
+    @property
+    def height(self) -> int:
+        return TILE_ROWS + padded(self.inputs, max(self.lanes, TILE_ROWS))
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.height * padded(self.units, self.lanes)
+
+    def matrix(self, address: int, itemsize: int) -> Matrix:
+        """What `panel` takes, given the flat array's address."""
+        return Matrix(address + self.start * itemsize, self.height)
+
+    def _panels(self, flat: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any], NDArray[Any]]]:
+        """Each panel's columns, with views of its weights and biases."""
+        column, height = 0, self.height
+        while column < self.units:
+            width = panel_width(self.units - column, self.lanes)
+            start = self.start + column * height
+            block = flat[start : start + width * height].reshape(height, width)[:, : self.units - column]
+            yield slice(column, column + width), block[TILE_ROWS : TILE_ROWS + self.inputs], block[0]
+            column += width
+
+    def pack(self, flat: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> None:
+        for columns, packed_weights, packed_biases in self._panels(flat):
+            packed_weights[:], packed_biases[:] = weights[:, columns], biases[columns]
+
+    def unpack(self, flat: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        _, weights, biases = zip(*self._panels(flat), strict=True)
+        return np.concatenate(weights, axis=1), np.concatenate(biases)
+
+
+def lay_out(widths: tuple[int, ...], dtype: np.dtype[Any]) -> list[Packing]:
+    """One layer after another."""
+    packings = [Packing(0, inputs, units, lanes_of(dtype)) for inputs, units in pairwise(widths)]
+    starts = accumulate((packing.stop for packing in packings), initial=0)
+    return [packing._replace(start=start) for packing, start in zip(packings, starts, strict=False)]

@@ -1,0 +1,34 @@
+"""A network's weights and the optimiser's state, packed."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.cpu.memory import address, allocate, pitch_for, require
+from backjit.cpu.packing import lay_out
+from backjit.network import Network, Weights
+
+
+class Parameters:
+    """Planes of one layout: the weights, then each thing that the optimiser remembers about them."""
+
+    def __init__(self, network: Network, dtype: np.dtype[Any], states: int) -> None:
+        self.dtype, self.packings = dtype, lay_out(network.widths, dtype)
+        size = pitch_for(self.packings[-1].stop, dtype)
+        # One plane more, for a gradient or for the weights on their way in or out.
+        require((states + 1) * size * dtype.itemsize, f"layers of widths {network.widths}")
+        self.planes = allocate((states, size), dtype)
+        start = address(self.planes)
+        self.matrices = [packing.matrix(start, dtype.itemsize) for packing in self.packings]
+
+    def new_plane(self) -> NDArray[Any]:
+        return allocate(self.planes.shape[1:], self.dtype)
+
+    def pack(self, plane: NDArray[Any], weights: Iterable[tuple[NDArray[Any], ...]]) -> None:
+        for packing, arrays in zip(self.packings, weights, strict=True):
+            packing.pack(plane, *arrays)
+
+    def unpack(self, plane: NDArray[Any]) -> Weights:
+        return [packing.unpack(plane) for packing in self.packings]

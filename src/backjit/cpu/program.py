@@ -1,0 +1,113 @@
+"""A plan made ready to run: its table of calls in memory, and the Python side of the runner."""
+
+import ctypes
+import struct
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import accumulate
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from backjit.cpu.calls import Call, Job, words
+from backjit.cpu.machine import TASK_ROWS
+from backjit.cpu.memory import ALIGNMENT, address, allocate, padded, parts
+from backjit.cpu.pace import SECONDS_PER_MULTIPLY, Pace
+from backjit.cpu.runner import POOL, Run, compiled_work, compiled_work_together, slices_in_epoch
+from backjit.cpu.system import yield_address
+from backjit.errors import NotFiniteError
+
+RUN = struct.Struct(f"{len(Job._fields) + len(Run._fields) - 1}q")
+WORTH_THREADS = 1e-4
+"""A job of fewer seconds than this is over before a second thread has woken."""
+
+
+class Plan(NamedTuple):
+    """What is done to each slice of a batch."""
+
+    phases: Sequence[Sequence[Call]]
+    slice_rows: int
+    scratch_bytes: int
+    multiplies: int  # for each row
+    buffers: object  # kept alive for as long as calls point into them
+
+
+@cache
+def _entry() -> tuple[Any, int, int]:
+    work = compiled_work()
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(work.address), work.address, yield_address()
+
+
+class Program:
+    """Runs one job at a time. `threads` is an exact count, or None to let the clock choose."""
+
+    def __init__(self, plan: Plan, threads: int | None) -> None:
+        self._plan, self._threads = plan, threads
+        self._pace: Pace | None = None
+        most = min(threads or numba.config.NUMBA_NUM_THREADS, numba.config.NUMBA_NUM_THREADS)
+        calls = [call for phase in plan.phases for call in phase]
+        arguments = [list(words(call.arguments)) for call in calls]
+        starts = list(accumulate(map(len, plan.phases), initial=0))
+        places = list(accumulate(map(len, arguments), initial=len(starts) + 2 * len(calls)))
+        self._table = np.empty(places[-1], np.int64)
+        table = address(self._table)
+        rows = [word for call, place in zip(calls, places, strict=False) for word in (call.op.address, table + 8 * place)]
+        self._table[:] = starts + rows + [word for fields in arguments for word in fields]
+        self._scratch = allocate((most, padded(plan.scratch_bytes, ALIGNMENT)), np.uint8)
+        self._counters = allocate((2 + most + parts(plan.slice_rows, TASK_ROWS), ALIGNMENT // 8), np.int64)
+        self._work, self._work_address, yield_core = _entry()
+        self._fixed = (
+            plan.slice_rows,
+            len(plan.phases),
+            table,
+            table + 8 * len(starts),
+            address(self._scratch),
+            self._scratch.shape[1],
+            address(self._counters),
+            yield_core,
+        )
+        self._run = np.empty(RUN.size, np.uint8)
+        self._run_address = address(self._run)
+
+    def run(self, job: Job, epochs: int = 1) -> None:
+        for _ in self.runs(job, epochs):
+            pass
+
+    def runs(self, job: Job, epochs: int) -> Iterator[float]:
+        """Do a job, and give the share of it that is done about every 100 ms."""
+        plan = self._plan
+        slices, done = epochs * slices_in_epoch(job.rows, job.batch_size, plan.slice_rows), 0
+        rows = min(job.batch_size, plan.slice_rows)
+        if self._threads in (None, 1) and epochs * job.rows * plan.multiplies * SECONDS_PER_MULTIPLY < WORTH_THREADS:
+            self._run_slices(job, 0, slices, rows, 1)
+            yield 1.0
+            return
+        most = min(self._threads or numba.get_num_threads(), len(self._scratch))
+        if self._pace is None or self._pace.most != most:
+            self._pace = Pace(most if self._threads else 1, most, rows * plan.multiplies)
+        while done < slices:
+            threads, count = self._pace.next_run()
+            stop = min(slices, done + count)
+            seconds = self._run_slices(job, done, stop, rows, threads)
+            self._pace.record(threads, (stop - done) * epochs * job.rows / (slices * rows), seconds)
+            done = stop
+            yield done / slices
+
+    def _run_slices(self, job: Job, first: int, stop: int, rows: int, workers: int) -> float:
+        """Returns the seconds taken, compilation aside."""
+        together = compiled_work_together() if workers > 1 and not POOL.locked() else None
+        RUN.pack_into(self._run, 0, *job, first, stop, workers, padded(parts(rows, TASK_ROWS), workers), *self._fixed)
+        self._counters.fill(0)
+        start = perf_counter()
+        if together and POOL.acquire(blocking=False):
+            try:
+                together(self._work_address, self._run_address, workers)
+            finally:
+                POOL.release()
+        else:
+            self._work(self._run_address, 0)
+        if self._counters[0, 0]:
+            raise NotFiniteError
+        return perf_counter() - start

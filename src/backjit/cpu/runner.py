@@ -1,0 +1,116 @@
+"""The mini-batch loop: it walks a plan's table for many steps without returning to Python, on one thread or many.
+
+Each slice of a batch goes through the plan's phases in turn, and each phase is cut into tasks. Threads claim tasks
+and wait only for tasks that are under way, never for each other to arrive. So any thread may be late, or never come.
+"""
+
+import os
+import threading
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import prange, types
+
+from backjit.cpu.calls import Job, Task, numba_type
+from backjit.cpu.jit import compile_kernel, compile_parallel, helper, once
+from backjit.cpu.machine import TILE_ROWS
+from backjit.cpu.memory import ALIGNMENT, parts
+from backjit.cpu.system import FLUSH_DENORMALS, atomic_add, atomic_max, atomic_read, call, relax, swap_float_mode
+from backjit.cpu.vectors import pointer
+
+SPINS_BEFORE_YIELDING = 200
+
+
+class Run(NamedTuple):
+    """A stretch of a job. Arrays are addresses."""
+
+    job: Job
+    first_slice: int
+    stop_slice: int
+    workers: int
+    shares: int  # tasks in each phase
+    slice_rows: int
+    phases: int
+    phase_starts: int  # int64 (phases + 1): where each phase's calls start
+    calls: int  # int64 (calls, 2): an op's address and that of its arguments
+    scratch: int
+    scratch_bytes: int  # for each worker
+    counters: int  # zeroed int64s, ALIGNMENT bytes apart: the alarm, the tasks done, and a claim for each share
+    yield_core: int
+
+
+@helper
+def slices_in_epoch(rows: int, batch_size: int, slice_rows: int) -> int:
+    return rows // batch_size * parts(batch_size, slice_rows) + parts(rows % batch_size, slice_rows)
+
+
+def work(runs: Any, worker: int) -> None:
+    run = runs[0]
+    job, shares = run.job, run.shares
+    calls, phase_starts = pointer(run.calls, np.int64), pointer(run.phase_starts, np.int64)
+    alarm, done, claims = run.counters, run.counters + ALIGNMENT, run.counters + 2 * ALIGNMENT
+    scratch, own_share = run.scratch + worker * run.scratch_bytes, worker * shares // run.workers
+    per_batch, per_epoch = parts(job.batch_size, run.slice_rows), slices_in_epoch(job.rows, job.batch_size, run.slice_rows)
+    callers_mode = swap_float_mode(FLUSH_DENORMALS)
+    turn = 0
+    for number in range(run.first_slice, run.stop_slice):
+        epoch, batch = number // per_epoch, number % per_epoch // per_batch
+        step = epoch * parts(job.rows, job.batch_size) + batch
+        batch_rows = min(job.batch_size, job.rows - batch * job.batch_size)
+        before = number % per_epoch % per_batch * run.slice_rows
+        start, rows = epoch * job.rows + batch * job.batch_size + before, min(run.slice_rows, batch_rows - before)
+        opens, closes, tiles = int(before == 0), int(before + rows == batch_rows), parts(rows, TILE_ROWS)
+        for phase in range(run.phases):
+            turn += 1
+            finished = 0
+            for offset in range(shares):  # its own shares first, since their data is in this core's cache
+                share = (own_share + offset) % shares
+                claim = claims + share * ALIGNMENT
+                if atomic_read(claim) < turn and atomic_max(claim, turn) < turn:
+                    first = tiles * share // shares * TILE_ROWS
+                    stop = min(rows, tiles * (share + 1) // shares * TILE_ROWS)
+                    task = Task(job, epoch, step, start, rows, batch_rows, opens, closes, share, shares, first, stop, scratch, alarm)
+                    for row in range(phase_starts[phase], phase_starts[phase + 1]):
+                        call(calls[2 * row], calls[2 * row + 1], task)
+                    finished += 1
+            if finished:
+                atomic_add(done, finished)
+            spins = 0
+            while atomic_read(done) < turn * shares:
+                spins += 1
+                relax()
+                if spins > SPINS_BEFORE_YIELDING:  # whoever has the task may be waiting for this core
+                    call(run.yield_core)
+    swap_float_mode(callers_mode)
+
+
+def work_together(worker_loop: int, run: int, workers: int) -> None:
+    for worker in prange(workers):
+        call(worker_loop, run, np.int64(worker))
+
+
+@once
+def compiled_work() -> Any:
+    return compile_kernel(work, types.void(types.CPointer(numba_type(Run)), types.int64))
+
+
+@once
+def compiled_work_together() -> Any:
+    return compile_parallel(work_together, types.void(types.int64, types.int64, types.int64))
+
+
+# Numba's pool aborts the process under two callers (workqueue) or after a fork (OpenMP). Whoever cannot take this
+# lock works alone, to the same bits.
+POOL = threading.Lock()
+
+
+def _forbid_inherited_pool() -> None:
+    with suppress(ValueError):  # raised if the parent never started a pool
+        numba.threading_layer()
+        POOL.acquire(blocking=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forbid_inherited_pool)

@@ -1,0 +1,176 @@
+"""The register tile: the one piece of a matrix product that LLVM does not find by itself.
+
+A tile holds TILE_ROWS rows of sums, each from 1 to TILE_VECTORS vectors wide. A kernel makes one, adds a product to
+it, and finishes it through a formula, so that the sums never reach memory. Every sum is one chain of multiply-adds
+in the order of the inner index: its bits do not depend on how the product is cut into tiles.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from backjit.cpu.lanes import Lanes, broadcast
+from backjit.cpu.machine import PREFETCH_ROWS, TILE_ROWS, TILE_VECTORS
+from backjit.cpu.vectors import (
+    I64,
+    Intrinsic,
+    MatrixType,
+    VectorType,
+    element_pointer,
+    load_vector,
+    prefetch_line,
+    store_vector,
+    trace,
+)
+
+
+class TileType(types.Type):
+    def __init__(self, dtype: types.Float) -> None:
+        self.vector = VectorType(dtype)
+        super().__init__(f"Tile({dtype})")
+
+
+@register_model(TileType)
+class TileModel(models.StructModel):
+    def __init__(self, manager: Any, kind: TileType) -> None:
+        sums = types.UniTuple(types.UniTuple(kind.vector, TILE_VECTORS), TILE_ROWS)
+        super().__init__(manager, kind, [("sums", sums), ("columns", types.int64)])
+
+
+class Registers:
+    """A tile while an intrinsic works on it. LLVM turns these stack slots into registers."""
+
+    def __init__(self, builder: ir.IRBuilder, kind: TileType, tile: ir.Value) -> None:
+        self.builder, self.vector = builder, kind.vector
+        self.memory = cgutils.alloca_once_value(builder, tile)
+        self.columns = builder.extract_value(tile, 1)
+
+    def slot(self, row: int, vector: int) -> ir.Value:
+        return cgutils.gep_inbounds(self.builder, self.memory, 0, 0, row, vector)
+
+    def get(self, row: int, vector: int) -> Lanes:
+        return Lanes(self.builder, self.builder.load(self.slot(row, vector)))
+
+    def place(self, matrix: ir.Value, row: ir.Value, vector: int) -> ir.Value:
+        return element_pointer(self.builder, matrix, row, I64(vector * self.vector.lanes))
+
+    def read(self, matrix: ir.Value, row: ir.Value, vector: int) -> Lanes:
+        return Lanes(self.builder, load_vector(self.builder, self.place(matrix, row, vector), self.vector))
+
+    def each_width(self) -> Iterator[int]:
+        """Write the loop's body once for each width in vectors, and let the tile's own width choose at run time."""
+        after = self.builder.append_basic_block("after")
+        switch = self.builder.switch(self.columns, after)
+        for vectors in range(TILE_VECTORS, 0, -1):
+            block = self.builder.append_basic_block(f"vectors{vectors}")
+            switch.add_case(I64(vectors * self.vector.lanes), block)
+            self.builder.position_at_end(block)
+            yield vectors
+            for row, unused in product(range(TILE_ROWS), range(vectors, TILE_VECTORS)):  # frees their registers
+                self.builder.store(self.vector.llvm(ir.Undefined), self.slot(row, unused))
+            self.builder.branch(after)
+        self.builder.position_at_end(after)
+
+    def each_sum(self, rows: ir.Value) -> Iterator[tuple[int, int]]:
+        """Write the loop's body for each row and vector, and skip it at run time for those that are not in use."""
+        for vector in range(TILE_VECTORS):
+            with self.builder.if_then(self.builder.icmp_signed(">", self.columns, I64(vector * self.vector.lanes))):
+                for row in range(TILE_ROWS):
+                    with self.builder.if_then(self.builder.icmp_signed(">", rows, I64(row)), likely=True):
+                        yield row, vector
+
+
+@intrinsic
+def zero_tile(_: Any, dtype: Any, columns: Any) -> Intrinsic:
+    """A tile of zeros. `columns` is a whole number of vectors."""
+    result = TileType(dtype.instance_type)
+
+    def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        return builder.insert_value(context.get_constant_null(result), values[1], 1)
+
+    return result(dtype, types.int64), codegen
+
+
+@intrinsic
+def load_tile(_: Any, source: Any, columns: Any) -> Intrinsic:
+    """A tile that starts from the corner of a matrix."""
+    result = TileType(source.dtype)
+
+    def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        tile = Registers(builder, result, builder.insert_value(context.get_constant_null(result), values[1], 1))
+        for row, vector in tile.each_sum(I64(TILE_ROWS)):
+            builder.store(tile.read(values[0], I64(row), vector).value, tile.slot(row, vector))
+        return builder.load(tile.memory)
+
+    return result(source, types.int64), codegen
+
+
+def _product_adder(transposed: bool) -> Any:
+    def typer(_: Any, sums: Any, left: Any, right: Any, depth: Any) -> Intrinsic:
+        def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+            tile = Registers(builder, sums, values[0])
+            for vectors in tile.each_width():
+                with cgutils.for_range(builder, values[3]) as inner:
+                    right_row = [tile.read(values[2], inner.index, vector) for vector in range(vectors)]
+                    if transposed:  # each step is on a new cache line, at a stride that hardware does not follow
+                        ahead = builder.add(inner.index, I64(PREFETCH_ROWS))
+                        prefetch_line(builder, element_pointer(builder, values[1], ahead, I64(0)))
+                    for row in range(TILE_ROWS):
+                        index = (inner.index, I64(row)) if transposed else (I64(row), inner.index)
+                        number = builder.load(element_pointer(builder, values[1], *index))
+                        factor = Lanes(builder, broadcast(builder, number, sums.vector.lanes))
+                        for vector, other in enumerate(right_row):
+                            builder.store((tile.get(row, vector) + factor * other).value, tile.slot(row, vector))
+            return builder.load(tile.memory)
+
+        return sums(sums, left, right, types.int64), codegen
+
+    return intrinsic(typer)
+
+
+add_product = _product_adder(transposed=False)
+"""`add_product(tile, left, right, depth)` is tile + left[:TILE_ROWS, :depth] @ right[:depth, :columns]."""
+add_transposed_product = _product_adder(transposed=True)
+"""`add_transposed_product(tile, left, right, depth)` is tile + left[:depth, :TILE_ROWS].T @ right[:depth, :columns]."""
+
+
+@intrinsic
+def finish(_: Any, sums: Any, rows: Any, formula: Any, reads: Any, writes: Any) -> Intrinsic:
+    """writes = formula(tile, *reads), for each number in the tile's first `rows` rows.
+
+    `reads` holds matrices, read at the number's own place, vectors, and tuples of either. `writes` holds a matrix
+    for each of the formula's results, or for the first few.
+    """
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
+        tile = Registers(builder, sums, values[0])
+
+        def operand(kind: Any, value: ir.Value, row: int, vector: int) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                parts = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
+                return tuple(operand(*part, row, vector) for part in parts)
+            return tile.read(value, I64(row), vector) if isinstance(kind, MatrixType) else Lanes(builder, value)
+
+        for row, vector in tile.each_sum(values[1]):
+            results = trace(formula.formula, tile.get(row, vector), *operand(reads, values[3], row, vector))
+            for target, result in zip(cgutils.unpack_tuple(builder, values[4], len(writes)), results, strict=False):
+                store_vector(builder, tile.place(target, I64(row), vector), result)
+
+    return types.void(sums, types.int64, formula, reads, writes), codegen
+
+
+@intrinsic(prefer_literal=True)
+def planes(_: Any, first: Any, stride: Any, count: Any) -> Intrinsic:
+    """A tuple of `count` matrices of one pitch, each `stride` elements after the last. `count` is a constant."""
+    result = types.UniTuple(first, count.literal_value)
+
+    def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        starts = (element_pointer(builder, values[0], I64(0), builder.mul(values[1], I64(i))) for i in range(len(result)))
+        return context.make_tuple(builder, result, [builder.insert_value(values[0], start, 0) for start in starts])
+
+    return result(first, types.int64, count), codegen

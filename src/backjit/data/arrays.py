@@ -1,0 +1,78 @@
+"""Checks on arrays of numbers. An error names the argument, and the row and column at fault."""
+
+import numbers
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+CHUNK = 1 << 16
+"""Whole arrays are searched this many numbers at a time, to bound memory."""
+
+
+def place(name: str, index: tuple[Any, ...]) -> str:
+    """For example "X at row 3, column 1"."""
+    return f"{name} at " + ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
+
+
+def first_true(mask: NDArray[np.bool_]) -> tuple[Any, ...]:
+    return np.unravel_index(mask.argmax(), mask.shape)
+
+
+def as_array(name: str, value: Any) -> NDArray[Any]:
+    """An array of any dtype, without a copy where there is one already."""
+    if type(value) is np.ndarray:
+        return value
+    if hasattr(value, "tocsr"):
+        raise TypeError(f"{name} is a sparse matrix, but a dense array is needed here: pass {name}.toarray()")
+    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{place(name, first_true(np.ma.getmaskarray(value)))} is masked: fill in or drop missing values")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of one length") from error
+    if array.ndim == 0:
+        raise TypeError(f"{name} must be an array, not {value!r:.80}")
+    # NumPy turns a list's numbers into text if any item is text. Keep them apart.
+    return np.asarray(value, object) if array.dtype.kind in "US" and isinstance(value, list | tuple) else array
+
+
+def as_numbers(name: str, value: Any) -> NDArray[Any]:
+    """An array of booleans, integers or floats."""
+    array = as_array(name, value)
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind not in "OUST":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    strangers = {kind for kind in set(map(type, array.flat)) if not issubclass(kind, numbers.Real | Decimal | np.bool_)}
+    if strangers:
+        index = next(index for index, item in np.ndenumerate(array) if type(item) in strangers)
+        raise ValueError(f"{place(name, index)} is {array.item(index)!r:.80}, which is not a number")
+    return array.astype(np.float64)
+
+
+def require_finite(name: str, array: NDArray[Any], dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None) -> None:
+    """Refuse NaN, infinity and numbers too large for `dtype`, in these rows or in all."""
+    if array.dtype.kind != "f":
+        return
+    count, step = len(array if rows is None else rows), max(1, CHUNK * len(array) // max(1, array.size))
+    for start in range(0, count, step):
+        chunk = array[start : start + step] if rows is None else array[rows[start : start + step]]
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(chunk.astype(dtype, copy=False))
+        if not finite.all():
+            row, *column = first_true(~finite)
+            index = (start + row if rows is None else rows[start + row], *column)
+            if np.isfinite(array[index]):
+                advice = "rescale it" + (", or pass dtype='float64'" if dtype == np.float32 else "")
+                raise ValueError(f"{place(name, index)} is {array[index]}, which is too large for {dtype}: {advice}")
+            seen = "NaN" if np.isnan(array[index]) else "infinite"
+            raise ValueError(f"{place(name, index)} is {seen}: replace the value, or drop the row")
+
+
+def as_finite(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An aligned, C-ordered array of finite floats."""
+    array = as_numbers(name, value)
+    require_finite(name, array, dtype)
+    return np.require(array, dtype, "CA")

@@ -1,0 +1,48 @@
+"""`X`: a table of numbers, left where it lies whenever a kernel can read it there."""
+
+from collections.abc import Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.arrays import as_numbers
+
+Columns: TypeAlias = tuple[Hashable, ...] | None
+
+READABLE = frozenset(map(np.dtype, "i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
+
+
+def column_names(X: Any) -> Columns:
+    """A frame's column names, if they tell its columns apart."""
+    names = tuple(getattr(X, "columns", ()))
+    return names if names and len(set(names)) == len(names) else None
+
+
+def as_inputs(X: Any, width: int | None = None, columns: Columns = None) -> NDArray[Any]:
+    """Check the shape and the type. Values are checked by the device, as it reads them."""
+    if columns is not None and hasattr(X, "columns"):
+        X = _in_order(X, columns)
+    array = as_numbers("X", X)
+    if array.ndim != 2:
+        advice = "X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column" if array.ndim < 2 else "X.reshape(len(X), -1)"
+        raise ValueError(f"X must have 2 dimensions, rows and columns, but its shape is {array.shape}: pass {advice}")
+    if array.size == 0:
+        raise ValueError(f"X has {array.shape[0]} rows and {array.shape[1]} columns, but needs at least 1 of each")
+    if width is not None and array.shape[1] != width:
+        raise ValueError(f"X has {array.shape[1]} columns, but the model was trained on {width}")
+    if array.dtype in READABLE and array.flags.aligned:
+        return array
+    if array.dtype == np.bool_:
+        return array.view(np.uint8)
+    with np.errstate(over="ignore"):
+        return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, order="C")
+
+
+def _in_order(frame: Any, columns: tuple[Hashable, ...]) -> Any:
+    found = tuple(frame.columns)
+    if found == columns:
+        return frame
+    if missing := [name for name in columns if name not in found]:
+        raise ValueError(f"X has {len(found)} columns, and of the {len(columns)} in training it lacks {missing!r:.200}")
+    return frame[list(columns)]

@@ -1,0 +1,94 @@
+"""`y`: what a model's outputs stand for, and the targets that follow from that."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.arrays import as_finite, first_true, place
+from backjit.data.labels import as_labels, class_numbers, find_classes
+from backjit.losses import Link
+
+MOST_CLASSES = 2**24
+"""Kernels hold a class's number in a float32."""
+
+
+@dataclass(frozen=True, eq=False)
+class Meaning:
+    """What the outputs stand for. With two classes and one output, that output stands for the second class."""
+
+    task: Literal["classification", "multilabel", "regression"]
+    link: Link
+    outputs: int
+    classes: NDArray[Any] | None = None
+    indicator: str = "int64"  # the dtype in which multilabel answers go back
+
+    def targets(self, y: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Class numbers as int32 (rows,), or wanted answers as floats (rows, outputs)."""
+        if self.task == "classification" and not _is_table(y):
+            assert self.classes is not None
+            return class_numbers(as_labels("y", y), self.classes)
+        table = as_finite("y", y, dtype).reshape(len(y), -1)
+        if table.shape[1] != self.outputs:
+            raise ValueError(f"y has {table.shape[1]} columns, but the last layer has {self.outputs} units")
+        if self.link != "identity":
+            _require_probabilities(table, sum_to_one=self.link == "softmax")
+        return table
+
+
+def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any) -> Meaning:
+    """Work out the task from the loss's link, the shape of `y`, and the user's `classes`."""
+    if link == "identity" and classes is None:
+        return Meaning("regression", link, outputs)
+    if outputs > MOST_CLASSES:
+        raise ValueError(f"the last layer has {outputs} units, but a classifier may have at most {MOST_CLASSES}")
+    if _is_table(y):
+        names = np.arange(y.shape[1]) if classes is None else as_labels("classes", classes)
+        if len(names) != y.shape[1] or len(find_classes(names)) != len(names):
+            raise ValueError(f"classes must name each of the {y.shape[1]} columns of y once, but is {names!r:.200}")
+        if link == "sigmoid":
+            return Meaning("multilabel", link, outputs, names.copy(), y.dtype.name if y.dtype.kind in "biuf" else "int64")
+        return Meaning("classification", link, outputs, names.copy())
+    source = "y" if classes is None else "classes"
+    found = classes_of(source, y if classes is None else classes)
+    count = len(found)
+    if link == "sigmoid" and count > 2:
+        raise ValueError(
+            f"{source} has {count} classes and the last layer has {outputs} units, but binary cross-entropy takes "
+            "2 classes, or a column of 0 and 1 for each label: use loss='cross_entropy'"
+        )
+    fitting = (1,) if link == "sigmoid" else (count, 1) if link == "identity" and count == 2 else (count,)
+    if outputs not in fitting:
+        advice = f"end in Dense({fitting[0]})"
+        if link == "softmax" and outputs > count:
+            advice += ", or name all the classes with classes="
+        elif link == "softmax" and count == 2:
+            advice += ", or use loss='binary_cross_entropy'"
+        raise ValueError(f"the last layer has {outputs} units, but {source} has {count} classes: {advice}")
+    return Meaning("classification", link, outputs, found)
+
+
+def classes_of(name: str, value: Any) -> NDArray[Any]:
+    """The two or more classes among some labels, sorted."""
+    labels = as_labels(name, value)
+    classes = find_classes(labels) if len(labels) else labels
+    if len(classes) < 2:
+        raise ValueError(f"{name} has only one class or none, {classes.tolist()}, but a classifier needs at least two")
+    return classes
+
+
+def _is_table(y: NDArray[Any]) -> bool:
+    return y.ndim == 2 and y.shape[1] > 1
+
+
+def _require_probabilities(table: NDArray[Any], sum_to_one: bool) -> None:
+    if table.min() < 0 or table.max() > 1:
+        index = first_true((table < 0) | (table > 1))
+        raise ValueError(f"{place('y', index)} is {table[index]}, but a cross-entropy needs targets from 0 to 1")
+    if sum_to_one and (off := np.abs((sums := table.sum(axis=1)) - 1) > 1e-3).any():
+        index = first_true(off)
+        raise ValueError(
+            f"{place('y', index)} sums to {sums[index]}, but soft targets must sum to 1. "
+            "For several labels a row, use loss='binary_cross_entropy'"
+        )

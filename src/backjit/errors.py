@@ -1,0 +1,9 @@
+"""The exceptions that are particular to backjit."""
+
+
+class DivergenceError(ArithmeticError):
+    """Training blew up: its loss is not finite, or is many times that of the untrained model."""
+
+
+class NotFiniteError(Exception):
+    """A device met NaN or infinity in the rows that it read or wrote. Its caller finds the place for the user."""

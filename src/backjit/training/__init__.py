@@ -1,0 +1,1 @@
+"""The training functions, and the loop over epochs that they share."""

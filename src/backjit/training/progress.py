@@ -1,0 +1,49 @@
+"""The progress bar."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from backjit.notices import QUIET
+
+DELAY = 2.0
+"""With `progress="auto"`, a call that takes fewer seconds shows nothing."""
+
+
+class Progress:
+    """Counts epochs. tqdm is imported only when there is a bar to draw."""
+
+    def __init__(self, epochs: int, delay: float | None) -> None:
+        self._epochs, self._due = epochs, None if delay is None else monotonic() + delay
+        self._bar: Any = None
+
+    def show(self, epochs_done: float, history: dict[str, list[float]]) -> None:
+        if self._due is None or monotonic() < self._due:
+            return
+        if self._bar is None:
+            from tqdm.auto import tqdm
+
+            layout = "{l_bar}{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]"
+            self._bar = tqdm(total=self._epochs, initial=epochs_done, bar_format=layout, miniters=0)
+        self._bar.set_postfix({name: values[-1] for name, values in history.items() if values}, refresh=False)
+        self._bar.update(epochs_done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+@contextmanager
+def showing_progress(setting: object, epochs: int) -> Iterator[Progress]:
+    if setting not in ("auto", True, False):
+        raise ValueError(f"progress must be 'auto', True or False, not {setting!r}")
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    delay = (DELAY if watched else None) if setting == "auto" else 0.0 if setting else None
+    progress, token = Progress(epochs, delay), QUIET.set(not setting)
+    try:
+        yield progress
+    finally:
+        QUIET.reset(token)
+        progress.close()
