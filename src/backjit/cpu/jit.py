@@ -15,7 +15,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
 from backjit.cpu.machine import FEATURES, UNIT
@@ -47,12 +48,33 @@ def once(factory: Function) -> Function:
 
 def compile_kernel(function: Callable[..., Any], signature: Any, *variant: object) -> Any:
     """Compile a function with C's calling convention. `variant` is every constant that it closes over."""
-    return numba.cfunc(signature, cache=_prepare_cache(function, variant), **FLAGS)(function)
+    cache = _cache_for(function, variant)
+    kernel = CFunc(function, (signature.args, signature.return_type), locals={}, options=FLAGS)
+    kernel._cache = cache
+    kernel.compile()
+    return kernel
 
 
 def compile_parallel(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a function that has a `prange`."""
-    return numba.njit(signature, parallel=True, nogil=True, cache=_prepare_cache(function, ()))(function)
+    cache = _cache_for(function, ())
+    kernel = numba.njit(parallel=True, nogil=True, **FLAGS)(function)
+    kernel._cache = cache
+    return kernel.compile(signature)
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all its typing rules, and SciPy's BLAS: a third of a warm start, for nothing."""
+        with self._guard_against_spurious_io_errors():
+            if (found := self._load_overload(signature, context)) is not None:
+                return found
+        say_once("compiling kernels for this machine. That takes a few seconds, and later runs reuse them.")
+        for entry in Path(self.cache_path).glob("*.nb[ci]"):
+            if _source_digest() not in entry.name:
+                with suppress(OSError):  # another process may be clearing up too
+                    entry.unlink()
+        return None
 
 
 def _digest(content: bytes) -> str:
@@ -71,20 +93,13 @@ def _describe(constant: object) -> str:
     return f"{constant.__module__}.{constant.__qualname__}" if inspect.isfunction(constant) else repr(constant)
 
 
-def _prepare_cache(function: Callable[..., Any], variant: tuple[object, ...]) -> bool:
-    """Give the function its name in the cache, and tell whether there is a cache."""
+def _cache_for(function: Callable[..., Any], variant: tuple[object, ...]) -> Any:
+    """Give the function a name of its own, and open its entry."""
     machine = numba.__version__, numba.config.CPU_NAME or binding.get_host_cpu_name(), FEATURES, UNIT
-    owner, sources = function.__qualname__.partition(".")[0], _source_digest()
-    function.__qualname__ = f"{owner}_{_digest(_describe((variant, machine)).encode())}_{sources}"
+    owner = function.__qualname__.partition(".")[0]
+    function.__qualname__ = f"{owner}_{_digest(_describe((variant, machine)).encode())}_{_source_digest()}"
     try:
-        folder = Path(FunctionCache(function).cache_path)
+        return _Cache(function)
     except RuntimeError:
         say_once("no cache folder can be written, so each process compiles its kernels. NUMBA_CACHE_DIR names one.")
-        return False
-    if not any(folder.glob(f"*.{function.__qualname__}-*")):
-        say_once("compiling kernels for this machine. That takes a few seconds, and later runs reuse them.")
-        for entry in folder.glob("*.nb[ci]"):
-            if sources not in entry.name:
-                with suppress(OSError):  # another process may be clearing up too
-                    entry.unlink()
-    return True
+        return NullCache()

@@ -45,13 +45,13 @@ UNIT = VECTOR_UNITS[os.environ.get("BACKJIT_VECTOR_UNIT") or _detect()]
 TILE_ROWS = UNIT.tile_rows
 TILE_VECTORS = UNIT.tile_vectors
 
-TASK_ROWS = 128
+TASK_ROWS = 256
 """The most rows in one task: enough to pay for streaming the weights, few enough to stay in the L2 cache."""
 SLICE_ROWS = 512
 """A larger batch goes through in slices of this many rows, or of more where there are many threads."""
 SLICE_BYTES = 64 << 20
 """Slices are shorter where their buffers would pass this size."""
-BLOCK_INPUTS = 256
+BLOCK_INPUTS = 512
 """A gradient is taken for this many of a layer's inputs at a time, so that they stay in the L2 cache."""
 PREFETCH_ROWS = 12
 """How far ahead a walk down a column asks for rows."""
@@ -62,3 +62,5 @@ PREFETCH_BYTES = 2048
 def lanes_of(dtype: DTypeLike) -> int:
     """How many numbers one vector holds."""
     return UNIT.vector_bytes // np.dtype(dtype).itemsize
+PREFETCH_BURST = 768
+"""The bytes of the next batch that are asked for between two tiles."""

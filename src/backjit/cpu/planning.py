@@ -96,6 +96,7 @@ class Planner:
                 depth=packing.inputs,
                 units=packing.units,
                 block=padded(parts(height, parts(height, BLOCK_INPUTS)), TILE_ROWS),
+                row_bytes=packing.inputs * self.source.itemsize if number == 0 else 0,
             )
             calls.append(Call(dense.update(self.real, rule), arguments))
         return calls

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from backjit.cpu.lanes import Lanes, broadcast
-from backjit.cpu.machine import PREFETCH_ROWS, TILE_ROWS, TILE_VECTORS
+from backjit.cpu.machine import CACHE_LINE, TILE_ROWS, TILE_VECTORS
 from backjit.cpu.vectors import (
     I64,
     Intrinsic,
@@ -111,15 +111,13 @@ def load_tile(_: Any, source: Any, columns: Any) -> Intrinsic:
 
 
 def _product_adder(transposed: bool) -> Any:
-    def typer(_: Any, sums: Any, left: Any, right: Any, depth: Any) -> Intrinsic:
+    def typer(_: Any, sums: Any, left: Any, right: Any, depth: Any, upcoming: Any) -> Intrinsic:
         def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
             tile = Registers(builder, sums, values[0])
             for vectors in tile.each_width():
                 with cgutils.for_range(builder, values[3]) as inner:
                     right_row = [tile.read(values[2], inner.index, vector) for vector in range(vectors)]
-                    if transposed:  # each step is on a new cache line, at a stride that hardware does not follow
-                        ahead = builder.add(inner.index, I64(PREFETCH_ROWS))
-                        prefetch_line(builder, element_pointer(builder, values[1], ahead, I64(0)))
+                    prefetch_line(builder, element_pointer(builder, values[4], inner.index, I64(0)))
                     for row in range(TILE_ROWS):
                         index = (inner.index, I64(row)) if transposed else (I64(row), inner.index)
                         number = builder.load(element_pointer(builder, values[1], *index))
@@ -128,15 +126,30 @@ def _product_adder(transposed: bool) -> Any:
                             builder.store((tile.get(row, vector) + factor * other).value, tile.slot(row, vector))
             return builder.load(tile.memory)
 
-        return sums(sums, left, right, types.int64), codegen
+        return sums(sums, left, right, types.int64, upcoming), codegen
 
     return intrinsic(typer)
 
 
 add_product = _product_adder(transposed=False)
-"""`add_product(tile, left, right, depth)` is tile + left[:TILE_ROWS, :depth] @ right[:depth, :columns]."""
+"""`add_product(tile, left, right, depth, upcoming)` is tile + left[:TILE_ROWS, :depth] @ right[:depth, :columns].
+
+On its way it prefetches upcoming[:depth, 0], one number for each step, and it never reads them.
+"""
 add_transposed_product = _product_adder(transposed=True)
-"""`add_transposed_product(tile, left, right, depth)` is tile + left[:depth, :TILE_ROWS].T @ right[:depth, :columns]."""
+"""The same, with left[:depth, :TILE_ROWS].T"""
+
+
+@intrinsic
+def reserve(_: Any, target: Any) -> Intrinsic:
+    """Ask to own the cache lines under a tile. Another core may have read them, and then a store would wait."""
+    step = 8 * CACHE_LINE // target.dtype.bitwidth
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
+        for row, column in product(range(TILE_ROWS), range(0, TILE_VECTORS * VectorType(target.dtype).lanes, step)):
+            prefetch_line(builder, element_pointer(builder, values[0], I64(row), I64(column)), to_write=True)
+
+    return types.void(target), codegen
 
 
 @intrinsic

@@ -268,10 +268,10 @@ def transpose(_: Any, source: Any, target: Any) -> Intrinsic:
     return types.void(source, target), codegen
 
 
-def prefetch_line(builder: ir.IRBuilder, where: ir.Value) -> None:
-    for_reading, keep_close, is_data = I32(0), I32(3), I32(1)
+def prefetch_line(builder: ir.IRBuilder, where: ir.Value, to_write: bool = False) -> None:
+    keep_close, is_data = I32(3), I32(1)
     raw = builder.bitcast(where, cgutils.voidptr_t)
-    call_llvm(builder, "prefetch.p0", ir.VoidType(), raw, for_reading, keep_close, is_data)
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), raw, I32(int(to_write)), keep_close, is_data)
 
 
 @intrinsic
@@ -282,3 +282,13 @@ def prefetch(_: Any, address: Any) -> Intrinsic:
         prefetch_line(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
 
     return types.void(types.int64), codegen
+
+
+@intrinsic
+def prefetch_to_write(_: Any, target: Any, row: Any, column: Any) -> Intrinsic:
+    """Ask to own the cache line at this row and column, taking it from any other core. Any place is safe."""
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
+        prefetch_line(builder, element_pointer(builder, *values), to_write=True)
+
+    return types.void(target, types.int64, types.int64), codegen

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from backjit.cpu.calls import Kernel, Real, Task, op
-from backjit.cpu.machine import TILE_ROWS, lanes_of
+from backjit.cpu.machine import PREFETCH_ROWS, TILE_ROWS, lanes_of
 from backjit.cpu.memory import parts
+from backjit.cpu.ops.gather import prefetch_next_slice
 from backjit.cpu.packing import BIAS_ROW, panel, panel_width
-from backjit.cpu.tiles import add_product, add_transposed_product, finish, load_tile, planes, zero_tile
-from backjit.cpu.vectors import Formula, Matrix, at, load, matrix, splat_row, store, transpose, with_pitch
+from backjit.cpu.tiles import add_product, add_transposed_product, finish, load_tile, planes, reserve, zero_tile
+from backjit.cpu.vectors import Formula, Matrix, at, matrix, splat_row, transpose, with_pitch
 from backjit.formulas import Math, Value
 from backjit.optimizers import Rule
 
@@ -46,15 +47,21 @@ def forward(real: Real, activation: Callable[..., Any]) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         layer, column = arguments[0], 0
-        while column < layer.units:
+        while column < layer.units and task.first < task.stop:
             width = panel_width(layer.units - column, lanes)
             weights = panel(layer.weights, column, width)
             biases = with_pitch(at(weights, BIAS_ROW, 0), 0)
+            # Each tile prefetches its part of the next panel, which another core may have written last.
+            upcoming = with_pitch(at(weights, layer.depth, 0), parts(width * TILE_ROWS, task.stop - task.first))
             for row in range(task.first, task.stop, TILE_ROWS):
-                tile = add_product(load_tile(biases, width), at(layer.inputs, row, 0), weights, layer.depth)
-                outputs = at(layer.outputs, row, column)
+                outputs, slopes = at(layer.outputs, row, column), at(layer.slopes, row, column)
                 if layer.wants_slopes:
-                    finish(tile, TILE_ROWS, activate, (), (outputs, at(layer.slopes, row, column)))
+                    reserve(outputs)
+                    reserve(slopes)
+                tile = add_product(load_tile(biases, width), at(layer.inputs, row, 0), weights, layer.depth, upcoming)
+                upcoming = at(upcoming, layer.depth, 0)
+                if layer.wants_slopes:
+                    finish(tile, TILE_ROWS, activate, (), (outputs, slopes))
                 else:
                     finish(tile, TILE_ROWS, activate, (), (outputs,))
             column += width
@@ -92,7 +99,7 @@ def backward(real: Real) -> Kernel:
                         transpose(at(weights, down, across), at(turned, unit + across, down))
                 unit += units
             for row in range(task.first, task.stop, TILE_ROWS):
-                tile = add_product(zero_tile(real, width), at(layer.deltas, row, 0), turned, layer.units)
+                tile = add_product(zero_tile(real, width), at(layer.deltas, row, 0), turned, layer.units, with_pitch(turned, 0))
                 earlier = (at(layer.earlier_deltas, row, column),)
                 finish(tile, TILE_ROWS, TIMES, earlier, earlier)
             column += width
@@ -110,6 +117,7 @@ class Update(NamedTuple):
     depth: int
     units: int
     block: int  # inputs to take at a time, in whole tiles
+    row_bytes: int  # of the caller's data, if this layer is to prefetch it; else 0
 
 
 @op(Update)
@@ -123,6 +131,7 @@ def update(real: Real, rule: Rule) -> Kernel:
         # Work is measured in columns of tiles. This task's lies from `skip` to `limit`, counted from the next panel.
         work = (parts(layer.depth, TILE_ROWS) + 1) * parts(layer.units, lanes) * lanes
         skip, limit = work * task.share // task.shares, work * (task.share + 1) // task.shares
+        fetched = 0
         for top in range(BIAS_ROW, layer.depth, layer.block):
             tiles, column = parts(min(layer.block, layer.depth - top), TILE_ROWS), 0
             while column < layer.units:
@@ -130,15 +139,18 @@ def update(real: Real, rule: Rule) -> Kernel:
                 first, stop = max(0, parts(skip, width)), min(tiles, parts(limit, width))
                 # Side by side, a panel's deltas take the fewest cache lines.
                 deltas = matrix(task.scratch, width, real)
-                for row in range(task.rows if first < stop else 0):
-                    for across in range(0, width, lanes):
-                        store(deltas, row, across, load(layer.deltas, row, column + across))
+                for row in range(0, task.rows if first < stop else 0, TILE_ROWS):
+                    tile = load_tile(at(layer.deltas, row, column), width)
+                    finish(tile, TILE_ROWS, UNCHANGED, (), (at(deltas, row, 0),))
                 weights, gradients = panel(layer.weights, column, width), panel(layer.gradient, column, width)
                 for row in range(top + first * TILE_ROWS, top + stop * TILE_ROWS, TILE_ROWS):
                     inputs, rows = (layer.ones, 1) if row == BIAS_ROW else (at(layer.inputs, 0, row), layer.depth - row)
                     gradient = at(gradients, row, 0)
+                    if layer.row_bytes:
+                        fetched = prefetch_next_slice(task, layer.row_bytes, fetched)
+                    reserve(at(weights, row, 0))
                     tile = zero_tile(real, width) if task.opens_batch else load_tile(gradient, width)
-                    tile = add_transposed_product(tile, inputs, deltas, task.rows)
+                    tile = add_transposed_product(tile, inputs, deltas, task.rows, at(inputs, PREFETCH_ROWS, 0))
                     if applies:
                         state = planes(at(weights, row, 0), layer.plane, states)
                         finish(tile, rows, step_weights, (state, splat_row(table, task.step, coefficient_count)), state)
