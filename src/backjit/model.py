@@ -117,7 +117,9 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] != PICKLE_FORMAT:
             raise ValueError(f"this model was pickled in format {state['format']}: upgrade backjit to open it")
-        self._engine = Engine(Network(*state["network"]), state["optimizer"], np.dtype(state["dtype"]), state["threads"])
+        self._engine = Engine(
+            Network(*state["network"]), state["optimizer"], np.dtype(state["dtype"]), state["threads"]
+        )
         self._engine.load(*state["state"])
         self._meaning, self._columns, self.history = Meaning(**state["meaning"]), state["columns"], state["history"]
 

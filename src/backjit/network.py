@@ -31,7 +31,9 @@ class Network:
     @property
     def shapes(self) -> list[tuple[tuple[int, ...], ...]]:
         """The shapes of the arrays in `Weights`."""
-        return [((inputs, layer.units), (layer.units,)) for inputs, layer in zip(self.widths, self.layers, strict=False)]
+        return [
+            ((inputs, layer.units), (layer.units,)) for inputs, layer in zip(self.widths, self.layers, strict=False)
+        ]
 
     def random_weights(self, seed: int) -> Iterator[tuple[NDArray[np.float32], ...]]:
         """Uniform weights of the variance that each activation needs (He and others, 2015), and biases of zero.

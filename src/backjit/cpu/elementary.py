@@ -7,6 +7,7 @@ In float32 and float64 alike, `exp`, `expm1`, `log`, `log1p` and `tanh` are with
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def exp(x: Lanes) -> Lanes:
 
 def expm1(x: Lanes) -> Lanes:
     power, rest = _split_exponential(x)
-    return where(power > x.format.max, power, (power - 1.0) + power * rest)
+    return where(power > float(x.format.max), power, (power - 1.0) + power * rest)
 
 
 def log(x: Lanes) -> Lanes:
@@ -84,7 +85,7 @@ def log(x: Lanes) -> Lanes:
     s = (m - 1.0) / (m + 1.0)
     series = [2 / (2 * k + 1) for k in range(LOG_TERMS[x.format.bits])]
     result = n * LN2_LOW + s * _polynomial(s * s, series) + n * LN2_HIGH
-    return where(x > 0.0, where(x > x.format.max, x, result), where(x >= 0.0, -math.inf, math.nan))
+    return where(x > 0.0, where(x > float(x.format.max), x, result), where(x >= 0.0, -math.inf, math.nan))
 
 
 def log1p(x: Lanes) -> Lanes:
@@ -102,16 +103,17 @@ def tanh(x: Lanes) -> Lanes:
 @cache
 def _erfc_coefficients(terms: int) -> list[float]:
     """Fit erfc(x)·exp(x²)/t in powers of 2t − 1, where t = 3/(3 + x). It is smooth all the way out to x = ∞."""
+    from numpy.polynomial import chebyshev, polynomial
     from scipy.special import erfcx
 
-    # Interpolation at Chebyshev's points, refined once, since rounding in the fit would cost float64 a few digits.
-    u = np.polynomial.chebyshev.chebpts1(8 * terms)
+    u = chebyshev.chebpts1(8 * terms)
     t = (u + 1) / 2
-    residue, coefficients = erfcx(3 / t - 3) / t, np.zeros(terms)
-    for _ in range(2):
-        missing = residue - np.polynomial.polynomial.polyval(u, coefficients)
-        coefficients += np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebfit(u, missing, terms - 1))
-    return list(coefficients)
+    wanted = erfcx(3 / t - 3) / t
+    fit: Any = np.zeros(1)
+    for _ in range(2):  # the second round fits what the first lost to rounding
+        missing = wanted - polynomial.polyval(u, fit)
+        fit = polynomial.polyadd(fit, chebyshev.cheb2poly(chebyshev.chebfit(u, missing, terms - 1)))
+    return list(fit)
 
 
 def erfc(x: Lanes) -> Lanes:

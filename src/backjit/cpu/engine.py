@@ -20,7 +20,7 @@ from backjit.optimizers import Optimizer
 
 
 def _job(X: NDArray[Any], results: NDArray[Any], rows: int, batch_size: int, *rest: NDArray[Any] | None) -> Job:
-    return Job(rows, batch_size, address(X), *X.strides, address(results), *map(address, rest))
+    return Job(rows, batch_size, address(X), X.strides[0], X.strides[1], address(results), *map(address, rest))
 
 
 class Engine:
@@ -67,6 +67,7 @@ class Engine:
     def gradients(self, data: Dataset) -> tuple[float, Weights]:
         """The mean loss of these rows, and its gradient."""
         learner = Learner(self, data, len(data), keeps_gradient=True)
+        assert learner.gradient is not None
         return learner.sum_gradient(), self._parameters.unpack(learner.gradient)
 
     def planner(self, source: np.dtype[Any], slice_rows: int) -> Planner:

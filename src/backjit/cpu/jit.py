@@ -49,7 +49,7 @@ def once(factory: Function) -> Function:
 def compile_kernel(function: Callable[..., Any], signature: Any, *variant: object) -> Any:
     """Compile a function with C's calling convention. `variant` is every constant that it closes over."""
     cache = _cache_for(function, variant)
-    kernel = CFunc(function, (signature.args, signature.return_type), locals={}, options=FLAGS)
+    kernel: Any = CFunc(function, (signature.args, signature.return_type), locals={}, options=FLAGS)
     kernel._cache = cache
     kernel.compile()
     return kernel

@@ -45,6 +45,8 @@ UNIT = VECTOR_UNITS[os.environ.get("BACKJIT_VECTOR_UNIT") or _detect()]
 TILE_ROWS = UNIT.tile_rows
 TILE_VECTORS = UNIT.tile_vectors
 
+LONGEST_IN_REGISTERS = 30
+"""A formula of more instructions finishes its tile from the stack. In registers, it makes the product's loop spill."""
 TASK_ROWS = 256
 """The most rows in one task: enough to pay for streaming the weights, few enough to stay in the L2 cache."""
 SLICE_ROWS = 512
@@ -62,5 +64,7 @@ PREFETCH_BYTES = 2048
 def lanes_of(dtype: DTypeLike) -> int:
     """How many numbers one vector holds."""
     return UNIT.vector_bytes // np.dtype(dtype).itemsize
+
+
 PREFETCH_BURST = 768
 """The bytes of the next batch that are asked for between two tiles."""

@@ -4,6 +4,9 @@ Whether another thread helps a small step depends on where the cores sit and on 
 same either way, so now and then a short run tries half or twice the threads, and the faster count is kept.
 """
 
+import math
+
+UP, DOWN = 1, -1
 SECONDS_PER_MULTIPLY = 2.5e-11
 """A first guess at one core's speed."""
 SECONDS_PER_THREAD = 12e-6
@@ -12,7 +15,7 @@ LONGEST_RUN = 0.1
 """Python sees Ctrl-C only between runs."""
 SHORTEST_TRIAL = 4e-4
 TRIAL_BUDGET = 0.02
-"""The share of the time that failed trials may waste."""
+"""The share of the time that failed trials in each direction may waste."""
 
 
 class Pace:
@@ -24,30 +27,30 @@ class Pace:
         self.threads = max(fewest, min(most, int(alone / SECONDS_PER_THREAD)))
         self._slice_seconds = alone / self.threads + 1e-6
         self._run_seconds = 2 * SHORTEST_TRIAL  # runs start short, in case the guess is far off
-        self._credit = 0.0
-        self._upwards = True
+        self._credit = {UP: 0.0, DOWN: 0.0}  # seconds that a trial in each direction may waste
 
     def next_run(self) -> tuple[int, int]:
         """The threads and the most slices for the next run."""
-        more, fewer = min(self.most, 2 * self.threads), max(self.fewest, (self.threads + 1) // 2)
-        rival = more if more > self.threads and (self._upwards or fewer == self.threads) else fewer
         slices = self._slices_in(max(SHORTEST_TRIAL, self._run_seconds / 32))
         # Half the threads may well take twice as long. More threads are tried on trust, and paid for afterwards.
-        stake = slices * self._slice_seconds if rival < self.threads else TRIAL_BUDGET * SHORTEST_TRIAL
-        if rival != self.threads and self._credit >= stake:
-            return rival, slices
+        if self.threads > self.fewest and self._credit[DOWN] >= slices * self._slice_seconds:
+            return max(self.fewest, (self.threads + 1) // 2), slices
+        if self.threads < self.most and self._credit[UP] > 0:
+            return min(self.most, 2 * self.threads), slices
         return self.threads, self._slices_in(self._run_seconds)
 
     def record(self, threads: int, slices: float, seconds: float) -> None:
         """Take note of a run."""
+        direction, wasted = UP if threads > self.threads else DOWN, seconds - slices * self._slice_seconds
         if threads == self.threads:
             self._slice_seconds = seconds / slices
             self._run_seconds = min(LONGEST_RUN, 2 * self._run_seconds)
-            self._credit += TRIAL_BUDGET * seconds
-        elif (wasted := seconds - slices * self._slice_seconds) < 0:
-            self.threads, self._slice_seconds, self._credit = threads, seconds / slices, 0.0
+            self._credit = {way: credit + TRIAL_BUDGET * seconds for way, credit in self._credit.items()}
+        elif wasted < 0:  # go on in this direction at once, and back only when that is paid for
+            self.threads, self._slice_seconds = threads, seconds / slices
+            self._credit = {direction: math.inf, -direction: wasted if direction == DOWN else 0.0}
         else:
-            self._credit, self._upwards = min(0.0, self._credit - wasted), threads < self.threads
+            self._credit[direction] = min(0.0, self._credit[direction] - wasted)
 
     def _slices_in(self, seconds: float) -> int:
         return max(1, int(seconds / self._slice_seconds))

@@ -45,7 +45,10 @@ class Planner:
         """
         deltas, losses = [self._buffer(width) for width in self.widths[1:]], self._buffer(self.slice_rows, rows=1)
         compare = loss.compare(self.real, LOSSES[self.network.loss], labelled)
-        measure = [*self._forward(deltas), Call(compare, loss.Compare(self.values[-1], deltas[-1], losses, self.widths[-1]))]
+        measure = [
+            *self._forward(deltas),
+            Call(compare, loss.Compare(self.values[-1], deltas[-1], losses, self.widths[-1])),
+        ]
         tally = Call(loss.tally(self.real), loss.Tally(losses))
         step = [[*measure, *self._backward(deltas)], [tally, *self._update(deltas, rule, gradient)]]
         forward = sum(self.products)
@@ -112,4 +115,6 @@ class Planner:
         vectors = TILE_VECTORS * (max(self.slice_rows, *self.widths[1:]) + 2 * lanes_of(self.real))
         # Moving a number in or out costs about as much as this many multiplies.
         traffic = 16 * sum(self.widths) + 512
-        return Plan(phases, self.slice_rows, vectors * UNIT.vector_bytes + CACHE_LINE, multiplies + traffic, self.buffers)
+        return Plan(
+            phases, self.slice_rows, vectors * UNIT.vector_bytes + CACHE_LINE, multiplies + traffic, self.buffers
+        )

@@ -53,7 +53,9 @@ class Program:
         places = list(accumulate(map(len, arguments), initial=len(starts) + 2 * len(calls)))
         self._table = np.empty(places[-1], np.int64)
         table = address(self._table)
-        rows = [word for call, place in zip(calls, places, strict=False) for word in (call.op.address, table + 8 * place)]
+        rows = [
+            word for call, place in zip(calls, places, strict=False) for word in (call.op.address, table + 8 * place)
+        ]
         self._table[:] = starts + rows + [word for fields in arguments for word in fields]
         self._scratch = allocate((most, padded(plan.scratch_bytes, ALIGNMENT)), np.uint8)
         self._counters = allocate((2 + most + parts(plan.slice_rows, TASK_ROWS), ALIGNMENT // 8), np.int64)
@@ -68,8 +70,8 @@ class Program:
             address(self._counters),
             yield_core,
         )
-        self._run = np.empty(RUN.size, np.uint8)
-        self._run_address = address(self._run)
+        self._run = ctypes.create_string_buffer(RUN.size)
+        self._run_address = ctypes.addressof(self._run)
 
     def run(self, job: Job, epochs: int = 1) -> None:
         for _ in self.runs(job, epochs):

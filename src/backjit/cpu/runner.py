@@ -52,7 +52,10 @@ def work(runs: Any, worker: int) -> None:
     calls, phase_starts = pointer(run.calls, np.int64), pointer(run.phase_starts, np.int64)
     alarm, done, claims = run.counters, run.counters + ALIGNMENT, run.counters + 2 * ALIGNMENT
     scratch, own_share = run.scratch + worker * run.scratch_bytes, worker * shares // run.workers
-    per_batch, per_epoch = parts(job.batch_size, run.slice_rows), slices_in_epoch(job.rows, job.batch_size, run.slice_rows)
+    per_batch, per_epoch = (
+        parts(job.batch_size, run.slice_rows),
+        slices_in_epoch(job.rows, job.batch_size, run.slice_rows),
+    )
     callers_mode = swap_float_mode(FLUSH_DENORMALS)
     turn = 0
     for number in range(run.first_slice, run.stop_slice):
@@ -71,7 +74,22 @@ def work(runs: Any, worker: int) -> None:
                 if atomic_read(claim) < turn and atomic_max(claim, turn) < turn:
                     first = tiles * share // shares * TILE_ROWS
                     stop = min(rows, tiles * (share + 1) // shares * TILE_ROWS)
-                    task = Task(job, epoch, step, start, rows, batch_rows, opens, closes, share, shares, first, stop, scratch, alarm)
+                    task = Task(
+                        job,
+                        epoch,
+                        step,
+                        start,
+                        rows,
+                        batch_rows,
+                        opens,
+                        closes,
+                        share,
+                        shares,
+                        first,
+                        stop,
+                        scratch,
+                        alarm,
+                    )
                     for row in range(phase_starts[phase], phase_starts[phase + 1]):
                         call(calls[2 * row], calls[2 * row + 1], task)
                     finished += 1

@@ -7,7 +7,7 @@ in the order of the inner index: its bits do not depend on how the product is cu
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -15,9 +15,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from backjit.cpu.lanes import Lanes, broadcast
-from backjit.cpu.machine import CACHE_LINE, TILE_ROWS, TILE_VECTORS
+from backjit.cpu.machine import CACHE_LINE, LONGEST_IN_REGISTERS, TILE_ROWS, TILE_VECTORS
 from backjit.cpu.vectors import (
     I64,
+    Formula,
     Intrinsic,
     MatrixType,
     VectorType,
@@ -27,6 +28,8 @@ from backjit.cpu.vectors import (
     store_vector,
     trace,
 )
+
+Index: TypeAlias = int | ir.Value
 
 
 class TileType(types.Type):
@@ -50,16 +53,17 @@ class Registers:
         self.memory = cgutils.alloca_once_value(builder, tile)
         self.columns = builder.extract_value(tile, 1)
 
-    def slot(self, row: int, vector: int) -> ir.Value:
+    def slot(self, row: Index, vector: Index) -> ir.Value:
         return cgutils.gep_inbounds(self.builder, self.memory, 0, 0, row, vector)
 
-    def get(self, row: int, vector: int) -> Lanes:
+    def get(self, row: Index, vector: Index) -> Lanes:
         return Lanes(self.builder, self.builder.load(self.slot(row, vector)))
 
-    def place(self, matrix: ir.Value, row: ir.Value, vector: int) -> ir.Value:
-        return element_pointer(self.builder, matrix, row, I64(vector * self.vector.lanes))
+    def place(self, matrix: ir.Value, row: Index, vector: Index) -> ir.Value:
+        row, vector = (I64(index) if isinstance(index, int) else index for index in (row, vector))
+        return element_pointer(self.builder, matrix, row, self.builder.mul(vector, I64(self.vector.lanes)))
 
-    def read(self, matrix: ir.Value, row: ir.Value, vector: int) -> Lanes:
+    def read(self, matrix: ir.Value, row: Index, vector: Index) -> Lanes:
         return Lanes(self.builder, load_vector(self.builder, self.place(matrix, row, vector), self.vector))
 
     def each_width(self) -> Iterator[int]:
@@ -84,6 +88,14 @@ class Registers:
                     with self.builder.if_then(self.builder.icmp_signed(">", rows, I64(row)), likely=True):
                         yield row, vector
 
+    def loop_over_sums(self, rows: ir.Value) -> Iterator[tuple[ir.Value, ir.Value]]:
+        """The same with real loops, which keep the tile on the stack and leave the registers to their body."""
+        builder = self.builder
+        rows = builder.select(builder.icmp_signed("<", rows, I64(TILE_ROWS)), rows, I64(TILE_ROWS))
+        vectors = builder.udiv(self.columns, I64(self.vector.lanes))
+        with cgutils.for_range(builder, vectors) as vector, cgutils.for_range(builder, rows) as row:
+            yield row.index, vector.index
+
 
 @intrinsic
 def zero_tile(_: Any, dtype: Any, columns: Any) -> Intrinsic:
@@ -104,7 +116,7 @@ def load_tile(_: Any, source: Any, columns: Any) -> Intrinsic:
     def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
         tile = Registers(builder, result, builder.insert_value(context.get_constant_null(result), values[1], 1))
         for row, vector in tile.each_sum(I64(TILE_ROWS)):
-            builder.store(tile.read(values[0], I64(row), vector).value, tile.slot(row, vector))
+            builder.store(tile.read(values[0], row, vector).value, tile.slot(row, vector))
         return builder.load(tile.memory)
 
     return result(source, types.int64), codegen
@@ -152,6 +164,18 @@ def reserve(_: Any, target: Any) -> Intrinsic:
     return types.void(target), codegen
 
 
+def _instructions(formula: Formula, vector: VectorType, reads: Any) -> int:
+    """A formula's length, found by writing it into a function that is thrown away."""
+    block = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "trial").append_basic_block()
+    anything = Lanes(ir.IRBuilder(block), vector.llvm(ir.Undefined))
+
+    def stand_in(kind: Any) -> Any:
+        return tuple(map(stand_in, kind)) if isinstance(kind, types.BaseTuple) else anything
+
+    trace(formula, anything, *stand_in(reads))
+    return len(block.instructions)
+
+
 @intrinsic
 def finish(_: Any, sums: Any, rows: Any, formula: Any, reads: Any, writes: Any) -> Intrinsic:
     """writes = formula(tile, *reads), for each number in the tile's first `rows` rows.
@@ -163,16 +187,17 @@ def finish(_: Any, sums: Any, rows: Any, formula: Any, reads: Any, writes: Any) 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
         tile = Registers(builder, sums, values[0])
 
-        def operand(kind: Any, value: ir.Value, row: int, vector: int) -> Any:
+        def operand(kind: Any, value: ir.Value, row: ir.Value, vector: ir.Value) -> Any:
             if isinstance(kind, types.BaseTuple):
                 parts = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
                 return tuple(operand(*part, row, vector) for part in parts)
-            return tile.read(value, I64(row), vector) if isinstance(kind, MatrixType) else Lanes(builder, value)
+            return tile.read(value, row, vector) if isinstance(kind, MatrixType) else Lanes(builder, value)
 
-        for row, vector in tile.each_sum(values[1]):
+        short = _instructions(formula.formula, sums.vector, reads) <= LONGEST_IN_REGISTERS
+        for row, vector in tile.each_sum(values[1]) if short else tile.loop_over_sums(values[1]):
             results = trace(formula.formula, tile.get(row, vector), *operand(reads, values[3], row, vector))
             for target, result in zip(cgutils.unpack_tuple(builder, values[4], len(writes)), results, strict=False):
-                store_vector(builder, tile.place(target, I64(row), vector), result)
+                store_vector(builder, tile.place(target, row, vector), result)
 
     return types.void(sums, types.int64, formula, reads, writes), codegen
 
@@ -183,7 +208,9 @@ def planes(_: Any, first: Any, stride: Any, count: Any) -> Intrinsic:
     result = types.UniTuple(first, count.literal_value)
 
     def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-        starts = (element_pointer(builder, values[0], I64(0), builder.mul(values[1], I64(i))) for i in range(len(result)))
+        starts = (
+            element_pointer(builder, values[0], I64(0), builder.mul(values[1], I64(i))) for i in range(len(result))
+        )
         return context.make_tuple(builder, result, [builder.insert_value(values[0], start, 0) for start in starts])
 
     return result(first, types.int64, count), codegen

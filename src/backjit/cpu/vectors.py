@@ -97,7 +97,9 @@ def trace(formula: Formula, *arguments: Any) -> list[ir.Value]:
 def pointer(_: Any, address: Any, dtype: Any) -> Intrinsic:
     """An address as a pointer to `dtype`."""
     result = types.CPointer(dtype.instance_type)
-    return result(types.int64, dtype), lambda c, builder, _, values: builder.inttoptr(values[0], c.get_value_type(result))
+    return result(types.int64, dtype), lambda c, builder, _, values: builder.inttoptr(
+        values[0], c.get_value_type(result)
+    )
 
 
 @intrinsic
@@ -250,7 +252,9 @@ def transpose(_: Any, source: Any, target: Any) -> Intrinsic:
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
         # Shuffles are cheapest inside 128 bits, so the loads move whole blocks of that size into place.
         piece = ir.VectorType(kind.llvm.element, short)
-        zips = [[i - i % short + start + i % short // 2 + i % 2 * lanes for i in range(lanes)] for start in (0, short // 2)]
+        zips = [
+            [i - i % short + start + i % short // 2 + i % 2 * lanes for i in range(lanes)] for start in (0, short // 2)
+        ]
         for column in range(0, lanes, short):
             rows = []
             for row in range(short):
@@ -258,7 +262,7 @@ def transpose(_: Any, source: Any, target: Any) -> Intrinsic:
                 parts = [builder.load(builder.bitcast(start, piece.as_pointer()), align=1) for start in starts]
                 while len(parts) > 1:
                     both = list(range(2 * parts[0].type.count))
-                    parts = [shuffle(builder, *parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+                    parts = [shuffle(builder, parts[i], parts[i + 1], both) for i in range(0, len(parts), 2)]
                 rows += parts
             for _ in range(short.bit_length() - 1):
                 rows = [shuffle(builder, rows[i], rows[i + short // 2], z) for i in range(short // 2) for z in zips]

@@ -27,7 +27,9 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     if hasattr(value, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix, but a dense array is needed here: pass {name}.toarray()")
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise ValueError(f"{place(name, first_true(np.ma.getmaskarray(value)))} is masked: fill in or drop missing values")
+        raise ValueError(
+            f"{place(name, first_true(np.ma.getmaskarray(value)))} is masked: fill in or drop missing values"
+        )
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -75,4 +77,4 @@ def as_finite(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """An aligned, C-ordered array of finite floats."""
     array = as_numbers(name, value)
     require_finite(name, array, dtype)
-    return np.require(array, dtype, "CA")
+    return np.require(array, dtype, ("C", "A"))

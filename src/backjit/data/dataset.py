@@ -77,7 +77,7 @@ def _sample_weights(value: Any, rows: int) -> NDArray[np.float64]:
         raise ValueError(f"{place('sample_weight', index)} is {weights[index]}, but weights cannot be negative")
     if not weights.any():
         raise ValueError("sample_weight is zero for all rows, which leaves nothing to learn from")
-    return weights.ravel() / float(weights.max())
+    return np.asarray(weights.ravel() / weights.max())
 
 
 def _class_weights(value: Any, meaning: Meaning, targets: NDArray[Any], weights: Any) -> NDArray[np.float64]:

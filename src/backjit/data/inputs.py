@@ -10,7 +10,7 @@ from backjit.data.arrays import as_numbers
 
 Columns: TypeAlias = tuple[Hashable, ...] | None
 
-READABLE = frozenset(map(np.dtype, "i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
+READABLE = frozenset(map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
 
 
 def column_names(X: Any) -> Columns:
@@ -25,7 +25,11 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None) -> NDAr
         X = _in_order(X, columns)
     array = as_numbers("X", X)
     if array.ndim != 2:
-        advice = "X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column" if array.ndim < 2 else "X.reshape(len(X), -1)"
+        advice = (
+            "X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column"
+            if array.ndim < 2
+            else "X.reshape(len(X), -1)"
+        )
         raise ValueError(f"X must have 2 dimensions, rows and columns, but its shape is {array.shape}: pass {advice}")
     if array.size == 0:
         raise ValueError(f"X has {array.shape[0]} rows and {array.shape[1]} columns, but needs at least 1 of each")

@@ -21,6 +21,7 @@ def as_labels(name: str, value: Any) -> NDArray[Any]:
         raise ValueError(f"{name} must be a list of labels, but its shape is {labels.shape}")
     if labels.dtype.kind == "O" and len(labels):
         labels = _of_one_type(name, labels)
+        labels = np.array(labels.tolist()) if isinstance(value, list | tuple) else labels
     if labels.dtype.kind not in "biufOUST":
         raise TypeError(f"{name} must hold integers, booleans or strings, not {labels.dtype}")
     if labels.dtype.kind == "f":
@@ -44,7 +45,9 @@ def _of_one_type(name: str, labels: NDArray[np.object_]) -> NDArray[Any]:
         return np.array(labels.tolist())
     expected = str if any(issubclass(kind, str) for kind in kinds) else numbers.Real
     row = next(row for row, label in enumerate(labels) if not isinstance(label, expected))
-    raise ValueError(f"{place(name, (row,))} is {labels[row]!r:.80}: labels must be all text or all numbers, and none missing")
+    raise ValueError(
+        f"{place(name, (row,))} is {labels[row]!r:.80}: labels must be all text or all numbers, and none missing"
+    )
 
 
 def _small_span(labels: NDArray[Any]) -> range | None:
@@ -81,5 +84,7 @@ def class_numbers(labels: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.int
             table.take(chunk.astype(np.intp) - span.start, out=numbered[start : start + CHUNK], mode="clip")
     if numbered.min() < 0:
         row = int(numbered.argmin())
-        raise ValueError(f"{place('y', (row,))} is {labels.item(row)!r}, which is not among the classes {classes.tolist()!r:.200}")
+        raise ValueError(
+            f"{place('y', (row,))} is {labels.item(row)!r}, which is not among the classes {classes.tolist()!r:.200}"
+        )
     return numbered

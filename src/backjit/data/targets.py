@@ -48,7 +48,9 @@ def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any) -> Mea
         if len(names) != y.shape[1] or len(find_classes(names)) != len(names):
             raise ValueError(f"classes must name each of the {y.shape[1]} columns of y once, but is {names!r:.200}")
         if link == "sigmoid":
-            return Meaning("multilabel", link, outputs, names.copy(), y.dtype.name if y.dtype.kind in "biuf" else "int64")
+            return Meaning(
+                "multilabel", link, outputs, names.copy(), y.dtype.name if y.dtype.kind in "biuf" else "int64"
+            )
         return Meaning("classification", link, outputs, names.copy())
     source = "y" if classes is None else "classes"
     found = classes_of(source, y if classes is None else classes)

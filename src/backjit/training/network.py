@@ -58,7 +58,7 @@ def train(
         shuffle: Whether each epoch takes the rows in a new order.
         seed: The same seed, data and machine give the same bits, whatever `threads` is. None draws a fresh one.
         classes: All the labels, if `y` may lack some.
-        sample_weight: A factor for each row's loss. Rows of weight zero are dropped; the rest are scaled to a mean of 1.
+        sample_weight: A factor for each row's loss. Rows of weight zero are dropped; the rest get a mean of 1.
         class_weight: Such a factor for each label, or "balanced" to give each class the same total.
         initial_weights: In the form of `Model.weights`. By default they are random.
         dtype: "float32" or "float64", for weights and arithmetic.
@@ -84,7 +84,9 @@ def train(
     data = make_dataset(inputs, y, meaning, real, sample_weight, class_weight)
     course = Course(
         whole_number("epochs", epochs, at_least=0),
-        len(data) if isinstance(batch_size, str) else min(len(data), whole_number("batch_size", batch_size, at_least=1)),
+        len(data)
+        if isinstance(batch_size, str)
+        else min(len(data), whole_number("batch_size", batch_size, at_least=1)),
         flag("shuffle", shuffle),
         secrets.randbits(64) if seed is None else whole_number("seed", seed, at_least=0),
     )

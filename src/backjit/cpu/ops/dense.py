@@ -99,7 +99,9 @@ def backward(real: Real) -> Kernel:
                         transpose(at(weights, down, across), at(turned, unit + across, down))
                 unit += units
             for row in range(task.first, task.stop, TILE_ROWS):
-                tile = add_product(zero_tile(real, width), at(layer.deltas, row, 0), turned, layer.units, with_pitch(turned, 0))
+                tile = add_product(
+                    zero_tile(real, width), at(layer.deltas, row, 0), turned, layer.units, with_pitch(turned, 0)
+                )
                 earlier = (at(layer.earlier_deltas, row, column),)
                 finish(tile, TILE_ROWS, TIMES, earlier, earlier)
             column += width
@@ -127,7 +129,10 @@ def update(real: Real, rule: Rule) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         layer = arguments[0]
-        applies, table = task.closes_batch and task.job.coefficients, matrix(task.job.coefficients, coefficient_count, real)
+        applies, table = (
+            task.closes_batch and task.job.coefficients,
+            matrix(task.job.coefficients, coefficient_count, real),
+        )
         # Work is measured in columns of tiles. This task's lies from `skip` to `limit`, counted from the next panel.
         work = (parts(layer.depth, TILE_ROWS) + 1) * parts(layer.units, lanes) * lanes
         skip, limit = work * task.share // task.shares, work * (task.share + 1) // task.shares

@@ -19,7 +19,7 @@ class Gather(NamedTuple):
 def gather(real: Real, source: type[np.number[Any]]) -> Kernel:
     """One op serves every layout of a dtype, since strides are data."""
     per_line = CACHE_LINE // np.dtype(real).itemsize
-    size, largest = np.dtype(source).itemsize, np.finfo(real).max
+    size, largest = np.dtype(source).itemsize, float(np.finfo(real).max)
 
     def kernel(arguments: Any, task: Task) -> None:
         target, width = arguments[0]
@@ -33,11 +33,14 @@ def gather(real: Real, source: type[np.number[Any]]) -> Kernel:
                 for column in range(0, width, per_line):
                     prefetch_to_write(target, row + lead, column)
             if row >= task.first:
-                values, step = pointer(job.inputs + source_row(task, row) * job.row_stride, source), job.column_stride // size
+                values, step = (
+                    pointer(job.inputs + source_row(task, row) * job.row_stride, source),
+                    job.column_stride // size,
+                )
                 for column in range(width):  # LLVM adds a vectorised copy of this loop for a step of 1
                     value = real(values[column * step])
                     target[row, column] = value
-                    finite &= abs(value) <= largest
+                    finite &= bool(abs(value) <= real(largest))
         if not finite:
             pointer(task.alarm, np.int64)[0] = 1
 

@@ -1,0 +1,83 @@
+"""Vector units other than this machine's: their kernels run here, and their own instructions are inspected."""
+
+import json
+import re
+
+import pytest
+from llvmlite import binding, ir
+
+from backjit.cpu import system
+from backjit.cpu.machine import FEATURES, IS_ARM, UNIT, VECTOR_UNITS
+from tests.helpers import python
+
+REAL_INSTRUCTIONS = {
+    "sse2": {"NUMBA_CPU_NAME": "generic"},
+    "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"},
+}
+TARGETS = {  # the triple, the processor, and a multiply-add on whole vectors
+    "neon": ("aarch64-unknown-linux-gnu", "generic", r"fmla\s+v\d+\.4s"),
+    "avx512": ("x86_64-unknown-linux-gnu", "skylake-avx512", r"vfmadd\d+ps.*%zmm"),
+}
+
+
+@pytest.mark.parametrize("unit", [name for name in VECTOR_UNITS if name != UNIT.name])
+def test_kernel_tests_pass_as(unit):
+    """With the unit's own instructions where this machine has them, else with its shapes of vector and tile."""
+    native = unit in REAL_INSTRUCTIONS and not IS_ARM and f"+{unit}" in FEATURES.split(",")
+    code = f"""
+        import sys, pytest
+        from backjit.cpu.machine import UNIT
+        assert UNIT.name == {unit!r}
+        sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", *sys.argv[1:]]))
+    """
+    files = ["tests/cpu/test_kernels.py", "tests/cpu/test_elementary.py"]
+    python(code, *files, **(REAL_INSTRUCTIONS[unit] if native else {"BACKJIT_VECTOR_UNIT": unit}))
+
+
+def assemble(module_text, triple, processor):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    portable = re.sub(r'^target .*$|"target-(cpu|features)"="[^"]*"', "", module_text, flags=re.MULTILINE)
+    module = binding.parse_assembly(portable)
+    module.triple = triple
+    return binding.Target.from_triple(triple).create_target_machine(cpu=processor, opt=3).emit_assembly(module)
+
+
+@pytest.mark.parametrize("unit", TARGETS)
+def test_ops_compile_to_the_instructions_of(unit, tmp_path):
+    code = """
+        import json, numpy as np, backjit as bj
+        from backjit.activations import gelu
+        from backjit.cpu.ops import answers, dense, loss
+        from backjit.losses import LOSSES
+        ops = {
+            "forward": dense.forward(np.float32, gelu),
+            "backward": dense.backward(np.float32),
+            "update": dense.update(np.float32, bj.Adam().rule),
+            "loss": loss.compare(np.float32, LOSSES["cross_entropy"], True),
+            "probabilities": answers.write_probabilities(np.float32, "softmax"),
+        }
+        print(json.dumps({name: op.inspect_llvm() for name, op in ops.items()}))
+    """
+    modules = json.loads(python(code, BACKJIT_VECTOR_UNIT=unit, NUMBA_CACHE_DIR=tmp_path).stdout)
+    *target, multiply_add = TARGETS[unit]
+    sums = VECTOR_UNITS[unit].tile_rows * VECTOR_UNITS[unit].tile_vectors
+    for name, text in modules.items():
+        assembly = assemble(text, *target)
+        assert re.search(multiply_add, assembly), name
+        assert not re.search(r"\b(expf?|logf?|fmaf?|erfcf?)\b", re.sub(r"(#|//).*", "", assembly)), name
+        if name in ("forward", "backward", "update"):
+            blocks = re.findall(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?)\1$", assembly, flags=re.MULTILINE | re.DOTALL)
+            loops = [body for _, body in blocks if len(re.findall(multiply_add, body)) >= sums]
+            loops = [body for body in loops if re.search("prefetch|prfm", body)]  # only products prefetch
+            assert loops, f"{name} has no loop over a whole tile"
+            assert not any(re.search(r"(%[xyz]mm|\bq\d).*(%rsp|\[sp)|%rsp.*%[xyz]mm", loop) for loop in loops), (
+                f"{name} spills"
+            )
+
+
+def test_the_floating_point_mode_is_set_on_arm():
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.IntType(64), [ir.IntType(64)]), "swap")
+    builder = ir.IRBuilder(function.append_basic_block())
+    builder.ret(system.swap_mode_on_arm(builder, function.args[0]))
+    assert re.search(r"mrs\s+x\d+, FPCR.*msr\s+FPCR", assemble(str(function.module), *TARGETS["neon"][:2]), re.DOTALL)

@@ -1,0 +1,70 @@
+"""Small problems and comparisons that many tests share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import tracemalloc
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+import backjit as bj
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [bj.Dense(9, "relu"), bj.Dense(3)]
+
+
+def blobs(rows=90, width=5, classes=3, seed=0):
+    """Classes that a network learns quickly."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(rows) % classes
+    return (rng.standard_normal((rows, width)) + 3 * rng.standard_normal((classes, width))[y]).astype(np.float32), y
+
+
+def fit(X, y, layers=LAYERS, **options):
+    return bj.train(layers, X, y, **{"loss": "cross_entropy", "epochs": 3, "batch_size": 16} | options)
+
+
+def random_weights(rng, inputs, layers):
+    widths = [inputs, *(layer.units for layer in layers)]
+    return [(rng.standard_normal((a, b)) / a**0.5, rng.standard_normal(b) / 3) for a, b in pairwise(widths)]
+
+
+def flat(weights):
+    return np.concatenate([np.ravel(array) for arrays in weights for array in arrays])
+
+
+def assert_close(found, expected, tolerance):
+    """Relative to the largest expected value. NaN never passes."""
+    found, expected = (
+        flat(x) if isinstance(x, list) and isinstance(x[0], tuple | list) else x for x in (found, expected)
+    )
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max(), equal_nan=False)
+
+
+def assert_same_bits(first, second):
+    assert np.isfinite(flat(first.weights)).all()
+    assert flat(first.weights).tobytes() == flat(second.weights).tobytes()
+    assert first.history == second.history
+
+
+def peak_bytes(function):
+    """The most memory that a second call takes. The first compiles."""
+    function()
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def python(code, *arguments, **environment):
+    """Run code in a new process that can import the tests, and return what it did."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    done = subprocess.run(command, env=variables, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done

@@ -1,0 +1,87 @@
+"""A dense network, its losses and its optimisers, straight from the textbook."""
+
+import numpy as np
+from scipy.special import expit, log_expit, log_softmax, ndtr, softmax
+
+ALPHA, SCALE = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946
+
+
+def _elu(z, alpha):
+    return np.where(z > 0, z, alpha * np.expm1(np.minimum(z, 0)))
+
+
+def _elu_slope(z, alpha):
+    return np.where(z > 0, 1, alpha * np.exp(np.minimum(z, 0)))
+
+
+ACTIVATIONS = {  # the function and its derivative
+    "identity": (lambda z: z, np.ones_like),
+    "relu": (lambda z: np.maximum(z, 0), lambda z: 1.0 * (z > 0)),
+    "leaky_relu": (lambda z: np.maximum(z, z / 100), lambda z: np.where(z > 0, 1, 0.01)),
+    "sigmoid": (expit, lambda z: expit(z) * expit(-z)),
+    "tanh": (np.tanh, lambda z: 1 - np.tanh(z) ** 2),
+    "elu": (lambda z: _elu(z, 1), lambda z: _elu_slope(z, 1)),
+    "selu": (lambda z: SCALE * _elu(z, ALPHA), lambda z: SCALE * _elu_slope(z, ALPHA)),
+    "gelu": (lambda z: z * ndtr(z), lambda z: ndtr(z) + z * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)),
+    "silu": (lambda z: z * expit(z), lambda z: expit(z) * (1 + z * expit(-z))),
+    "softplus": (lambda z: np.logaddexp(0, z), expit),
+}
+
+LOSSES = {  # each output's loss, and the derivative of a row's loss
+    "cross_entropy": (lambda z, t: -t * log_softmax(z, axis=1), lambda z, t: softmax(z, axis=1) - t),
+    "binary_cross_entropy": (lambda z, t: -t * log_expit(z) - (1 - t) * log_expit(-z), lambda z, t: expit(z) - t),
+    "squared": (lambda z, t: (z - t) ** 2 / 2, lambda z, t: z - t),
+}
+
+
+def forward(layers, weights, X):
+    """The input and each layer's outputs; and each layer's sums."""
+    values, sums = [np.asarray(X, float)], []
+    for layer, (W, b) in zip(layers, weights, strict=True):
+        sums.append(values[-1] @ W + b)
+        values.append(ACTIVATIONS[layer.activation or "identity"][0](sums[-1]))
+    return values, sums
+
+
+def gradients(layers, weights, X, targets, loss, row_weights=None):
+    row_weights = np.ones(len(X)) if row_weights is None else row_weights
+    values, sums = forward(layers, weights, X)
+    total = np.mean(row_weights * LOSSES[loss][0](values[-1], targets).sum(axis=1))
+    delta, result = LOSSES[loss][1](values[-1], targets) * row_weights[:, None] / len(X), []
+    for i in reversed(range(len(layers))):
+        delta = delta * ACTIVATIONS[layers[i].activation or "identity"][1](sums[i])
+        result.insert(0, (values[i].T @ delta, delta.sum(axis=0)))
+        delta = delta @ weights[i][0].T
+    return total, result
+
+
+def sgd(options, memory, gradient, step):
+    memory["v"] = options.momentum * memory.get("v", 0) + gradient
+    return options.rate * (gradient + options.momentum * memory["v"] if options.nesterov else memory["v"])
+
+
+def adam(options, memory, gradient, step):
+    first, second = options.betas
+    memory["m"] = first * memory.get("m", 0) + (1 - first) * gradient
+    memory["v"] = second * memory.get("v", 0) + (1 - second) * gradient**2
+    return options.rate * memory["m"] / (1 - first**step) / (np.sqrt(memory["v"] / (1 - second**step)) + options.eps)
+
+
+OPTIMIZERS = {"SGD": sgd, "Adam": adam}
+
+
+def train(layers, weights, X, targets, loss, optimizer, orders, batch_size, row_weights=None):
+    """The final weights, and each epoch's loss."""
+    weights = [[np.array(array, float) for array in arrays] for arrays in weights]
+    row_weights = np.ones(len(X)) if row_weights is None else row_weights
+    memories, history, step = {}, [], 0
+    for order in orders:
+        history.append(0)
+        for start in range(0, len(order), batch_size):
+            rows, step = order[start : start + batch_size], step + 1
+            value, slopes = gradients(layers, weights, X[rows], targets[rows], loss, row_weights[rows])
+            history[-1] += value * len(rows) / len(order)
+            for i, j in np.ndindex(len(layers), 2):
+                memory = memories.setdefault((i, j), {})
+                weights[i][j] -= OPTIMIZERS[type(optimizer).__name__](optimizer, memory, slopes[i][j], step)
+    return weights, history

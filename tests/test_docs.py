@@ -1,0 +1,45 @@
+"""The manual's Python blocks and the example scripts run."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT
+
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python\n" in page.read_text("utf-8")
+]
+
+
+def run_example(name, *arguments, cwd=None):
+    command = [sys.executable, ROOT / "examples" / name, *arguments]
+    return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), flags=re.DOTALL):
+        exec(compile(block, page.name, "exec"), names)
+    assert "bj" in names
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_digits_example():
+    assert float(run_example("digits.py").split()[-1]) > 0.96
+
+
+@pytest.mark.skipif("FASHION_MNIST" not in os.environ, reason="set FASHION_MNIST to the folder of its four files")
+def test_the_fashion_example_reaches_the_published_accuracy():
+    results = re.findall(r": ([\d.]+) in .*published: ([\d.]+)", run_example("fashion.py", os.environ["FASHION_MNIST"]))
+    assert len(results) >= 2
+    assert all(float(ours) >= float(published) for ours, published in results)
