@@ -5,5 +5,6 @@ from backjit.layers import Dense
 from backjit.model import Model
 from backjit.optimizers import SGD, Adam
 from backjit.training.network import train
+from backjit.training.perceptron import train_perceptron
 
-__all__ = ["SGD", "Adam", "Dense", "DivergenceError", "Model", "train"]
+__all__ = ["SGD", "Adam", "Dense", "DivergenceError", "Model", "train", "train_perceptron"]

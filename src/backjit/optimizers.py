@@ -8,7 +8,7 @@ that all weights share at one step; they are worked out ahead, in float64, for m
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,14 @@ class Optimizer(ABC):
     @abstractmethod
     def coefficients(self, steps: Steps) -> tuple[Steps | float, ...]:
         """The rule's coefficients at these steps, which count from 1."""
+
+    def table(self, steps_done: int, steps: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """The coefficients of the next steps, a row for each."""
+        table = np.empty((steps, self.rule.coefficients), dtype)
+        with np.errstate(over="ignore"):  # an infinite rate is reported as divergence
+            for column, values in enumerate(self.coefficients(np.arange(steps, dtype=np.float64) + (steps_done + 1))):
+                table[:, column] = values
+        return table
 
 
 @dataclass(frozen=True)

@@ -19,32 +19,48 @@ Real: TypeAlias = type[np.floating[Any]]
 Kernel: TypeAlias = Callable[[Any, "Task"], None]
 
 
+class Inputs(NamedTuple):
+    """The caller's rows. Dense ones have strides, in bytes. Sparse ones have SciPy's three arrays, with int64 starts."""
+
+    values: int
+    row_stride: int = 0
+    column_stride: int = 0
+    columns: int = 0
+    row_starts: int = 0
+
+
 class Job(NamedTuple):
     """What changes from one call of a plan to the next. Arrays are addresses, and 0 if absent."""
 
     rows: int  # in one epoch
     batch_size: int
-    inputs: int
-    row_stride: int  # of the inputs, in bytes
-    column_stride: int
-    results: int  # answers, a row for each row; or losses, a float64 for each epoch
+    inputs: Inputs
+    results: int  # answers, a row for each row; or float64 totals for each epoch
     order: int = 0  # int64 (epochs, rows): which rows to take; absent, they come as they lie
     targets: int = 0
     row_weights: int = 0
     coefficients: int = 0  # the optimiser's, a row for each step; absent, the gradient is kept and not applied
 
 
-class Task(NamedTuple):
-    """One share of the work on a slice: a batch, or as much of one as the buffers hold."""
+class Slice(NamedTuple):
+    """A batch, or as much of one as the buffers hold."""
 
-    job: Job
     epoch: int
     step: int
-    start: int  # the slice's place in the job's order
+    start: int  # its place in the job's order
     rows: int
     batch_rows: int
     opens_batch: int
     closes_batch: int
+    opens_run: int  # Python may have changed or read anything just before this slice
+    closes_run: int  # and may do so just after
+
+
+class Task(NamedTuple):
+    """One share of the work on a slice."""
+
+    job: Job
+    slice: Slice
     share: int
     shares: int
     first: int  # this task's rows of the buffers, for ops that are split by rows
@@ -64,8 +80,8 @@ class Call(NamedTuple):
 def source_row(task: Task, row: int) -> int:
     """Which of the caller's rows a row of the buffers holds."""
     if task.job.order:
-        return int(pointer(task.job.order, np.int64)[task.start + row])
-    return task.start + row - task.epoch * task.job.rows
+        return int(pointer(task.job.order, np.int64)[task.slice.start + row])
+    return task.slice.start + row - task.slice.epoch * task.job.rows
 
 
 def numba_type(fields: Any, real: Real | None = None) -> Any:

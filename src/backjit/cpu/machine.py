@@ -44,6 +44,8 @@ def _detect() -> str:
 UNIT = VECTOR_UNITS[os.environ.get("BACKJIT_VECTOR_UNIT") or _detect()]
 TILE_ROWS = UNIT.tile_rows
 TILE_VECTORS = UNIT.tile_vectors
+DOTS_AT_ONCE = 6
+"""The most neurons that are scored in one pass over a row."""
 
 LONGEST_IN_REGISTERS = 30
 """A formula of more instructions finishes its tile from the stack. In registers, it makes the product's loop spill."""
@@ -68,3 +70,5 @@ def lanes_of(dtype: DTypeLike) -> int:
 
 PREFETCH_BURST = 768
 """The bytes of the next batch that are asked for between two tiles."""
+PERCEPTRON_SLICE_BYTES = 96 << 10
+"""A perceptron gathers this much of the data at a time: enough to pay for the phases, and at home in the L2 cache."""

@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate
 from time import perf_counter
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from backjit.cpu.calls import Call, Job, words
+from backjit.cpu.calls import Call, Inputs, Job, words
 from backjit.cpu.machine import TASK_ROWS
 from backjit.cpu.memory import ALIGNMENT, address, allocate, padded, parts
 from backjit.cpu.pace import SECONDS_PER_MULTIPLY, Pace
@@ -19,7 +19,8 @@ from backjit.cpu.runner import POOL, Run, compiled_work, compiled_work_together,
 from backjit.cpu.system import yield_address
 from backjit.errors import NotFiniteError
 
-RUN = struct.Struct(f"{len(Job._fields) + len(Run._fields) - 1}q")
+JOB_WORDS = len(Inputs._fields) + len(Job._fields) - 1
+RUN = struct.Struct(f"{JOB_WORDS + len(Run._fields) - 1}q")
 WORTH_THREADS = 1e-4
 """A job of fewer seconds than this is over before a second thread has woken."""
 
@@ -32,6 +33,7 @@ class Plan(NamedTuple):
     scratch_bytes: int
     multiplies: int  # for each row
     buffers: object  # kept alive for as long as calls point into them
+    task_rows: int = TASK_ROWS
 
 
 @cache
@@ -58,7 +60,7 @@ class Program:
         ]
         self._table[:] = starts + rows + [word for fields in arguments for word in fields]
         self._scratch = allocate((most, padded(plan.scratch_bytes, ALIGNMENT)), np.uint8)
-        self._counters = allocate((2 + most + parts(plan.slice_rows, TASK_ROWS), ALIGNMENT // 8), np.int64)
+        self._counters = allocate((2 + most + parts(plan.slice_rows, plan.task_rows), ALIGNMENT // 8), np.int64)
         self._work, self._work_address, yield_core = _entry()
         self._fixed = (
             plan.slice_rows,
@@ -76,6 +78,23 @@ class Program:
     def run(self, job: Job, epochs: int = 1) -> None:
         for _ in self.runs(job, epochs):
             pass
+
+    def pin(self, job: Job) -> Callable[[int], bool]:
+        """A short job that will be run again and again, with all the work of starting it done now.
+
+        The function takes the address of the coefficients, and tells whether every number was finite.
+        """
+        slices = slices_in_epoch(job.rows, job.batch_size, self._plan.slice_rows)
+        run = (ctypes.c_int64 * (RUN.size // 8))(*words(job), 0, slices, 1, 1, *self._fixed)
+        work, start, clear, alarm = self._work, ctypes.addressof(run), self._counters.fill, self._counters[0].data
+
+        def run_again(coefficients: int) -> bool:
+            run[JOB_WORDS - 1] = coefficients
+            clear(0)
+            work(start, 0)
+            return not alarm[0]
+
+        return run_again
 
     def runs(self, job: Job, epochs: int) -> Iterator[float]:
         """Do a job, and give the share of it that is done about every 100 ms."""
@@ -100,7 +119,8 @@ class Program:
     def _run_slices(self, job: Job, first: int, stop: int, rows: int, workers: int) -> float:
         """Returns the seconds taken, compilation aside."""
         together = compiled_work_together() if workers > 1 and not POOL.locked() else None
-        RUN.pack_into(self._run, 0, *job, first, stop, workers, padded(parts(rows, TASK_ROWS), workers), *self._fixed)
+        shares = padded(parts(rows, self._plan.task_rows), workers)
+        RUN.pack_into(self._run, 0, job[0], job[1], *job.inputs, *job[3:], first, stop, workers, shares, *self._fixed)
         self._counters.fill(0)
         start = perf_counter()
         if together and POOL.acquire(blocking=False):

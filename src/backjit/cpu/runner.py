@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from numba import prange, types
 
-from backjit.cpu.calls import Job, Task, numba_type
+from backjit.cpu.calls import Job, Slice, Task, numba_type
 from backjit.cpu.jit import compile_kernel, compile_parallel, helper, once
 from backjit.cpu.machine import TILE_ROWS
 from backjit.cpu.memory import ALIGNMENT, parts
@@ -46,25 +46,36 @@ def slices_in_epoch(rows: int, batch_size: int, slice_rows: int) -> int:
     return rows // batch_size * parts(batch_size, slice_rows) + parts(rows % batch_size, slice_rows)
 
 
+@helper
+def slice_at(run: Run, number: int) -> Slice:
+    job = run.job
+    epoch, in_epoch = divmod(number, slices_in_epoch(job.rows, job.batch_size, run.slice_rows))
+    batch, in_batch = divmod(in_epoch, parts(job.batch_size, run.slice_rows))
+    batch_rows, before = min(job.batch_size, job.rows - batch * job.batch_size), in_batch * run.slice_rows
+    rows = min(run.slice_rows, batch_rows - before)
+    return Slice(
+        epoch=epoch,
+        step=epoch * parts(job.rows, job.batch_size) + batch,
+        start=epoch * job.rows + batch * job.batch_size + before,
+        rows=rows,
+        batch_rows=batch_rows,
+        opens_batch=int(before == 0),
+        closes_batch=int(before + rows == batch_rows),
+        opens_run=int(number == run.first_slice),
+        closes_run=int(number == run.stop_slice - 1),
+    )
+
+
 def work(runs: Any, worker: int) -> None:
     run = runs[0]
-    job, shares = run.job, run.shares
-    calls, phase_starts = pointer(run.calls, np.int64), pointer(run.phase_starts, np.int64)
+    calls, phase_starts, shares = pointer(run.calls, np.int64), pointer(run.phase_starts, np.int64), run.shares
     alarm, done, claims = run.counters, run.counters + ALIGNMENT, run.counters + 2 * ALIGNMENT
     scratch, own_share = run.scratch + worker * run.scratch_bytes, worker * shares // run.workers
-    per_batch, per_epoch = (
-        parts(job.batch_size, run.slice_rows),
-        slices_in_epoch(job.rows, job.batch_size, run.slice_rows),
-    )
     callers_mode = swap_float_mode(FLUSH_DENORMALS)
     turn = 0
     for number in range(run.first_slice, run.stop_slice):
-        epoch, batch = number // per_epoch, number % per_epoch // per_batch
-        step = epoch * parts(job.rows, job.batch_size) + batch
-        batch_rows = min(job.batch_size, job.rows - batch * job.batch_size)
-        before = number % per_epoch % per_batch * run.slice_rows
-        start, rows = epoch * job.rows + batch * job.batch_size + before, min(run.slice_rows, batch_rows - before)
-        opens, closes, tiles = int(before == 0), int(before + rows == batch_rows), parts(rows, TILE_ROWS)
+        current = slice_at(run, number)
+        tiles = parts(current.rows, TILE_ROWS)
         for phase in range(run.phases):
             turn += 1
             finished = 0
@@ -72,24 +83,9 @@ def work(runs: Any, worker: int) -> None:
                 share = (own_share + offset) % shares
                 claim = claims + share * ALIGNMENT
                 if atomic_read(claim) < turn and atomic_max(claim, turn) < turn:
-                    first = tiles * share // shares * TILE_ROWS
-                    stop = min(rows, tiles * (share + 1) // shares * TILE_ROWS)
-                    task = Task(
-                        job,
-                        epoch,
-                        step,
-                        start,
-                        rows,
-                        batch_rows,
-                        opens,
-                        closes,
-                        share,
-                        shares,
-                        first,
-                        stop,
-                        scratch,
-                        alarm,
-                    )
+                    first = parts(tiles * share, shares) * TILE_ROWS
+                    stop = min(current.rows, parts(tiles * (share + 1), shares) * TILE_ROWS)
+                    task = Task(run.job, current, share, shares, first, stop, scratch, alarm)
                     for row in range(phase_starts[phase], phase_starts[phase + 1]):
                         call(calls[2 * row], calls[2 * row + 1], task)
                     finished += 1

@@ -6,6 +6,7 @@ in the order of the inner index: its bits do not depend on how the product is cu
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -15,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from backjit.cpu.lanes import Lanes, broadcast
-from backjit.cpu.machine import CACHE_LINE, LONGEST_IN_REGISTERS, TILE_ROWS, TILE_VECTORS
+from backjit.cpu.machine import CACHE_LINE, DOTS_AT_ONCE, LONGEST_IN_REGISTERS, TILE_ROWS, TILE_VECTORS
 from backjit.cpu.vectors import (
     I64,
     Formula,
@@ -26,6 +27,7 @@ from backjit.cpu.vectors import (
     load_vector,
     prefetch_line,
     store_vector,
+    sum_of_lanes,
     trace,
 )
 
@@ -43,6 +45,19 @@ class TileModel(models.StructModel):
     def __init__(self, manager: Any, kind: TileType) -> None:
         sums = types.UniTuple(types.UniTuple(kind.vector, TILE_VECTORS), TILE_ROWS)
         super().__init__(manager, kind, [("sums", sums), ("columns", types.int64)])
+
+
+def _each_case(builder: ir.IRBuilder, chooser: ir.Value, cases: range) -> Iterator[int]:
+    """Write the loop's body once for each case, and let `chooser` pick one at run time."""
+    after = builder.append_basic_block("after")
+    switch = builder.switch(chooser, after)
+    for case in cases:
+        block = builder.append_basic_block(f"case{case}")
+        switch.add_case(I64(case), block)
+        builder.position_at_end(block)
+        yield case
+        builder.branch(after)
+    builder.position_at_end(after)
 
 
 class Registers:
@@ -68,17 +83,13 @@ class Registers:
 
     def each_width(self) -> Iterator[int]:
         """Write the loop's body once for each width in vectors, and let the tile's own width choose at run time."""
-        after = self.builder.append_basic_block("after")
-        switch = self.builder.switch(self.columns, after)
-        for vectors in range(TILE_VECTORS, 0, -1):
-            block = self.builder.append_basic_block(f"vectors{vectors}")
-            switch.add_case(I64(vectors * self.vector.lanes), block)
-            self.builder.position_at_end(block)
-            yield vectors
-            for row, unused in product(range(TILE_ROWS), range(vectors, TILE_VECTORS)):  # frees their registers
+        lanes = self.vector.lanes
+        for columns in _each_case(self.builder, self.columns, range(TILE_VECTORS * lanes, 0, -lanes)):
+            yield columns // lanes
+            for row, unused in product(
+                range(TILE_ROWS), range(columns // lanes, TILE_VECTORS)
+            ):  # frees their registers
                 self.builder.store(self.vector.llvm(ir.Undefined), self.slot(row, unused))
-            self.builder.branch(after)
-        self.builder.position_at_end(after)
 
     def each_sum(self, rows: ir.Value) -> Iterator[tuple[int, int]]:
         """Write the loop's body for each row and vector, and skip it at run time for those that are not in use."""
@@ -176,6 +187,34 @@ def _instructions(formula: Formula, vector: VectorType, reads: Any) -> int:
     return len(block.instructions)
 
 
+def _run_in_place(formula: Formula, first: Lanes, kind: VectorType, place: Any, kinds: Any, values: Any) -> ir.Value:
+    """Write one vector's reads, formula and writes. `kinds` and `values` are the types and values of (reads, writes)."""
+    builder = first.builder
+
+    def operand(operand_kind: Any, value: ir.Value) -> Any:
+        if isinstance(operand_kind, types.BaseTuple):
+            return tuple(map(operand, operand_kind, cgutils.unpack_tuple(builder, value, len(operand_kind))))
+        return Lanes(
+            builder, load_vector(builder, place(value), kind) if isinstance(operand_kind, MatrixType) else value
+        )
+
+    results = trace(formula, first, *operand(kinds[0], values[0]))
+    for target, result in zip(cgutils.unpack_tuple(builder, values[1], len(kinds[1])), results, strict=False):
+        store_vector(builder, place(target), result)
+    return results[0]
+
+
+@intrinsic
+def finish_vector(_: Any, vector: Any, column: Any, formula: Any, reads: Any, writes: Any) -> Intrinsic:
+    """`finish` for the one vector at this column of the first row. It also returns the formula's first result."""
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        place = partial(element_pointer, builder, row=I64(0), column=values[1])
+        return _run_in_place(formula.formula, Lanes(builder, values[0]), vector, place, (reads, writes), values[3:])
+
+    return vector(vector, types.int64, formula, reads, writes), codegen
+
+
 @intrinsic
 def finish(_: Any, sums: Any, rows: Any, formula: Any, reads: Any, writes: Any) -> Intrinsic:
     """writes = formula(tile, *reads), for each number in the tile's first `rows` rows.
@@ -187,17 +226,10 @@ def finish(_: Any, sums: Any, rows: Any, formula: Any, reads: Any, writes: Any) 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
         tile = Registers(builder, sums, values[0])
 
-        def operand(kind: Any, value: ir.Value, row: ir.Value, vector: ir.Value) -> Any:
-            if isinstance(kind, types.BaseTuple):
-                parts = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
-                return tuple(operand(*part, row, vector) for part in parts)
-            return tile.read(value, row, vector) if isinstance(kind, MatrixType) else Lanes(builder, value)
-
         short = _instructions(formula.formula, sums.vector, reads) <= LONGEST_IN_REGISTERS
         for row, vector in tile.each_sum(values[1]) if short else tile.loop_over_sums(values[1]):
-            results = trace(formula.formula, tile.get(row, vector), *operand(reads, values[3], row, vector))
-            for target, result in zip(cgutils.unpack_tuple(builder, values[4], len(writes)), results, strict=False):
-                store_vector(builder, tile.place(target, row, vector), result)
+            place = partial(tile.place, row=row, vector=vector)
+            _run_in_place(formula.formula, tile.get(row, vector), sums.vector, place, (reads, writes), values[3:])
 
     return types.void(sums, types.int64, formula, reads, writes), codegen
 
@@ -214,3 +246,34 @@ def planes(_: Any, first: Any, stride: Any, count: Any) -> Intrinsic:
         return context.make_tuple(builder, result, [builder.insert_value(values[0], start, 0) for start in starts])
 
     return result(first, types.int64, count), codegen
+
+
+@intrinsic
+def dots(_: Any, row: Any, others: Any, count: Any, length: Any, results: Any, upcoming: Any) -> Intrinsic:
+    """results[0, :count] = others[:count, :length] @ row[0, :length], in one pass over the row.
+
+    `count` is at most DOTS_AT_ONCE, and changes no bit. Rows are read in whole vectors, so their padding must multiply
+    to zero. Step i prefetches upcoming[i, 0].
+    """
+    kind = VectorType(row.dtype)
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
+        vectors = builder.udiv(builder.add(values[3], I64(kind.lanes - 1)), I64(kind.lanes))
+
+        def read(matrix: ir.Value, row: int, vector: ir.Value) -> Lanes:
+            start = element_pointer(builder, matrix, I64(row), builder.mul(vector, I64(kind.lanes)))
+            return Lanes(builder, load_vector(builder, start, kind))
+
+        for number in _each_case(builder, values[2], range(1, DOTS_AT_ONCE + 1)):
+            sums = [cgutils.alloca_once_value(builder, kind.llvm(None)) for _ in range(number)]
+            with cgutils.for_range(builder, vectors) as vector:
+                prefetch_line(builder, element_pointer(builder, values[5], vector.index, I64(0)))
+                factor = read(values[0], 0, vector.index)
+                for other, total in enumerate(sums):
+                    added = Lanes(builder, builder.load(total)) + factor * read(values[1], other, vector.index)
+                    builder.store(added.value, total)
+            for other, total in enumerate(sums):
+                result = element_pointer(builder, values[4], I64(0), I64(other))
+                builder.store(sum_of_lanes(builder, builder.load(total)), result)
+
+    return types.void(row, others, types.int64, types.int64, results, upcoming), codegen

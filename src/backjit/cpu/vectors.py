@@ -231,16 +231,21 @@ _define_operator(operator.truediv)
 
 
 @intrinsic
-def lane_sum(_: Any, vector: Any) -> Intrinsic:
-    """The sum of a vector's lanes, added half onto half."""
+def add_times(_: Any, total: Any, first: Any, second: Any) -> Intrinsic:
+    """total + first·second, as one multiply-add."""
 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        rest = values[0]
-        while half := rest.type.count // 2:
-            rest = builder.fadd(*(shuffle(builder, rest, rest, list(range(i, i + half))) for i in (0, half)))
-        return builder.extract_element(rest, I32(0))
+        total, first, second = (Lanes(builder, value) for value in values)
+        return (total + first * second).value
 
-    return vector.dtype(vector), codegen
+    return total(total, total, total), codegen
+
+
+def sum_of_lanes(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    """Added half onto half."""
+    while half := vector.type.count // 2:
+        vector = builder.fadd(*(shuffle(builder, vector, vector, list(range(i, i + half))) for i in (0, half)))
+    return builder.extract_element(vector, I32(0))
 
 
 @intrinsic

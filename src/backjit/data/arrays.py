@@ -2,7 +2,7 @@
 
 import numbers
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,11 +66,15 @@ def require_finite(name: str, array: NDArray[Any], dtype: np.dtype[Any], rows: N
         if not finite.all():
             row, *column = first_true(~finite)
             index = (start + row if rows is None else rows[start + row], *column)
-            if np.isfinite(array[index]):
-                advice = "rescale it" + (", or pass dtype='float64'" if dtype == np.float32 else "")
-                raise ValueError(f"{place(name, index)} is {array[index]}, which is too large for {dtype}: {advice}")
-            seen = "NaN" if np.isnan(array[index]) else "infinite"
-            raise ValueError(f"{place(name, index)} is {seen}: replace the value, or drop the row")
+            refuse_value(name, index, array[index], dtype)
+
+
+def refuse_value(name: str, index: tuple[Any, ...], value: Any, dtype: np.dtype[Any]) -> NoReturn:
+    if np.isfinite(value):
+        advice = "rescale it" + (", or pass dtype='float64'" if dtype == np.float32 else "")
+        raise ValueError(f"{place(name, index)} is {value}, which is too large for {dtype}: {advice}")
+    seen = "NaN" if np.isnan(value) else "infinite"
+    raise ValueError(f"{place(name, index)} is {seen}: replace the value, or drop the row")
 
 
 def as_finite(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:

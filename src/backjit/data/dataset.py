@@ -1,6 +1,6 @@
 """Rows, their targets and their weights, checked against each other."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.arguments import real_number
 from backjit.data.arrays import as_array, as_finite, first_true, place, require_finite
+from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import Meaning
 from backjit.errors import NotFiniteError
 
@@ -17,10 +17,10 @@ from backjit.errors import NotFiniteError
 @dataclass(frozen=True, eq=False)
 class Dataset:
     meaning: Meaning
-    inputs: NDArray[Any]  # (rows, width), as the user holds them
+    inputs: Rows  # as the user holds them
     targets: NDArray[Any]  # as `Meaning.targets` gives them
-    row_weights: NDArray[Any] | None  # (rows,), with a mean of 1 over the kept rows
-    kept: NDArray[np.int64] | None  # the rows whose weight is not zero, unless that is all of them
+    row_weights: NDArray[Any] | None = None  # (rows,): the user's, until `Weighting.apply` readies them for a device
+    kept: NDArray[np.int64] | None = None  # the rows in use, unless that is all of them
 
     def __len__(self) -> int:
         return len(self.inputs if self.kept is None else self.kept)
@@ -33,39 +33,40 @@ class Dataset:
         """The numbers of the rows at these places among the kept ones."""
         return places if self.kept is None else self.kept[places]
 
+    def sample(self, count: int) -> NDArray[np.int64]:
+        """At most this many of the kept rows, evenly spaced."""
+        count = min(count, len(self))
+        return self.rows_at(np.arange(count, dtype=np.int64) * len(self) // count)
+
+
+def of_rows(array: Any, rows: NDArray[np.int64] | None) -> Any:
+    return array if rows is None or array is None else array[rows]
+
 
 def make_dataset(
-    inputs: NDArray[Any],
+    inputs: Rows,
     y: Any,
     meaning: Meaning | Callable[[NDArray[Any]], Meaning],
     dtype: np.dtype[Any],
     sample_weight: Any = None,
-    class_weight: Any = None,
+    may_be_empty: bool = False,
 ) -> Dataset:
-    """`meaning` is that of a model, or a function that finds it from `y`."""
+    """`meaning` is that of a model, or a function that finds it from `y`. Rows of weight zero are dropped."""
     y = as_array("y", y)
     if y.ndim not in (1, 2):
         raise ValueError(f"y must have 1 or 2 dimensions, but its shape is {y.shape}")
     if len(y) != len(inputs):
         raise ValueError(f"X has {len(inputs)} rows, but y has {len(y)}")
-    weights = None if sample_weight is None else _sample_weights(sample_weight, len(inputs))
+    weights, kept = None if sample_weight is None else _sample_weights(sample_weight, len(inputs)), None
     if weights is not None and not weights.all():
+        kept = np.flatnonzero(weights)
+        if not len(kept) and not may_be_empty:
+            raise ValueError("sample_weight is zero for all rows, which leaves nothing to learn from")
         y = y.copy()  # a dropped row brings no class and no fault, and the others keep their numbers
         y[weights == 0] = y[weights.argmax()]
     if not isinstance(meaning, Meaning):
         meaning = meaning(y)
-    targets = meaning.targets(y, dtype)
-    if class_weight is not None:
-        by_class = _class_weights(class_weight, meaning, targets, weights)
-        weights = by_class[targets] if weights is None else by_class[targets] * weights
-        if not weights.any():
-            raise ValueError("class_weight leaves every row with a weight of zero")
-    if weights is None:
-        return Dataset(meaning, inputs, targets, None, None)
-    kept = None if weights.all() else np.flatnonzero(weights)
-    weights /= weights.max()
-    weights *= np.count_nonzero(weights) / weights.sum()
-    return Dataset(meaning, inputs, targets, weights.astype(dtype, copy=False), kept)
+    return Dataset(meaning, inputs, meaning.targets(y, dtype), weights, kept)
 
 
 def _sample_weights(value: Any, rows: int) -> NDArray[np.float64]:
@@ -75,23 +76,7 @@ def _sample_weights(value: Any, rows: int) -> NDArray[np.float64]:
     if weights.min() < 0:
         index = first_true(weights < 0)
         raise ValueError(f"{place('sample_weight', index)} is {weights[index]}, but weights cannot be negative")
-    if not weights.any():
-        raise ValueError("sample_weight is zero for all rows, which leaves nothing to learn from")
-    return np.asarray(weights.ravel() / weights.max())
-
-
-def _class_weights(value: Any, meaning: Meaning, targets: NDArray[Any], weights: Any) -> NDArray[np.float64]:
-    if meaning.classes is None or targets.ndim != 1:
-        raise ValueError("class_weight needs one label for each row: use sample_weight instead")
-    classes = meaning.classes.tolist()
-    if isinstance(value, Mapping):
-        if unknown := [label for label in value if label not in classes]:
-            raise ValueError(f"class_weight names {unknown!r:.200}, but the classes are {classes!r:.200}")
-        return np.array([real_number(f"class_weight[{label!r}]", value.get(label, 1)) for label in classes])
-    if not (isinstance(value, str) and value == "balanced"):
-        raise ValueError(f"class_weight must be a dict from label to weight, or 'balanced', not {value!r:.80}")
-    totals = np.bincount(targets, weights, minlength=len(classes))
-    return np.asarray(totals.mean() / np.where(totals > 0, totals, totals.mean()), np.float64)
+    return weights.ravel()
 
 
 @contextmanager
@@ -103,9 +88,17 @@ def naming_bad_values(data: Dataset, dtype: np.dtype[Any]) -> Iterator[None]:
         raise_bad_value(data.inputs, dtype, data.kept)
 
 
-def raise_bad_value(inputs: NDArray[Any], dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None) -> NoReturn:
-    try:
+def require_finite_rows(inputs: Rows, dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None) -> None:
+    if isinstance(inputs, SparseRows):
+        inputs.narrowed(dtype)
+    else:
         require_finite("X", inputs, dtype, rows)
+
+
+def raise_bad_value(inputs: Rows, dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None) -> NoReturn:
+    try:
+        require_finite_rows(inputs, np.dtype(np.float64), rows)  # scaling may bring a large number into range
+        require_finite_rows(inputs, dtype, rows)
     except ValueError as error:
         raise error from None
-    raise ValueError(f"X holds numbers so large that the model's scores overflow {dtype}: rescale it") from None
+    raise ValueError(f"X holds numbers so large that the model's sums overflow {dtype}: rescale it") from None

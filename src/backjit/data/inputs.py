@@ -4,9 +4,9 @@ from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from backjit.data.arrays import as_numbers
+from backjit.data.sparse import Rows, as_sparse_rows, is_sparse
 
 Columns: TypeAlias = tuple[Hashable, ...] | None
 
@@ -19,28 +19,35 @@ def column_names(X: Any) -> Columns:
     return names if names and len(set(names)) == len(names) else None
 
 
-def as_inputs(X: Any, width: int | None = None, columns: Columns = None) -> NDArray[Any]:
-    """Check the shape and the type. Values are checked by the device, as it reads them."""
+def as_inputs(X: Any, width: int | None = None, columns: Columns = None) -> Rows:
+    """Check the shape and the type. The values of dense rows are checked by the device, as it reads them."""
+    if is_sparse(X):
+        _check_shape(X.shape, width)
+        return as_sparse_rows(X)
     if columns is not None and hasattr(X, "columns"):
         X = _in_order(X, columns)
     array = as_numbers("X", X)
-    if array.ndim != 2:
-        advice = (
-            "X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column"
-            if array.ndim < 2
-            else "X.reshape(len(X), -1)"
-        )
-        raise ValueError(f"X must have 2 dimensions, rows and columns, but its shape is {array.shape}: pass {advice}")
-    if array.size == 0:
-        raise ValueError(f"X has {array.shape[0]} rows and {array.shape[1]} columns, but needs at least 1 of each")
-    if width is not None and array.shape[1] != width:
-        raise ValueError(f"X has {array.shape[1]} columns, but the model was trained on {width}")
+    _check_shape(array.shape, width)
     if array.dtype in READABLE and array.flags.aligned:
         return array
     if array.dtype == np.bool_:
         return array.view(np.uint8)
     with np.errstate(over="ignore"):
         return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, order="C")
+
+
+def _check_shape(shape: tuple[int, ...], width: int | None) -> None:
+    if len(shape) != 2:
+        advice = (
+            "X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column"
+            if len(shape) < 2
+            else "X.reshape(len(X), -1)"
+        )
+        raise ValueError(f"X must have 2 dimensions, rows and columns, but its shape is {shape}: pass {advice}")
+    if 0 in shape:
+        raise ValueError(f"X has {shape[0]} rows and {shape[1]} columns, but needs at least 1 of each")
+    if width is not None and shape[1] != width:
+        raise ValueError(f"X has {shape[1]} columns, but the model was trained on {width}")
 
 
 def _in_order(frame: Any, columns: tuple[Hashable, ...]) -> Any:

@@ -1,6 +1,7 @@
 """`y`: what a model's outputs stand for, and the targets that follow from that."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -35,6 +36,37 @@ class Meaning:
         if self.link != "identity":
             _require_probabilities(table, sum_to_one=self.link == "softmax")
         return table
+
+    def with_classes_of(self, y: NDArray[Any]) -> "Meaning":
+        """This meaning, or one with an output for each class if `y` has new ones."""
+        if self.task != "classification" or _is_table(y):
+            return self
+        assert self.classes is not None
+        found, known = find_classes(as_labels("y", y)), set(self.classes.tolist())
+        if known.issuperset(found.tolist()):
+            return self
+        if (found.dtype.kind in "biuf") != (self.classes.dtype.kind in "biuf"):
+            raise ValueError(
+                f"y has labels such as {found.item(0)!r}, but the classes are like {self.classes.item(0)!r}"
+            )
+        classes = find_classes(np.concatenate([self.classes, found]))
+        return Meaning(self.task, "softmax" if self.link == "sigmoid" else self.link, len(classes), classes)
+
+    def with_room_for(self, y: NDArray[Any]) -> "Meaning":
+        """For scoring: labels that the model does not know are numbered after its own, and so count as wrong."""
+        if (wider := self.with_classes_of(y)) is self or self.classes is None or wider.classes is None:
+            return self
+        known = set(self.classes.tolist())
+        unknown = wider.classes[[label not in known for label in wider.classes.tolist()]]
+        return replace(self, classes=np.concatenate([self.classes, unknown]))
+
+    def blank_loss(self, targets: NDArray[Any]) -> float:
+        """About the loss of a model whose scores are all zero."""
+        if self.task == "regression":
+            return float(np.einsum("ij,ij", targets, targets, dtype=np.float64, casting="same_kind")) / (
+                2 * len(targets)
+            )
+        return math.log(self.outputs) if self.link == "softmax" else math.log(2) * self.outputs
 
 
 def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any) -> Meaning:

@@ -1,26 +1,20 @@
 """`train`: exactly the network and the training that the caller spells out."""
 
-import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from backjit.arguments import flag, float_type, one_of, whole_number
-from backjit.cpu.engine import Engine
-from backjit.data.arrays import as_finite, require_finite
-from backjit.data.dataset import make_dataset, naming_bad_values
-from backjit.data.inputs import as_inputs, column_names
+from backjit.arguments import whole_number
 from backjit.data.targets import find_meaning
 from backjit.layers import Dense
+from backjit.learners.network import NetworkLearner
 from backjit.losses import LOSSES
 from backjit.model import Model
-from backjit.network import Network, Weights, check_layers
+from backjit.network import Network, check_layers
 from backjit.optimizers import Adam, Optimizer
-from backjit.training.divergence import Watch
-from backjit.training.epochs import Course, run_epochs
+from backjit.training.fitting import check_weights, fit, gather_material, make_course, make_setup
 from backjit.training.progress import showing_progress
 
 
@@ -38,6 +32,10 @@ def train(
     classes: Any = None,
     sample_weight: Any = None,
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
+    validation: float | tuple[Any, Any] | None = None,
+    patience: int | None = None,
+    metric: str | Callable[[Model, Any, Any], float] | None = None,
+    scaling: Literal["standard", "robust"] | None = None,
     initial_weights: Sequence[Sequence[Any]] | None = None,
     dtype: DTypeLike = "float32",
     threads: int | None = None,
@@ -45,7 +43,7 @@ def train(
     progress: bool | Literal["auto"] = "auto",
     callback: Callable[[Model], object] | None = None,
 ) -> Model:
-    """Train a network by gradient descent. Inputs are not scaled, and training does not stop early.
+    """Train a network by gradient descent. Unless asked, it neither scales inputs nor stops early.
 
     Args:
         layers: From first to last. The last gives raw scores, and the input's width comes from `X`.
@@ -60,6 +58,10 @@ def train(
         classes: All the labels, if `y` may lack some.
         sample_weight: A factor for each row's loss. Rows of weight zero are dropped; the rest get a mean of 1.
         class_weight: Such a factor for each label, or "balanced" to give each class the same total.
+        validation: A fraction of the rows to hold out, or a pair (X, y). The best epoch's weights are then returned.
+        patience: Stop after this many epochs without a new best.
+        metric: What decides the best: "loss", "accuracy", "r2", or a function of (model, X, y) where higher is better.
+        scaling: "standard" or "robust" centres and scales each column. The model remembers it.
         initial_weights: In the form of `Model.weights`. By default they are random.
         dtype: "float32" or "float64", for weights and arithmetic.
         threads: None follows Numba's thread count, and uses fewer where fewer are faster.
@@ -71,52 +73,34 @@ def train(
         ValueError, TypeError: The message names the argument and the cause.
         DivergenceError: The loss is not finite, or is many times that of the untrained model.
     """
-    layers, real = check_layers(layers, loss), float_type(dtype)
-    one_of("device", device, ["cpu"])
+    layers, epochs = check_layers(layers, loss), whole_number("epochs", epochs, at_least=0)
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {optimizer!r}")
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function of the model, not {callback!r}")
-    if isinstance(batch_size, str) and batch_size != "full":
-        raise ValueError(f"batch_size must be a whole number or 'full', not {batch_size!r}")
-    inputs = as_inputs(X)
-    meaning = partial(find_meaning, link=LOSSES[loss].link, outputs=layers[-1].units, classes=classes)
-    data = make_dataset(inputs, y, meaning, real, sample_weight, class_weight)
-    course = Course(
-        whole_number("epochs", epochs, at_least=0),
-        len(data)
-        if isinstance(batch_size, str)
-        else min(len(data), whole_number("batch_size", batch_size, at_least=1)),
-        flag("shuffle", shuffle),
-        secrets.randbits(64) if seed is None else whole_number("seed", seed, at_least=0),
-    )
-    network = Network(inputs.shape[1], layers, loss)
-    given = None if initial_weights is None else _check_weights(initial_weights, network, real)
-
-    def start() -> Iterable[tuple[NDArray[Any], ...]]:
-        return given or network.random_weights(course.seed)
-
-    engine = Engine(network, optimizer, real, None if threads is None else whole_number("threads", threads, at_least=1))
-    engine.load(start())
-    model = Model(engine, data.meaning, column_names(X))
-    with showing_progress(progress, course.epochs) as bar, naming_bad_values(data, real):
-        if course.epochs:
-            learner = engine.learner(data, course.batch_size)
-            run_epochs(model, learner, data, course, Watch(engine, learner, data, start), bar, callback)
-        else:
-            require_finite("X", inputs, real, data.kept)
-    return model
-
-
-def _check_weights(weights: Any, network: Network, dtype: np.dtype[Any]) -> Weights:
-    if not isinstance(weights, Sequence) or not all(isinstance(arrays, Sequence) for arrays in weights):
-        raise TypeError("initial_weights must be a list with a pair (W, b) for each layer, like model.weights")
-    if len(weights) != len(network.shapes):
-        raise ValueError(f"initial_weights has {len(weights)} entries, but there are {len(network.shapes)} layers")
-    checked = []
-    for number, (arrays, shapes) in enumerate(zip(weights, network.shapes, strict=True)):
-        name = f"initial_weights[{number}]"
-        checked.append(tuple(as_finite(f"{name}[{i}]", array, dtype) for i, array in enumerate(arrays)))
-        if (found := tuple(array.shape for array in checked[-1])) != shapes:
-            raise ValueError(f"{name} has shapes {found}, but {network.layers[number]!r} needs {shapes}")
-    return checked
+    setup, course = make_setup(device, dtype, threads), make_course(batch_size, shuffle, seed)
+    with showing_progress(progress) as bar:
+        material = gather_material(
+            X,
+            y,
+            partial(find_meaning, link=LOSSES[loss].link, outputs=layers[-1].units, classes=classes),
+            course,
+            setup.dtype,
+            sample_weight=sample_weight,
+            class_weight=class_weight,
+            validation=validation,
+            scaling=scaling,
+        )
+        network = Network(material.training.inputs.shape[1], layers, loss)
+        start = check_weights(initial_weights, network.shapes, setup.dtype)
+        learner = NetworkLearner(network, optimizer, material.memory, setup)
+        data = learner.prepared(material.training)
+        return fit(
+            learner,
+            data,
+            material.held_out,
+            start,
+            bar,
+            epochs=epochs,
+            patience=patience,
+            metric=metric,
+            callback=callback,
+        )

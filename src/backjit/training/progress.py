@@ -15,8 +15,8 @@ DELAY = 2.0
 class Progress:
     """Counts epochs. tqdm is imported only when there is a bar to draw."""
 
-    def __init__(self, epochs: int, delay: float | None) -> None:
-        self._epochs, self._due = epochs, None if delay is None else monotonic() + delay
+    def __init__(self, delay: float | None) -> None:
+        self.epochs, self._due = 0, None if delay is None else monotonic() + delay
         self._bar: Any = None
 
     def show(self, epochs_done: float, history: dict[str, list[float]]) -> None:
@@ -26,7 +26,7 @@ class Progress:
             from tqdm.auto import tqdm
 
             layout = "{l_bar}{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]"
-            self._bar = tqdm(total=self._epochs, initial=epochs_done, bar_format=layout, miniters=0)
+            self._bar = tqdm(total=self.epochs, initial=epochs_done, bar_format=layout, miniters=0)
         self._bar.set_postfix({name: values[-1] for name, values in history.items() if values}, refresh=False)
         self._bar.update(epochs_done - self._bar.n)
 
@@ -36,12 +36,12 @@ class Progress:
 
 
 @contextmanager
-def showing_progress(setting: object, epochs: int) -> Iterator[Progress]:
+def showing_progress(setting: object) -> Iterator[Progress]:
     if setting not in ("auto", True, False):
         raise ValueError(f"progress must be 'auto', True or False, not {setting!r}")
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     delay = (DELAY if watched else None) if setting == "auto" else 0.0 if setting else None
-    progress, token = Progress(epochs, delay), QUIET.set(not setting)
+    progress, token = Progress(delay), QUIET.set(not setting)
     try:
         yield progress
     finally:

@@ -32,7 +32,7 @@ def write_values(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         scores, outputs = arguments[0]
-        results, finite = at(matrix(task.job.results, outputs, real), task.start, 0), True
+        results, finite = at(matrix(task.job.results, outputs, real), task.slice.start, 0), True
         for row in range(task.first, task.stop):
             for output in range(outputs):
                 results[row, output] = scores[row, output]
@@ -59,7 +59,7 @@ def write_best(real: Real) -> Kernel:
             store(block, 0, 0, best)
             for lane in range(min(lanes, task.stop - first)):
                 if block[0, lane] >= 0:
-                    results[task.start + first + lane] = np.int32(block[0, lane])
+                    results[task.slice.start + first + lane] = np.int32(block[0, lane])
                 else:
                     pointer(task.alarm, np.int64)[0] = 1
 
@@ -74,7 +74,7 @@ def write_probabilities(real: Real, link: Link) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         scores, outputs = arguments[0]
         block, columns = matrix(task.scratch, lanes, real), max(outputs, 2)
-        results = at(matrix(task.job.results, columns, real), task.start, 0)
+        results = at(matrix(task.job.results, columns, real), task.slice.start, 0)
         for first in range(task.first, task.stop, lanes):
             turn(at(scores, first, 0), block, outputs, lanes)
             if softmax:

@@ -130,7 +130,7 @@ def update(real: Real, rule: Rule) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         layer = arguments[0]
         applies, table = (
-            task.closes_batch and task.job.coefficients,
+            task.slice.closes_batch and task.job.coefficients,
             matrix(task.job.coefficients, coefficient_count, real),
         )
         # Work is measured in columns of tiles. This task's lies from `skip` to `limit`, counted from the next panel.
@@ -144,7 +144,7 @@ def update(real: Real, rule: Rule) -> Kernel:
                 first, stop = max(0, parts(skip, width)), min(tiles, parts(limit, width))
                 # Side by side, a panel's deltas take the fewest cache lines.
                 deltas = matrix(task.scratch, width, real)
-                for row in range(0, task.rows if first < stop else 0, TILE_ROWS):
+                for row in range(0, task.slice.rows if first < stop else 0, TILE_ROWS):
                     tile = load_tile(at(layer.deltas, row, column), width)
                     finish(tile, TILE_ROWS, UNCHANGED, (), (at(deltas, row, 0),))
                 weights, gradients = panel(layer.weights, column, width), panel(layer.gradient, column, width)
@@ -154,11 +154,17 @@ def update(real: Real, rule: Rule) -> Kernel:
                     if layer.row_bytes:
                         fetched = prefetch_next_slice(task, layer.row_bytes, fetched)
                     reserve(at(weights, row, 0))
-                    tile = zero_tile(real, width) if task.opens_batch else load_tile(gradient, width)
-                    tile = add_transposed_product(tile, inputs, deltas, task.rows, at(inputs, PREFETCH_ROWS, 0))
+                    tile = zero_tile(real, width) if task.slice.opens_batch else load_tile(gradient, width)
+                    tile = add_transposed_product(tile, inputs, deltas, task.slice.rows, at(inputs, PREFETCH_ROWS, 0))
                     if applies:
                         state = planes(at(weights, row, 0), layer.plane, states)
-                        finish(tile, rows, step_weights, (state, splat_row(table, task.step, coefficient_count)), state)
+                        finish(
+                            tile,
+                            rows,
+                            step_weights,
+                            (state, splat_row(table, task.slice.step, coefficient_count)),
+                            state,
+                        )
                     else:
                         finish(tile, rows, UNCHANGED, (), (gradient,))
                 skip, limit, column = skip - tiles * width, limit - tiles * width, column + width

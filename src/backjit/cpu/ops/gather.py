@@ -1,4 +1,4 @@
-"""Read the caller's rows into a buffer. The shuffle, the conversion and the check for NaN are one pass."""
+"""Read the caller's rows into a buffer. The shuffle, the scaling, the conversion and the check for NaN are one pass."""
 
 from typing import Any, NamedTuple
 
@@ -6,41 +6,73 @@ import numpy as np
 
 from backjit.cpu.calls import Kernel, Real, Task, op, source_row
 from backjit.cpu.jit import helper
-from backjit.cpu.machine import CACHE_LINE, PREFETCH_BURST, PREFETCH_BYTES
-from backjit.cpu.vectors import Matrix, pointer, prefetch, prefetch_to_write
+from backjit.cpu.machine import CACHE_LINE, PREFETCH_BURST, PREFETCH_BYTES, lanes_of
+from backjit.cpu.vectors import Matrix, load, matrix, pointer, prefetch, prefetch_to_write, splat, store
 
 
 class Gather(NamedTuple):
     target: Matrix  # (rows, width)
     width: int
+    scaling: int  # float64 (2, width): each column's centre and factor
+
+
+@helper
+def row_address(task: Task, row: int) -> int:
+    """Where the caller keeps a row of this slice or, past its end, of the next."""
+    return task.job.inputs.values + source_row(task, row) * task.job.inputs.row_stride
+
+
+@helper
+def rows_to_come(task: Task) -> int:
+    """How many rows of this epoch follow this slice."""
+    return (task.slice.epoch + 1) * task.job.rows - task.slice.start - task.slice.rows
+
+
+@helper
+def prefetch_bytes(start: int, size: int) -> None:
+    line = start & -CACHE_LINE
+    while line < start + size:
+        prefetch(line)
+        line += CACHE_LINE
 
 
 @op(Gather)
-def gather(real: Real, source: type[np.number[Any]]) -> Kernel:
-    """One op serves every layout of a dtype, since strides are data."""
-    per_line = CACHE_LINE // np.dtype(real).itemsize
-    size, largest = np.dtype(source).itemsize, float(np.finfo(real).max)
+def gather(real: Real, source: type[np.number[Any]], scaled: bool) -> Kernel:
+    """One op serves every layout of a dtype, since strides are data. Centring is in float64, before any narrowing."""
+    size, per_line, lanes = np.dtype(source).itemsize, CACHE_LINE // np.dtype(real).itemsize, lanes_of(real)
+    largest, copies = np.finfo(real).max, source is real and not scaled
 
     def kernel(arguments: Any, task: Task) -> None:
-        target, width = arguments[0]
-        job, finite = task.job, True
-        lead = 1 + PREFETCH_BYTES // (width * size + CACHE_LINE)
-        for row in range(task.first - lead, task.stop):
-            if row + lead < task.stop and job.column_stride == size:
-                ahead = job.inputs + source_row(task, row + lead) * job.row_stride
-                for line in range(ahead & -CACHE_LINE, ahead + width * size, CACHE_LINE):
-                    prefetch(line)
-                for column in range(0, width, per_line):
+        target, width, scaling_address = arguments[0]
+        scaling, step = matrix(scaling_address, width, np.float64), task.job.inputs.column_stride // size
+        lead, finite, zero_if_finite = 1 + PREFETCH_BYTES // (width * size + CACHE_LINE), True, splat(real(0))
+        for row in range(task.first, task.stop):
+            if row + lead < task.stop and step == 1:
+                prefetch_bytes(row_address(task, row + lead), width * size)
+                column = 0
+                while column < width:
                     prefetch_to_write(target, row + lead, column)
-            if row >= task.first:
-                values, step = (
-                    pointer(job.inputs + source_row(task, row) * job.row_stride, source),
-                    job.column_stride // size,
-                )
+                    column += per_line
+            if copies and step == 1 and width >= lanes:
+                whole = matrix(row_address(task, row), 0, real)
+                row_probe = splat(real(0))
+                for start in range(0, width, lanes):
+                    column = min(start, width - lanes)  # the last vector overlaps the one before, and needs no mask
+                    vector = load(whole, 0, column)
+                    store(target, row, column, vector)
+                    row_probe += vector - vector
+                zero_if_finite += row_probe
+            else:
+                values = pointer(row_address(task, row), source)
                 for column in range(width):  # LLVM adds a vectorised copy of this loop for a step of 1
-                    value = real(values[column * step])
-                    target[row, column] = value
-                    finite &= bool(abs(value) <= real(largest))
+                    value = values[column * step]
+                    narrowed = real((value - scaling[0, column]) * scaling[1, column] if scaled else value)
+                    target[row, column] = narrowed
+                    finite &= bool(abs(narrowed) <= largest)
+        probe = matrix(task.scratch, 0, real)
+        store(probe, 0, 0, zero_if_finite)
+        for lane in range(lanes):
+            finite &= probe[0, lane] == 0
         if not finite:
             pointer(task.alarm, np.int64)[0] = 1
 
@@ -53,11 +85,9 @@ def prefetch_next_slice(task: Task, row_bytes: int, fetched: int) -> int:
 
     Called between tiles, it hides the wait for memory behind arithmetic.
     """
-    job, row = task.job, task.first + fetched // row_bytes
-    if row >= task.stop or task.start + task.rows + row >= (task.epoch + 1) * job.rows:
+    row, start = task.first + fetched // row_bytes, fetched % row_bytes
+    if row >= min(task.stop, rows_to_come(task)):
         return fetched
-    start, size = fetched % row_bytes, min(PREFETCH_BURST, row_bytes - fetched % row_bytes)
-    ahead = job.inputs + source_row(task, task.rows + row) * job.row_stride + start
-    for line in range(ahead & -CACHE_LINE, ahead + size, CACHE_LINE):
-        prefetch(line)
+    size = min(PREFETCH_BURST, row_bytes - start)
+    prefetch_bytes(row_address(task, task.slice.rows + row) + start, size)
     return fetched + size

@@ -51,7 +51,7 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
             turn(at(scores, first, 0), block, outputs, lanes)
             if softmax:
                 log_softmax(block, outputs)
-            total, part_of_batch = zero, load(weights, 0, 0) / splat(real(task.batch_rows))
+            total, part_of_batch = zero, load(weights, 0, 0) / splat(real(task.slice.batch_rows))
             for output in range(outputs):
                 if labelled:
                     target = apply(ONE_HOT, load(targets, 0, 0), splat(real(output)))
@@ -84,9 +84,9 @@ def tally(real: Real) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         if task.share == 0:
             losses, totals = arguments[0].losses, pointer(task.job.results, np.float64)
-            total = totals[task.epoch]
-            for row in range(task.rows):
+            total = totals[task.slice.epoch]
+            for row in range(task.slice.rows):
                 total += losses[0, row]
-            totals[task.epoch] = total
+            totals[task.slice.epoch] = total
 
     return kernel

@@ -1,0 +1,133 @@
+"""How a perceptron's weights lie in memory, and the three things done to them: score a row, add a row, shrink.
+
+Neurons are stored in groups. For dense rows each neuron's weights are contiguous, and a group is scored in one pass
+over the row. For sparse rows each input's weights are contiguous, and a group is as many as fill a cache line. Either
+way the bias is the weight of one more input, past the others.
+
+An averaging perceptron keeps a second plane, the sum of each change times the rows seen before it. The mean of the
+weights over all the rows seen is then weights − sums / seen, so the average costs nothing until it is wanted.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from backjit import rules
+from backjit.cpu.calls import Task
+from backjit.cpu.jit import helper
+from backjit.cpu.vectors import Formula, Matrix, add_times, apply, at, load, pointer, splat, store
+
+decay_sum, shrink_often = helper(rules.decay_sum), helper(rules.shrink_often)
+SHRINK_ONCE = Formula(rules.shrink_once)
+
+
+class Neurons(NamedTuple):
+    weights: Matrix  # (groups × group_rows, pitch)
+    sums: Matrix  # the same; touched only when averaging
+    shrunk_to: int  # int64 (groups, inputs): for a sparse input, the rows seen when its penalties were last paid
+    seen: int  # the address of an int64: the rows seen before this slice
+    settings: int  # float64 (4): the rate, the margin, and the share and amount of each row's shrinking
+    number: int
+    inputs: int
+    bias: int  # the input whose weight is the bias
+    group_size: int
+    group_rows: int
+
+
+class Row(NamedTuple):
+    """A sparse row's non-zeros."""
+
+    columns: Any
+    values: Any
+    start: int
+    stop: int
+
+
+@helper
+def sparse_row(task: Task, start: int, stop: int, index: Any, real: Any) -> Row:
+    return Row(pointer(task.job.inputs.columns, index), pointer(task.job.inputs.values, real), start, stop)
+
+
+@helper
+def score_sparse(row: Row, weights: Any, bias: int, count: int, scores: Any, lanes: int) -> None:
+    """scores[0, :count] = row @ weights[:, :count] + weights[bias]. It reads and writes whole vectors."""
+    if count == 1:
+        total = weights[bias, 0]
+        for entry in range(row.start, row.stop):
+            total += row.values[entry] * weights[row.columns[entry], 0]
+        scores[0, 0] = total
+        return
+    for first in range(0, count, 2 * lanes):
+        second = first + lanes if first + lanes < count else first
+        low, high = load(weights, bias, first), load(weights, bias, second)
+        for entry in range(row.start, row.stop):
+            value, column = splat(row.values[entry]), row.columns[entry]
+            low = add_times(low, value, load(weights, column, first))
+            high = add_times(high, value, load(weights, column, second))
+        store(scores, 0, second, high)
+        store(scores, 0, first, low)
+
+
+@helper
+def add_sparse(row: Row, group: Any, neuron: int, bias: int, amount: Any, lanes: int) -> None:
+    group[bias, neuron] += amount
+    for entry in range(row.start, row.stop):
+        group[row.columns[entry], neuron] += amount * row.values[entry]
+
+
+@helper
+def add_dense(row: Any, group: Any, neuron: int, bias: int, amount: Any, lanes: int) -> None:
+    """The row is padded with zeros up to the bias."""
+    group[neuron, bias] += amount
+    for column in range(0, bias, lanes):
+        store(group, neuron, column, add_times(load(group, neuron, column), splat(amount), load(row, 0, column)))
+
+
+@helper
+def shrink_dense(
+    neurons: Neurons, first: int, stop: int, seen: Any, share: Any, amount: Any, averages: bool, lanes: int
+) -> None:
+    """One row's penalty on some neurons."""
+    for neuron in range(first, stop):
+        for column in range(0, neurons.bias, lanes):
+            before = load(neurons.weights, neuron, column)
+            after = apply(SHRINK_ONCE, before, splat(share), splat(amount))
+            store(neurons.weights, neuron, column, after)
+            if averages:
+                store(
+                    neurons.sums,
+                    neuron,
+                    column,
+                    add_times(load(neurons.sums, neuron, column), splat(seen), after - before),
+                )
+
+
+@helper
+def overdue(neurons: Neurons, group: int, column: int, seen: int) -> tuple[int, float]:
+    """How many rows' penalties a sparse input has not paid, and their `decay_sum`."""
+    times = seen - pointer(neurons.shrunk_to, np.int64)[group * neurons.inputs + column]
+    return times, decay_sum(pointer(neurons.settings, np.float64)[2], float(times))
+
+
+@helper
+def paid(neurons: Neurons, weight: float, times: int, decays: float, seen: int) -> tuple[float, float]:
+    """A weight after its overdue penalties, and what they add to its sum."""
+    if weight == 0 or times == 0:
+        return weight, 0.0
+    settings = pointer(neurons.settings, np.float64)
+    final, total = shrink_often(weight, float(times), decays, settings[2], settings[3])
+    return final, (seen - times) * (final - weight) + times * final - total
+
+
+@helper
+def shrink_sparse(neurons: Neurons, row: Row, group: int, count: int, seen: int, averages: bool) -> None:
+    """Pay the overdue penalties of a row's inputs. That costs the row's non-zeros, however long they have waited."""
+    weights, sums = at(neurons.weights, group * neurons.group_rows, 0), at(neurons.sums, group * neurons.group_rows, 0)
+    for entry in range(row.start, row.stop):
+        column = row.columns[entry]
+        times, decays = overdue(neurons, group, column, seen)
+        pointer(neurons.shrunk_to, np.int64)[group * neurons.inputs + column] = seen
+        for neuron in range(count):
+            weights[column, neuron], change = paid(neurons, np.float64(weights[column, neuron]), times, decays, seen)
+            if averages:
+                sums[column, neuron] += change

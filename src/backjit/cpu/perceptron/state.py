@@ -1,0 +1,62 @@
+"""A perceptron's memory, laid out as `ops.neurons` describes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.cpu.machine import CACHE_LINE, DOTS_AT_ONCE, lanes_of
+from backjit.cpu.memory import address, allocate, padded, parts, pitch_for, require
+from backjit.cpu.ops.neurons import Neurons
+from backjit.cpu.vectors import Matrix
+from backjit.rules import Perceptron
+
+
+class State:
+    def __init__(self, perceptron: Perceptron, dtype: np.dtype[Any]) -> None:
+        self.perceptron, self.dtype = perceptron, dtype
+        inputs, neurons, lanes = perceptron.inputs, perceptron.neurons, lanes_of(dtype)
+        if perceptron.sparse:
+            self.group_size = min(CACHE_LINE // dtype.itemsize, 1 << (neurons - 1).bit_length())
+            self.bias, self.group_shape = inputs, (inputs + 1 + lanes, self.group_size)  # vectors read past the bias
+        else:
+            self.group_size, self.bias = parts(neurons, parts(neurons, DOTS_AT_ONCE)), padded(inputs, lanes)
+            self.group_shape = self.group_size, pitch_for(self.bias + 1, dtype)
+        self.groups, states = parts(neurons, self.group_size), 2 if perceptron.averages else 1
+        size = (states + 1) * self.groups * self.group_shape[0] * self.group_shape[1] * dtype.itemsize
+        require(size, f"{neurons:,} neurons of {inputs:,} inputs")
+        self.planes = allocate((states, self.groups, *self.group_shape), dtype)
+        self.shrunk_to = allocate((self.groups, inputs if perceptron.sparse and perceptron.shrinks else 0), np.int64)
+        self.seen = allocate((1,), np.int64)
+        self.settings = np.array([perceptron.rate, perceptron.margin, *perceptron.shrinkage])
+        self._table = allocate(((inputs + 1) * neurons + lanes,), dtype)
+        self.table = self._table[:-lanes].reshape(inputs + 1, neurons)
+
+    def neurons(self) -> Neurons:
+        perceptron, (rows, pitch) = self.perceptron, self.group_shape
+        return Neurons(
+            weights=Matrix(address(self.planes[0]), pitch),
+            sums=Matrix(address(self.planes[-1]), pitch),
+            shrunk_to=address(self.shrunk_to),
+            seen=address(self.seen),
+            settings=address(self.settings),
+            number=perceptron.neurons,
+            inputs=perceptron.inputs,
+            bias=self.bias,
+            group_size=self.group_size,
+            group_rows=rows,
+        )
+
+    def pack(self, plane: int, table: NDArray[Any]) -> None:
+        """`table` is (inputs + 1, neurons), with the biases last."""
+        for group, first in zip(self._by_input(plane), range(0, table.shape[1], self.group_size), strict=True):
+            part = table[:, first : first + self.group_size]
+            group[: len(table) - 1, : part.shape[1]], group[self.bias, : part.shape[1]] = part[:-1], part[-1]
+
+    def unpack(self, plane: int) -> NDArray[Any]:
+        whole = np.concatenate(self._by_input(plane), axis=1)[:, : self.perceptron.neurons]
+        return np.concatenate([whole[: self.perceptron.inputs], whole[self.bias : self.bias + 1]])
+
+    def _by_input(self, plane: int) -> NDArray[Any]:
+        groups: NDArray[Any] = self.planes[plane]
+        return groups if self.perceptron.sparse else groups.transpose(0, 2, 1)

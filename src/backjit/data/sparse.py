@@ -1,0 +1,88 @@
+"""SciPy's sparse matrices, with their structure checked before any compiled code walks it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.arrays import refuse_value
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    """Compressed rows, with no column twice in a row. The arrays are contiguous, and may be the caller's own."""
+
+    values: NDArray[Any]
+    columns: NDArray[np.int32] | NDArray[np.int64]
+    row_starts: NDArray[np.int64]
+    shape: tuple[int, int]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def take(self, rows: NDArray[np.int64]) -> Self:
+        lengths = self.row_starts[rows + 1] - self.row_starts[rows]
+        starts = np.concatenate([[0], lengths.cumsum()])
+        entries = np.arange(starts[-1]) + (self.row_starts[rows] - starts[:-1]).repeat(lengths)
+        return type(self)(self.values[entries], self.columns[entries], starts, (len(rows), self.shape[1]))
+
+    def to_scipy(self) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array((self.values, self.columns, self.row_starts), self.shape)
+
+    def narrowed(self, dtype: np.dtype[Any], factors: NDArray[np.float64] | None = None) -> Self:
+        """With values of this dtype, each times its column's factor."""
+        with np.errstate(over="ignore"):
+            values = np.require(
+                self.values if factors is None else self.values * factors[self.columns], dtype, ("C", "A")
+            )
+        if not (finite := np.isfinite(values)).all():
+            entry = int(finite.argmin())
+            index = (self.row_starts.searchsorted(entry, "right") - 1, self.columns[entry])
+            refuse_value("X", index, self.values[entry], dtype)
+        return replace(self, values=values)
+
+
+Rows: TypeAlias = NDArray[Any] | SparseRows
+
+
+def is_sparse(X: Any) -> bool:
+    return hasattr(X, "tocsr")
+
+
+def as_sparse_rows(X: Any) -> SparseRows:
+    """The caller's matrix is never changed."""
+    if X.dtype.kind not in "biuf":
+        raise TypeError(f"X must hold real numbers, not {X.dtype}")
+    if X.format in ("csr", "csc"):
+        _check_compressed(X, *(X.shape if X.format == "csr" else X.shape[::-1]))
+    elif X.format == "coo":
+        for indices, size in zip(X.coords, X.shape, strict=True):
+            _check_indices(indices, size, len(X.data))
+    rows = X.tocsr()
+    if rows is not X:
+        _check_compressed(rows, *rows.shape)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    count, index = int(rows.indptr[-1]), np.int32 if rows.indices.dtype == np.int32 else np.int64
+    columns, starts = np.require(rows.indices[:count], index, ("C", "A")), np.require(rows.indptr, np.int64, ("C", "A"))
+    return SparseRows(rows.data[:count], columns, starts, rows.shape)
+
+
+def _check_compressed(X: Any, major: int, minor: int) -> None:
+    starts = X.indptr
+    whole = starts.shape == (major + 1,) and starts.dtype.kind == "i" and X.data.ndim == 1
+    if not whole or starts[0] != 0 or starts[-1] > len(X.data) or (starts[1:] < starts[:-1]).any():
+        raise ValueError(f"X is a damaged sparse matrix: its indptr must rise from 0 to at most {len(X.data)}")
+    _check_indices(X.indices[: starts[-1]], minor, starts[-1])
+
+
+def _check_indices(indices: NDArray[Any], size: int, count: int) -> None:
+    if indices.shape != (count,) or indices.dtype.kind != "i":
+        raise ValueError(f"X is a damaged sparse matrix: it has {count} values, but indices of shape {indices.shape}")
+    # Seen as unsigned, a negative index is a huge one.
+    if count and indices.view(indices.dtype.str.replace("i", "u")).max() >= min(size, np.iinfo(indices.dtype).max + 1):
+        raise ValueError(f"X is a damaged sparse matrix: its indices must be from 0 to {size - 1}")

@@ -1,0 +1,71 @@
+"""From sample and class weights to the factor on each row's loss."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.arguments import real_number
+from backjit.data.dataset import Dataset, of_rows
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """A row's factor is its sample weight times its class's weight, over `mean`. A stream keeps that of its start."""
+
+    by_class: dict[Any, float] = field(default_factory=dict)
+    mean: float = 1.0
+
+    def of_classes(self, classes: NDArray[Any]) -> NDArray[np.float64]:
+        return np.array([self.by_class.get(label, 1.0) for label in classes.tolist()])
+
+    def apply(self, data: Dataset, dtype: np.dtype[Any]) -> Dataset:
+        """The data as a device takes it."""
+        weights = self._raw(data)
+        if weights is None and self.mean == 1:
+            return data
+        weights = np.ones(len(data.inputs)) if weights is None else weights
+        with np.errstate(over="ignore"):
+            factors = (weights / self.mean).astype(dtype, copy=False)
+        if not np.isfinite(factors).all():
+            raise ValueError(f"sample_weight reaches {weights.max():g}, too far above training's mean of {self.mean:g}")
+        used = of_rows(weights, data.kept) > 0
+        return replace(data, row_weights=factors, kept=data.kept if used.all() else data.rows_at(np.flatnonzero(used)))
+
+    def centred_on(self, data: Dataset) -> "Weighting":
+        """With the mean that gives these rows' factors a mean of 1."""
+        if (weights := of_rows(self._raw(data), data.kept)) is None:
+            return replace(self, mean=1.0)
+        if not weights.any():
+            raise ValueError("class_weight leaves every row with a weight of zero")
+        return replace(self, mean=float(weights.max() * ((weights / weights.max()).sum() / np.count_nonzero(weights))))
+
+    def _raw(self, data: Dataset) -> NDArray[np.float64] | None:
+        if not self.by_class or data.meaning.classes is None:
+            return data.row_weights
+        if not data.labelled:
+            raise ValueError("class_weight needs one label for each row: use sample_weight instead")
+        weights = self.of_classes(data.meaning.classes)[data.targets]
+        return weights if data.row_weights is None else weights * data.row_weights
+
+
+def find_weighting(data: Dataset, class_weight: Any = None) -> Weighting:
+    return Weighting({} if class_weight is None else _class_weights(class_weight, data)).centred_on(data)
+
+
+def _class_weights(value: Any, data: Dataset) -> dict[Any, float]:
+    if data.meaning.classes is None or not data.labelled:
+        raise ValueError("class_weight needs one label for each row: use sample_weight instead")
+    classes = data.meaning.classes.tolist()
+    if isinstance(value, Mapping):
+        if unknown := [label for label in value if label not in classes]:
+            raise ValueError(f"class_weight names {unknown!r:.200}, but the classes are {classes!r:.200}")
+        return {label: real_number(f"class_weight[{label!r}]", value.get(label, 1)) for label in classes}
+    if not (isinstance(value, str) and value == "balanced"):
+        raise ValueError(f"class_weight must be a dict from label to weight, or 'balanced', not {value!r:.80}")
+    weights = None if data.row_weights is None else of_rows(data.row_weights / data.row_weights.max(), data.kept)
+    totals = np.bincount(of_rows(data.targets, data.kept), weights, minlength=len(classes)).tolist()
+    usual = sum(totals) / np.count_nonzero(totals)
+    return {label: float(usual / total) if total else 1.0 for label, total in zip(classes, totals, strict=True)}

@@ -1,0 +1,109 @@
+"""The seam between devices and everything above them: a handful of verbs, on plain arrays.
+
+An engine keeps a model's weights in a layout of its own. Arrays reach it checked: of the right widths and dtypes, with
+labels and row numbers in range. It checks the values of dense rows as it reads them, and raises `NotFiniteError`.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.dataset import Dataset
+from backjit.data.sparse import Rows
+from backjit.network import Network, Weights
+from backjit.optimizers import Optimizer
+from backjit.rules import Perceptron
+
+
+class Setup(NamedTuple):
+    """Where and how an engine computes."""
+
+    device: str
+    dtype: np.dtype[Any]
+    threads: int | None
+    scaling: NDArray[np.float64] | None = None  # dense columns' centres and factors, which may change between calls
+
+
+class PerceptronState(NamedTuple):
+    planes: list[NDArray[Any]]  # (inputs + 1, neurons): the weights, then the sums behind their average, if any
+    seen: int
+    shrunk_to: NDArray[np.int64] | None = None  # (inputs,): the rows seen when each last paid its penalties
+
+
+class Engine(Protocol):
+    setup: Setup
+
+    @property
+    def steps(self) -> int: ...
+
+    def answer(self, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
+        """What the first `depth` layers make of these rows: "values", "probabilities" or the "best" class."""
+
+    def learn(
+        self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
+    ) -> Iterator[float]:
+        """Go through each row of `orders` as an epoch, adding to that row of `totals`.
+
+        About every 100 ms it yields the share that is done. A network's one total is its rows' losses. A perceptron's
+        are its wrong rows, its updates and its losses; and it stops after an epoch without an update.
+        """
+
+    def feeder(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
+        """`feed(rows, most_loss, most_size)` learns from the first rows of a small dense dataset that the caller refills.
+
+        If the mean loss or a weight passes its limit, it changes nothing and returns False.
+        """
+
+    def checkpoint(self, X: Rows | None = None) -> Any:
+        """All that learning from these rows, or from any, could change."""
+
+    def restore(self, checkpoint: Any) -> None: ...
+
+    def largest_weight(self, X: Rows | None = None) -> float:
+        """The largest size among the weights that these rows could change. NaN if any is."""
+
+    def rest(self) -> None:
+        """Free what only learning needs."""
+
+
+class NetworkEngine(Engine, Protocol):
+    network: Network
+    optimizer: Optimizer
+    steps: int
+
+    def load(self, *state: Iterable[tuple[NDArray[Any], ...]]) -> None:
+        """Take the weights, and the rest of the optimiser's state if it is given."""
+
+    def state(self) -> list[Weights]: ...
+
+    def weights(self) -> Weights: ...
+
+    def loss(self, data: Dataset, batch_size: int, rows: NDArray[np.int64] | None) -> float:
+        """The mean loss of these rows, or of all. `batch_size` only says whose buffers to borrow."""
+
+    def gradients(self, data: Dataset) -> tuple[float, Weights]: ...
+
+
+class PerceptronEngine(Engine, Protocol):
+    perceptron: Perceptron
+
+    def load(self, state: PerceptronState) -> None: ...
+
+    def state(self) -> PerceptronState: ...
+
+    def table(self, averaged: bool = True) -> NDArray[Any]:
+        """(inputs + 1, neurons): the weights that answer, or with `averaged=False` the latest ones."""
+
+
+def network_engine(network: Network, optimizer: Optimizer, setup: Setup) -> NetworkEngine:
+    from backjit.cpu.network.engine import CpuNetwork
+
+    return CpuNetwork(network, optimizer, setup)
+
+
+def perceptron_engine(perceptron: Perceptron, setup: Setup) -> PerceptronEngine:
+    from backjit.cpu.perceptron.engine import CpuPerceptron
+
+    return CpuPerceptron(perceptron, setup)

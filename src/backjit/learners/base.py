@@ -1,0 +1,175 @@
+"""What networks and perceptrons have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.dataset import Dataset, of_rows, raise_bad_value
+from backjit.data.inputs import Columns, as_inputs
+from backjit.data.sparse import Rows
+from backjit.data.targets import Meaning
+from backjit.data.weighting import Weighting
+from backjit.devices import Engine, Setup
+from backjit.errors import NotFiniteError
+from backjit.metrics import accuracy, r_squared
+from backjit.network import Weights
+from backjit.scaling import Scaler
+
+STEPS_AT_ONCE = 1 << 14
+"""A long epoch goes to the device in parts, since each step may need a row of the optimiser's coefficients."""
+
+
+@dataclass(frozen=True)
+class Course:
+    """How the rows are gone through. A `batch_size` of None is the full batch."""
+
+    batch_size: int | None
+    shuffle: bool
+    seed: int
+
+
+@dataclass
+class Memory:
+    """What a model remembers, besides its weights."""
+
+    meaning: Meaning
+    columns: Columns
+    scaler: Scaler | None
+    weighting: Weighting
+    course: Course
+    history: dict[str, list[Any]] = field(default_factory=dict)
+    converged: bool = False
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Memory":
+        scaler = plain["scaler"] and Scaler(
+            **plain["scaler"] | {"table": np.array(plain["scaler"]["table"], float, order="C")}
+        )
+        parts = {"meaning": Meaning, "weighting": Weighting, "course": Course}
+        return cls(**plain | {name: kind(**plain[name]) for name, kind in parts.items()} | {"scaler": scaler})
+
+
+class Learner(ABC):
+    engine: Engine
+    width: int
+    """Of the input."""
+    depth: int
+    """The number of layers."""
+    total_count: ClassVar[int]
+    """The length of a row of the engine's totals. The last is the loss."""
+
+    def __init__(self, memory: Memory, setup: Setup) -> None:
+        self.memory, self.dtype = memory, setup.dtype
+        self.setup = setup._replace(scaling=None if memory.scaler is None else memory.scaler.table)
+
+    @property
+    @abstractmethod
+    def rate(self) -> float: ...
+
+    @property
+    def can_diverge(self) -> bool:
+        return True
+
+    @abstractmethod
+    def weights(self) -> Weights: ...
+
+    @abstractmethod
+    def start_from(self, weights: Weights | None) -> None:
+        """Take these weights, or else those that the seed gives."""
+
+    @abstractmethod
+    def loss(self, data: Dataset, rows: NDArray[np.int64] | None) -> float:
+        """The mean loss of these rows, or of all."""
+
+    @abstractmethod
+    def record(self, totals: NDArray[np.float64], rows: int) -> bool:
+        """Add these epochs to the history, and tell whether learning has ended by itself."""
+
+    @abstractmethod
+    def grow(self, meaning: Meaning) -> None:
+        """Replace the engine by one with an output for each of these classes."""
+
+    @abstractmethod
+    def to_plain(self) -> dict[str, Any]:
+        """Public names and plain arrays only, so that it outlives any machine and any private change."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """The lines of a summary."""
+
+    @abstractmethod
+    def ready(self, X: Rows) -> Rows:
+        """Rows in the form that the engine takes."""
+
+    def read(self, X: Any) -> Rows:
+        return as_inputs(X, self.width, self.memory.columns)
+
+    def prepared(self, data: Dataset) -> Dataset:
+        return replace(data, inputs=self.ready(data.inputs))
+
+    def pieces(self, data: Dataset) -> Iterator[Dataset]:
+        """The rows in order, dense if the model was trained on dense rows."""
+        yield data
+
+    def batch_size(self, rows: int) -> int:
+        return self.memory.course.batch_size or rows
+
+    def learn(self, data: Dataset, orders: NDArray[np.int64], totals: NDArray[np.float64]) -> Iterator[float]:
+        """An epoch for each row of `orders`. It yields the share that is done."""
+        rows, batch_size = orders.shape[1], self.batch_size(len(data))
+        step = self._rows_at_once(batch_size) if len(orders) == 1 else rows
+        for start in range(0, rows, step):
+            part = orders[:, start : start + step]
+            for share in self.engine.learn(data, part, batch_size, totals):
+                yield (start + share * part.shape[1]) / rows
+
+    def answer(
+        self, X: Rows, kind: str, rows: NDArray[np.int64] | None = None, depth: int | None = None
+    ) -> NDArray[Any]:
+        try:
+            return self.engine.answer(X, kind, depth or self.depth, rows)
+        except NotFiniteError:
+            raise_bad_value(X, self.dtype, rows)
+
+    def decide(self, X: Rows, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
+        """Class numbers (rows,), or for multilabel a yes or no (rows, labels)."""
+        meaning = self.memory.meaning
+        if meaning.task == "classification" and meaning.outputs > 1:
+            return self.answer(X, "best", rows)
+        yes = self.answer(X, "values", rows) >= self._threshold
+        return yes if meaning.task == "multilabel" else yes[:, 0]
+
+    def score(self, data: Dataset) -> float:
+        wanted, weights, task = (
+            of_rows(data.targets, data.kept),
+            of_rows(data.row_weights, data.kept),
+            data.meaning.task,
+        )
+        if task == "regression":
+            return r_squared(self.answer(data.inputs, "values", data.kept).astype(float), wanted, weights)
+        if not data.labelled:
+            wanted = wanted >= 0.5 if task == "multilabel" else wanted.argmax(axis=1)
+        return accuracy(self.decide(data.inputs, data.kept), wanted, weights)
+
+    @property
+    def _threshold(self) -> float:
+        return 0.0
+
+    def _rows_at_once(self, batch_size: int) -> int:
+        return STEPS_AT_ONCE * batch_size
+
+
+def widen(table: NDArray[Any], before: Meaning, after: Meaning) -> NDArray[Any]:
+    """Move the last axis's outputs to their places among more classes. New classes get zeros."""
+    assert before.classes is not None
+    assert after.classes is not None
+    wider = np.zeros((*table.shape[:-1], after.outputs), table.dtype)
+    wider[..., after.classes.searchsorted(before.classes.astype(after.classes.dtype))] = table
+    return wider

@@ -1,0 +1,80 @@
+"""Telling training that has blown up from training that is merely slow."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.dataset import Dataset, require_finite_rows
+from backjit.errors import DivergenceError
+from backjit.learners.base import Learner
+
+AT_THE_END = 10
+ON_THE_WAY = 10_000
+"""Training has diverged if its loss ends at, or ever passes, these multiples of the untrained loss."""
+SAMPLE_ROWS = 32
+
+
+class Watch:
+    """A few rows raise the suspicion. Only then are all the rows measured, so sound training pays next to nothing.
+
+    The untrained loss is that of the starting weights, which `go_back` loads, or `floor` if that is higher: the start
+    may be well trained already.
+    """
+
+    def __init__(self, learner: Learner, data: Dataset, floor: float, go_back: Callable[[], None]) -> None:
+        self._learner, self._data, self._go_back, self.floor = learner, data, go_back, floor
+
+    def allows(self, loss: float) -> bool:
+        """Whether training may go on from an epoch, or the start of one, with this loss."""
+        return math.isfinite(loss) and (loss <= ON_THE_WAY * self.floor or loss <= ON_THE_WAY * self._untrained)
+
+    def check_finite(self, when: str) -> None:
+        """Whether the model can still answer."""
+        if not self._learner.can_diverge:
+            if not math.isfinite(self._learner.engine.largest_weight(self._data.inputs)):
+                self.blame_rate(when, f"the weights overflowed {self._learner.dtype}")
+        elif not math.isfinite(loss := self._loss(self._data.sample(SAMPLE_ROWS))):
+            self.fail(when, loss)
+
+    def check_end(self, losses: list[float], name: Callable[[int], str]) -> None:
+        """The last step can blow up too, so this measures the final weights. `name` words an index into `losses`."""
+        learner, bound = self._learner, AT_THE_END * self.floor
+        if not learner.can_diverge:
+            self.check_finite(name(len(losses) - 1))
+            return
+        if losses[-1] <= bound and self._loss(self._data.sample(SAMPLE_ROWS)) <= bound:
+            return
+        if not (loss := self._loss(self._data.kept)) <= AT_THE_END * self._untrained:
+            high = (index for index, seen in enumerate(losses) if seen > AT_THE_END * self._untrained)
+            self.fail(name(next(high, len(losses) - 1)), loss)
+
+    def fail(self, when: str, loss: float) -> NoReturn:
+        self.blame_rate(when, f"the loss went from {self._untrained:.3g} to {loss:.3g}")
+
+    def blame_rate(self, when: str, what: str) -> NoReturn:
+        raise DivergenceError(f"training diverged in {when}: {what}. Try a rate below {self._learner.rate:g}.")
+
+    def _loss(self, rows: NDArray[np.int64] | None) -> float:
+        try:
+            return self._learner.loss(self._data, rows)
+        except ValueError:  # the scores overflowed, unless the rows themselves are at fault
+            require_finite_rows(self._data.inputs, self._learner.dtype, self._data.kept)
+            return math.inf
+
+    @cached_property
+    def _untrained(self) -> float:
+        engine = self._learner.engine
+        now = engine.checkpoint()
+        self._go_back()
+        try:
+            loss = self._loss(self._data.kept)
+        finally:
+            engine.restore(now)
+        if not math.isfinite(loss):
+            raise ValueError(f"the loss overflows {self._learner.dtype} before any training: rescale X or y")
+        self.floor = max(self.floor, loss)
+        return self.floor

@@ -1,0 +1,160 @@
+"""A perceptron, learning."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.dataset import Dataset, of_rows
+from backjit.data.inputs import as_inputs
+from backjit.data.sparse import Rows, SparseRows, as_sparse_rows
+from backjit.data.targets import Meaning
+from backjit.devices import PerceptronEngine, PerceptronState, Setup, perceptron_engine
+from backjit.learners.base import Learner, Memory, widen
+from backjit.network import Weights
+from backjit.rules import CHANGES, LOSS, MISTAKES, Perceptron
+
+NUMBERS_AT_ONCE = 1 << 20
+"""Sparse rows reach a perceptron that was trained on dense ones in dense pieces of this size."""
+
+
+class PerceptronLearner(Learner):
+    engine: PerceptronEngine
+    total_count, depth = 3, 1
+
+    def __init__(self, perceptron: Perceptron, memory: Memory, setup: Setup) -> None:
+        super().__init__(memory, setup)
+        self.engine, self.width = perceptron_engine(perceptron, self.setup), perceptron.inputs
+        for name in ("mistakes", "loss") if self.can_diverge else ("mistakes",):
+            memory.history.setdefault(name, [])
+
+    @property
+    def rate(self) -> float:
+        return self.engine.perceptron.rate
+
+    @property
+    def can_diverge(self) -> bool:
+        return self.engine.perceptron.rule == "delta"
+
+    def weights(self, averaged: bool = True) -> Weights:
+        table, scaler = self.engine.table(averaged), self.memory.scaler
+        raw = table.astype(np.float64) if scaler is None else scaler.fold(table)
+        return [(raw[:-1], raw[-1])]
+
+    def start_from(self, weights: Weights | None) -> None:
+        perceptron, scaler = self.engine.perceptron, self.memory.scaler
+        if weights is not None:
+            table = np.vstack(weights[0]) if scaler is None else scaler.unfold(np.vstack(weights[0]))
+        elif perceptron.init == "random":
+            table = np.random.default_rng(self.memory.course.seed).uniform(-1, 1, (self.width + 1, perceptron.neurons))
+        elif self.engine.steps:
+            table = np.zeros((self.width + 1, perceptron.neurons), self.dtype)
+        else:
+            return
+        self.engine.load(PerceptronState([table], self.engine.steps))
+
+    def loss(self, data: Dataset, rows: NDArray[np.int64] | None) -> float:
+        """The delta rule's: half the squared distance from 1 for a row's own class, and from −1 for the others."""
+        rows, neurons, total = (
+            np.arange(len(data.inputs)) if rows is None else rows,
+            self.engine.perceptron.neurons,
+            0.0,
+        )
+        for part in np.array_split(rows, 1 + len(rows) * neurons // NUMBERS_AT_ONCE):
+            wanted = np.where(data.targets[part, None] == np.arange(neurons) + (neurons == 1), 1.0, -1.0)
+            errors = ((self.answer(data.inputs, "values", part) - wanted) ** 2).sum(axis=1)
+            total += float((errors if data.row_weights is None else errors * data.row_weights[part]).sum())
+        return total / (2 * len(rows))
+
+    def record(self, totals: NDArray[np.float64], rows: int) -> bool:
+        history, quiet = self.memory.history, np.flatnonzero(totals[:, CHANGES] == 0)
+        history["mistakes"] += totals[: quiet[0] + 1 if len(quiet) else None, MISTAKES].astype(int).tolist()
+        if self.can_diverge:
+            history["loss"] += (totals[:, LOSS] / rows).tolist()
+        if len(quiet) and self.engine.perceptron.rule == "auto":
+            # Sums of zero make the average equal the latest weights, as if they had held all along.
+            latest = self.engine.table(averaged=False)
+            self.engine.load(PerceptronState([latest, np.zeros_like(latest)], self.engine.steps))
+        return bool(len(quiet))
+
+    def makes_no_mistake(self, data: Dataset) -> bool:
+        """A few rows settle most cases."""
+        tries = (data.sample(256), data.kept)
+        return all((self.decide(data.inputs, rows) == of_rows(data.targets, rows)).all() for rows in tries)
+
+    def grow(self, meaning: Meaning) -> None:
+        old, before, state = self.engine.perceptron, self.memory.meaning, self.engine.state()
+        planes = [np.hstack([-plane, plane]) for plane in state.planes] if before.outputs == 1 else state.planes
+        engine = perceptron_engine(replace(old, neurons=meaning.outputs), self.setup)
+        engine.load(state._replace(planes=[widen(plane, before, meaning) for plane in planes]))
+        self.engine, self.memory.meaning = engine, meaning
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"perceptron": asdict(self.engine.perceptron), "state": self.engine.state()._asdict()}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any], memory: Memory, setup: Setup) -> "PerceptronLearner":
+        learner = cls(Perceptron(**plain["perceptron"]), memory, setup)
+        learner.engine.load(PerceptronState(**plain["state"]))
+        return learner
+
+    def describe(self) -> list[str]:
+        perceptron = self.engine.perceptron
+        settings = {
+            "learning_rate": perceptron.rate,
+            "margin": perceptron.margin,
+            "l1": perceptron.l1,
+            "l2": perceptron.l2,
+        }
+        return [
+            f"{self!r}: {(perceptron.inputs + 1) * perceptron.neurons:,} parameters",
+            ", ".join(f"{name}={value:.3g}" for name, value in settings.items() if value),
+        ]
+
+    def read(self, X: Any) -> Rows:
+        """The first rows that a perceptron sees fix the layout of its weights. Later rows are brought to that form."""
+        rows = super().read(X)
+        if self.engine.perceptron.sparse and not isinstance(rows, SparseRows):
+            from scipy.sparse import csr_array
+
+            return as_sparse_rows(csr_array(rows))
+        return rows
+
+    def ready(self, X: Rows) -> Rows:
+        if not (isinstance(X, SparseRows) and self.engine.perceptron.sparse):
+            return X
+        return X.narrowed(self.dtype, None if self.memory.scaler is None else self.memory.scaler.factors)
+
+    def pieces(self, data: Dataset) -> Iterator[Dataset]:
+        if not self._must_densify(data.inputs):
+            yield data
+            return
+        for rows, dense in self._dense_pieces(data.inputs, data.kept):
+            yield Dataset(data.meaning, dense, data.targets[rows], of_rows(data.row_weights, rows))
+
+    def answer(
+        self, X: Rows, kind: str, rows: NDArray[np.int64] | None = None, depth: int | None = None
+    ) -> NDArray[Any]:
+        answer = super().answer
+        if not self._must_densify(X):
+            return answer(X, kind, rows)
+        return np.concatenate([answer(dense, kind) for _, dense in self._dense_pieces(X, rows)])
+
+    def __repr__(self) -> str:
+        perceptron = self.engine.perceptron
+        neurons = "1 neuron" if perceptron.neurons == 1 else f"{perceptron.neurons} {perceptron.multiclass} neurons"
+        return f"perceptron of {neurons} on {perceptron.inputs:,} inputs, rule={perceptron.rule!r}"
+
+    def _must_densify(self, X: Rows) -> bool:
+        return isinstance(X, SparseRows) and not self.engine.perceptron.sparse
+
+    def _dense_pieces(self, X: Any, rows: NDArray[np.int64] | None) -> Iterator[tuple[NDArray[np.int64], Rows]]:
+        X.narrowed(np.dtype(np.float64))  # so that a bad value is named by its own row
+        rows, step = np.arange(len(X), dtype=np.int64) if rows is None else rows, max(1, NUMBERS_AT_ONCE // self.width)
+        for start in range(0, len(rows), step):
+            yield rows[start : start + step], as_inputs(X.take(rows[start : start + step]).to_scipy().toarray())
+
+    def _rows_at_once(self, batch_size: int) -> int:
+        return 1 << 62

@@ -1,0 +1,87 @@
+"""The perceptron's rules, as plain scalar functions that every device compiles into its own kernels."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+RULES = ("auto", "classic", "averaged", "pocket", "delta")
+MISTAKES, CHANGES, LOSS = range(3)
+"""An epoch's totals: its wrong rows, its updates, and the delta rule's half squared errors."""
+
+
+@dataclass(frozen=True)
+class Perceptron:
+    """A perceptron's shape, and how it learns from one row."""
+
+    inputs: int
+    neurons: int
+    sparse: bool  # whether its rows are
+    rule: str
+    multiclass: str
+    init: str
+    rate: float
+    margin: float
+    l1: float
+    l2: float
+
+    @property
+    def joint(self) -> bool:
+        return self.multiclass == "joint" and self.neurons > 1
+
+    @property
+    def averages(self) -> bool:
+        return self.rule in ("auto", "averaged")
+
+    @property
+    def shrinks(self) -> bool:
+        return self.l1 > 0 or self.l2 > 0
+
+    @property
+    def shrinkage(self) -> tuple[float, float]:
+        """After each row a weight loses this share of its size, then this much more, and stops at zero."""
+        return min(1.0, self.rate * self.l2), self.rate * self.l1
+
+
+def falls_short(score: Any, wanted: bool, margin: Any) -> Any:
+    """Whether a neuron learns from this row. Without a margin that is when it is wrong: it answers 1 where z ≥ 0."""
+    return score < margin if wanted else score >= -margin
+
+
+def loses_to(score: Any, number: int, rival_score: Any, rival: int, margin: Any) -> Any:
+    """Whether the right class of a joint perceptron fails to lead a rival. The first of equal scores wins."""
+    return score - rival_score <= margin if rival < number else score - rival_score < margin
+
+
+def shrink_once(xp: Any, weight: Any, share: Any, amount: Any) -> Any:
+    """A formula for one row's penalty."""
+    size = xp.abs(weight)
+    size = xp.maximum(size - share * size - amount, 0.0)
+    return xp.where(weight < 0.0, -size, size)
+
+
+def decay_sum(share: float, times: float) -> float:
+    """1 + d + … + dⁿ⁻¹, where d = 1 − share."""
+    if share == 0 or times == 0:
+        return times
+    return -math.expm1(times * math.log1p(-share)) / share
+
+
+def shrink_often(weight: float, times: float, decays: float, share: float, amount: float) -> tuple[float, float]:
+    """`shrink_once`, many times in closed form: the final weight, and the sum of the weights after each time.
+
+    `decays` is decay_sum(share, times). While it lasts, a size s is s − (share·s + amount)·decay_sum(share, n).
+    """
+    size = abs(weight)
+    loss = share * size + amount
+    final = size - loss * decays
+    if final <= 0:
+        final = 0.0
+        if share == 1:
+            return 0.0, 0.0
+        if amount > 0:  # it reached zero on the way
+            lasts = size / amount if share == 0 else math.log1p(share * size / amount) / -math.log1p(-share)
+            times = float(math.floor(lasts)) if lasts < times else times
+            decays = decay_sum(share, times)
+    decay_sums = times * (times + 1) / 2 if share * times < 1e-7 else (times - (1 - share) * decays) / share
+    total = times * size - loss * decay_sums
+    return math.copysign(final, weight), math.copysign(total, weight)

@@ -1,0 +1,102 @@
+"""Scaling of the input's columns. A model remembers it, so that users always pass raw rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.cpu.memory import address
+from backjit.cpu.scans import CENTRE, FACTOR, SQUARES, WEIGHT, absorber
+from backjit.data.dataset import Dataset, of_rows, raise_bad_value
+from backjit.data.sparse import SparseRows
+
+SCALINGS = ("standard", "robust")
+SETTLED_ROWS = 1000
+"""In a stream, the statistics keep learning until they have seen this many rows."""
+NUMBERS_AT_ONCE = 1 << 24
+QUARTILE_ROWS = 20_000
+"""Quartiles come from at most this many rows, evenly spaced."""
+NORMAL_IQR = 1.3489795
+
+
+@dataclass
+class Scaler:
+    """x becomes (x − centre)·factor. Sparse rows are not centred: a column's non-zeros get a root mean square of 1."""
+
+    kind: str
+    table: NDArray[np.float64]  # (4, width), as `cpu.scans` describes; changed only in place, since engines read it
+    rows: int = 0
+
+    @classmethod
+    def blank(cls, kind: str, width: int) -> "Scaler":
+        table = np.zeros((4, width))
+        table[FACTOR] = 1
+        return cls(kind, table)
+
+    @property
+    def centres(self) -> NDArray[np.float64]:
+        return self.table[CENTRE, :]
+
+    @property
+    def factors(self) -> NDArray[np.float64]:
+        return self.table[FACTOR, :]
+
+    def absorb(self, data: Dataset) -> None:
+        """Learn from these rows, each by its weight."""
+        X, weights = data.inputs, None
+        if data.kept is not None or data.row_weights is not None:
+            weights, rows = np.zeros(len(X)), slice(None) if data.kept is None else data.kept
+            weights[rows] = 1 if data.row_weights is None else data.row_weights[rows]
+        if isinstance(X, SparseRows):
+            self._absorb_sparse(X, weights)
+        else:
+            step = max(1, NUMBERS_AT_ONCE // X.shape[1])
+            for start in range(0, len(X), step):
+                part = X[start : start + step]
+                self.absorbing(part, None if weights is None else weights[start:])(len(part))
+        if not np.isfinite(self.table[SQUARES]).all():
+            raise_bad_value(X, np.dtype(np.float64), data.kept)
+        if self.kind == "robust" and not self.rows and not isinstance(X, SparseRows):
+            self._use_quartiles(X, data.sample(QUARTILE_ROWS))
+        self.rows += len(data)
+
+    def absorbing(self, X: NDArray[Any], weights: NDArray[Any] | None) -> Callable[[int], bool]:
+        """A function that learns from the first rows of X, and tells whether they were finite.
+
+        The caller keeps the arrays alive, and counts the rows.
+        """
+        kernel = absorber(X.dtype.type, np.float64 if weights is None else weights.dtype.type)
+        return partial(kernel, address(self.table), X.shape[1], address(X), *X.strides, address(weights))
+
+    def fold(self, table: NDArray[Any]) -> NDArray[np.float64]:
+        """From weights on scaled rows to weights on raw rows. The biases are the last row."""
+        weights = table[:-1] * self.factors[:, None]
+        return np.vstack([weights, table[-1] - np.einsum("i,ij", self.centres, weights)])
+
+    def unfold(self, table: NDArray[Any]) -> NDArray[np.float64]:
+        return np.vstack([table[:-1] / self.factors[:, None], table[-1] + np.einsum("i,ij", self.centres, table[:-1])])
+
+    def _absorb_sparse(self, X: SparseRows, weights: NDArray[np.float64] | None) -> None:
+        values = X.narrowed(np.dtype(np.float64)).values
+        counts = 1.0 * (values != 0) if weights is None else (values != 0) * weights.repeat(np.diff(X.row_starts))
+        squares, totals = self.table[SQUARES], self.table[WEIGHT]
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.add.at(squares, X.columns, counts * values * values)
+        np.add.at(totals, X.columns, counts)
+        touched = X.columns if len(X.columns) < X.shape[1] else np.arange(X.shape[1])
+        touched = touched[squares[touched] > 0]
+        self.factors[touched] = np.sqrt(totals[touched] / squares[touched])
+
+    def _use_quartiles(self, X: NDArray[Any], rows: NDArray[np.int64]) -> None:
+        """The median, and the deviation that the quartiles imply. A column whose quartiles meet keeps its own."""
+        step = max(1, NUMBERS_AT_ONCE // 8 // len(rows))
+        for start in range(0, X.shape[1], step):
+            table = self.table[:, start : start + step]
+            low, table[CENTRE], high = np.quantile(
+                of_rows(X[:, start : start + step], rows).astype(float), [0.25, 0.5, 0.75], axis=0
+            )
+            np.divide(NORMAL_IQR, high - low, out=table[FACTOR], where=high > low)
+            np.divide(table[WEIGHT], table[FACTOR] ** 2, out=table[SQUARES], where=high > low)

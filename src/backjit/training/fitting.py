@@ -1,0 +1,131 @@
+"""The steps that every training function takes, from the user's arguments to a trained model."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.arguments import flag, float_type, one_of, whole_number
+from backjit.data.arrays import as_finite
+from backjit.data.dataset import Dataset, make_dataset, require_finite_rows
+from backjit.data.inputs import as_inputs, column_names
+from backjit.data.targets import Meaning
+from backjit.data.weighting import find_weighting
+from backjit.devices import Setup
+from backjit.learners.base import Course, Learner, Memory
+from backjit.model import Model
+from backjit.network import Weights
+from backjit.scaling import SCALINGS, Scaler
+from backjit.training.epochs import run_epochs
+from backjit.training.progress import Progress
+from backjit.training.validation import Judge, Measure, hold_out, is_fraction, validation_measures
+
+
+def make_setup(device: object, dtype: object, threads: object) -> Setup:
+    threads = None if threads is None else whole_number("threads", threads, at_least=1)
+    return Setup(one_of("device", device, ["cpu"]), float_type(dtype), threads)
+
+
+def make_course(batch_size: object, shuffle: object, seed: object) -> Course:
+    if isinstance(batch_size, str) and batch_size != "full":
+        raise ValueError(f"batch_size must be a whole number or 'full', not {batch_size!r}")
+    return Course(
+        None if isinstance(batch_size, str) else whole_number("batch_size", batch_size, at_least=1),
+        flag("shuffle", shuffle),
+        secrets.randbits(64) if seed is None else whole_number("seed", seed, at_least=0),
+    )
+
+
+@dataclass(frozen=True)
+class Material:
+    """The user's data, checked and weighted, and what a model will remember of it."""
+
+    training: Dataset
+    held_out: Dataset | None
+    memory: Memory
+
+
+def gather_material(
+    X: Any,
+    y: Any,
+    meaning: Callable[[NDArray[Any]], Meaning],
+    course: Course,
+    dtype: np.dtype[Any],
+    *,
+    sample_weight: Any,
+    class_weight: Any,
+    validation: Any,
+    scaling: str | None,
+) -> Material:
+    inputs, columns, held = as_inputs(X), column_names(X), None
+    scaler = None if scaling is None else Scaler.blank(one_of("scaling", scaling, SCALINGS), inputs.shape[1])
+    data = make_dataset(inputs, y, meaning, dtype, sample_weight)
+    if is_fraction(validation):
+        data, held = hold_out(data, validation, course.seed)
+    elif validation is not None:
+        try:
+            held = make_dataset(as_inputs(validation[0], inputs.shape[1], columns), validation[1], data.meaning, dtype)
+            require_finite_rows(held.inputs, dtype if scaler is None else np.dtype(np.float64))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"in validation, {error}") from None
+    weighting = find_weighting(data, class_weight)
+    data = weighting.apply(data, dtype)
+    if scaler is not None:
+        scaler.absorb(data)
+    held = None if held is None else weighting.centred_on(held).apply(held, dtype)
+    return Material(data, held, Memory(data.meaning, columns, scaler, weighting, course))
+
+
+def check_weights(weights: Any, shapes: list[tuple[tuple[int, ...], ...]], dtype: np.dtype[Any]) -> Weights | None:
+    if weights is None:
+        return None
+    if not isinstance(weights, Sequence) or not all(isinstance(arrays, Sequence) for arrays in weights):
+        raise TypeError("initial_weights must be a list with a pair (W, b) for each layer, like model.weights")
+    if len(weights) != len(shapes):
+        raise ValueError(f"initial_weights has {len(weights)} entries, but there are {len(shapes)} layers")
+    checked = []
+    for number, (arrays, needed) in enumerate(zip(weights, shapes, strict=True)):
+        name = f"initial_weights[{number}]"
+        checked.append(tuple(as_finite(f"{name}[{i}]", array, dtype) for i, array in enumerate(arrays)))
+        if (found := tuple(array.shape for array in checked[-1])) != needed:
+            raise ValueError(f"{name} has shapes {found}, but the model needs {needed}")
+    return checked
+
+
+def fit(
+    learner: Learner,
+    data: Dataset,
+    held_out: Dataset | None,
+    start: Weights | None,
+    progress: Progress,
+    *,
+    epochs: int,
+    patience: int | None,
+    metric: Any,
+    callback: Callable[[Model], object] | None,
+    own_measures: dict[str, Measure] | None = None,
+) -> Model:
+    """`data` is prepared for the learner. `own_measures` pick the best epoch where no rows are held out."""
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of the model, not {callback!r}")
+    if held_out is None and (metric is not None or (patience is not None and not own_measures)):
+        raise ValueError("patience and metric need rows to judge by: pass validation=0.1, or validation=(X, y)")
+    model = Model(learner)
+    if held_out is not None and type(held_out.inputs) is not type(data.inputs):
+        raise TypeError("X and the X of validation must be both dense or both sparse")
+    measures = own_measures if held_out is None else validation_measures(model, learner, held_out, metric)
+    judge = Judge(learner, measures, patience) if measures else None
+    learner.start_from(start)
+    if epochs:
+        progress.epochs = epochs
+        run_epochs(
+            learner, data, epochs, start, judge, None if callback is None else partial(callback, model), progress
+        )
+        learner.engine.rest()
+    elif learner.memory.scaler is None:  # nothing else will read the rows
+        require_finite_rows(data.inputs, learner.dtype, data.kept)
+    return model
