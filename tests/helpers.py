@@ -68,3 +68,8 @@ def python(code, *arguments, **environment):
     done = subprocess.run(command, env=variables, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done
+
+
+def table(perceptron):
+    """Its weights, with the biases as a last row."""
+    return np.vstack(perceptron.weights[0])

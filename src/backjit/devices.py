@@ -51,7 +51,7 @@ class Engine(Protocol):
         """
 
     def feeder(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
-        """`feed(rows, most_loss, most_size)` learns from the first rows of a small dense dataset that the caller refills.
+        """`feed(rows, most_loss, most_size)` learns from the first rows of a dense dataset that the caller refills.
 
         If the mean loss or a weight passes its limit, it changes nothing and returns False.
         """

@@ -12,6 +12,7 @@ from backjit.cpu.memory import address
 from backjit.cpu.scans import CENTRE, FACTOR, SQUARES, WEIGHT, absorber
 from backjit.data.dataset import Dataset, of_rows, raise_bad_value
 from backjit.data.sparse import SparseRows
+from backjit.limits import require_memory
 
 SCALINGS = ("standard", "robust")
 SETTLED_ROWS = 1000
@@ -32,6 +33,7 @@ class Scaler:
 
     @classmethod
     def blank(cls, kind: str, width: int) -> "Scaler":
+        require_memory(4 * 8 * width, f"the scaling of {width:,} columns")
         table = np.zeros((4, width))
         table[FACTOR] = 1
         return cls(kind, table)

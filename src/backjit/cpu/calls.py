@@ -20,7 +20,7 @@ Kernel: TypeAlias = Callable[[Any, "Task"], None]
 
 
 class Inputs(NamedTuple):
-    """The caller's rows. Dense ones have strides, in bytes. Sparse ones have SciPy's three arrays, with int64 starts."""
+    """The caller's rows. Dense ones have strides, in bytes. Sparse ones have three arrays, as `SparseRows` does."""
 
     values: int
     row_stride: int = 0

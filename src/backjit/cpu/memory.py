@@ -1,4 +1,4 @@
-"""Buffers for kernels: aligned, zeroed, and refused at once if the machine cannot hold them."""
+"""Buffers for kernels: aligned, zeroed and padded."""
 
 import math
 from typing import Any
@@ -11,7 +11,6 @@ from backjit.cpu.machine import CACHE_LINE
 from backjit.cpu.vectors import Matrix
 
 ALIGNMENT = 2 * CACHE_LINE  # lines are fetched in pairs
-SURELY_FITS = 256 << 20
 
 
 @helper
@@ -28,15 +27,6 @@ def pitch_for(width: int, dtype: np.dtype[Any]) -> int:
     """An odd number of cache lines, so that a walk down a column visits every set of the cache."""
     per_line = CACHE_LINE // dtype.itemsize
     return (parts(width, per_line) | 1) * per_line
-
-
-def require(size: int, purpose: str) -> None:
-    """Refuse what the system would grant, and later kill the process for."""
-    if size > SURELY_FITS:
-        import psutil
-
-        if size > (total := psutil.virtual_memory().total):
-            raise ValueError(f"{purpose} would take {size:,} bytes, but this machine has {total:,} bytes of memory")
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

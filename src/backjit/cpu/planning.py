@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from backjit.cpu.calls import Call
 from backjit.cpu.machine import TASK_ROWS, TILE_ROWS, TILE_VECTORS, UNIT, lanes_of
-from backjit.cpu.memory import address, allocate, as_matrix, padded, pitch_for, require
+from backjit.cpu.memory import address, allocate, as_matrix, padded, pitch_for
 from backjit.cpu.ops import answers, gather
 from backjit.cpu.program import Plan
 from backjit.cpu.vectors import Matrix
+from backjit.limits import require_memory
 from backjit.losses import Link
 
 ABSENT = Matrix(0, 0)
@@ -29,7 +30,9 @@ class Planner:
     def __init__(
         self, dtype: np.dtype[Any], source: Source, slice_rows: int, widths: tuple[int, ...], state: object
     ) -> None:
-        require(2 * (slice_rows + lanes_of(dtype)) * sum(widths) * dtype.itemsize, f"the buffers for widths {widths}")
+        require_memory(
+            2 * (slice_rows + lanes_of(dtype)) * sum(widths) * dtype.itemsize, f"the buffers for widths {widths}"
+        )
         self.dtype, self.real, self.source, self.slice_rows, self.widths = dtype, dtype.type, source, slice_rows, widths
         self.row_bytes = widths[0] * source.dtype.itemsize
         self.buffers = [state, source]

@@ -48,7 +48,7 @@ def absorber(source: type[np.number[Any]], real: Real) -> Any:
 
 @once
 def size_finder(real: Real) -> Any:
-    """The largest size among some floats, or NaN if there is one. Sizes order as their bits do, and NaN's are highest."""
+    """The largest size among some floats, or NaN if there is one: sizes order as their bits do, with NaN on top."""
     integer = np.int32 if real is np.float32 else np.int64
     all_but_sign = integer(np.iinfo(integer).max)
 

@@ -188,7 +188,7 @@ def _instructions(formula: Formula, vector: VectorType, reads: Any) -> int:
 
 
 def _run_in_place(formula: Formula, first: Lanes, kind: VectorType, place: Any, kinds: Any, values: Any) -> ir.Value:
-    """Write one vector's reads, formula and writes. `kinds` and `values` are the types and values of (reads, writes)."""
+    """Write one vector's reads, formula and writes. `kinds` and `values` describe the pair (reads, writes)."""
     builder = first.builder
 
     def operand(operand_kind: Any, value: ir.Value) -> Any:

@@ -146,7 +146,7 @@ def _epochs_in_budget(data: Dataset, perceptron: Perceptron) -> int:
 
 
 def _stable_rate(data: Dataset, scaler: Scaler | None) -> float:
-    """A step shrinks its row's error if rate·|x|² < 2. A usual row's step is kept far smaller, to end near the optimum."""
+    """A step shrinks its row's error if rate·|x|² < 2. A usual row's is far smaller, to end near the optimum."""
     X, rows = data.inputs, data.sample(min(ROWS_FOR_RATE, max(16, 2**22 // data.inputs.shape[1])))
     factors = np.ones(X.shape[1]) if scaler is None else scaler.factors
     if isinstance(X, SparseRows):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.cpu.memory import address, allocate, pitch_for, require
+from backjit.cpu.memory import address, allocate, pitch_for
 from backjit.cpu.packing import lay_out
+from backjit.limits import require_memory
 from backjit.network import Network, Weights
 
 
@@ -18,7 +19,7 @@ class Parameters:
         self.dtype, self.packings = dtype, lay_out(network.widths, dtype)
         size = pitch_for(self.packings[-1].stop, dtype)
         # One plane more, for a gradient or for the weights on their way in or out.
-        require((states + 1) * size * dtype.itemsize, f"layers of widths {network.widths}")
+        require_memory((states + 1) * size * dtype.itemsize, f"layers of widths {network.widths}")
         self.planes = allocate((states, size), dtype)
         start = address(self.planes)
         self.matrices = [packing.matrix(start, dtype.itemsize) for packing in self.packings]

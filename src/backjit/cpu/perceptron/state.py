@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.machine import CACHE_LINE, DOTS_AT_ONCE, lanes_of
-from backjit.cpu.memory import address, allocate, padded, parts, pitch_for, require
+from backjit.cpu.memory import address, allocate, padded, parts, pitch_for
 from backjit.cpu.ops.neurons import Neurons
 from backjit.cpu.vectors import Matrix
+from backjit.limits import require_memory
 from backjit.rules import Perceptron
 
 
@@ -24,7 +25,7 @@ class State:
             self.group_shape = self.group_size, pitch_for(self.bias + 1, dtype)
         self.groups, states = parts(neurons, self.group_size), 2 if perceptron.averages else 1
         size = (states + 1) * self.groups * self.group_shape[0] * self.group_shape[1] * dtype.itemsize
-        require(size, f"{neurons:,} neurons of {inputs:,} inputs")
+        require_memory(size, f"{neurons:,} neurons of {inputs:,} inputs")
         self.planes = allocate((states, self.groups, *self.group_shape), dtype)
         self.shrunk_to = allocate((self.groups, inputs if perceptron.sparse and perceptron.shrinks else 0), np.int64)
         self.seen = allocate((1,), np.int64)

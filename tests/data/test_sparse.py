@@ -1,0 +1,90 @@
+"""Sparse `X` as users hold it."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import backjit as bj
+from tests.helpers import assert_close, assert_same_bits
+
+RNG = np.random.default_rng(0)
+DENSE = RNG.integers(1, 4, (60, 30)) * (RNG.random((60, 30)) < 0.15)
+DENSE[[0, 17, 59]] = 0
+Y = RNG.integers(0, 3, 60)
+
+
+def fit(X, **options):
+    return bj.train_perceptron(X, Y, **{"epochs": 4, "scaling": None} | options)
+
+
+def with_duplicates_in_reverse(dense):
+    """Each value as two halves, with each row's columns falling."""
+    rows = sparse.csr_array(dense[:, ::-1])
+    return sparse.csr_array((rows.data.repeat(2) / 2, 29 - rows.indices.repeat(2), 2 * rows.indptr), dense.shape)
+
+
+def with_int64(dense):
+    rows = sparse.csr_array(dense)
+    rows.indices, rows.indptr = rows.indices.astype(np.int64), rows.indptr.astype(np.int64)
+    return rows
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        sparse.csr_matrix,
+        sparse.csc_array,
+        sparse.coo_array,
+        sparse.lil_array,
+        sparse.dok_array,
+        with_duplicates_in_reverse,
+        with_int64,
+    ],
+)
+def test_any_form_gives_the_model_of_the_dense_copy(form):
+    held = form(DENSE)
+    before = [getattr(held, name).copy() for name in ("data", "indices") if held.format == "csr"]
+    assert_same_bits(fit(held), fit(DENSE))
+    assert_same_bits(fit(held, scaling="standard"), fit(sparse.csr_array(DENSE), scaling="standard"))
+    for name, array in zip(("data", "indices"), before, strict=False):
+        np.testing.assert_array_equal(getattr(held, name), array)
+
+
+@pytest.mark.parametrize("scaling", [None, "standard"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_model_takes_either_kind_of_row(form, scaling):
+    by_dense, by_sparse = (
+        fit(form(DENSE), scaling=scaling).update(held, Y) for held in (DENSE, sparse.csr_array(DENSE))
+    )
+    assert_same_bits(by_dense, by_sparse)
+    ((W, b),) = by_dense.weights
+    for held in (DENSE, sparse.csr_array(DENSE)):
+        assert_close(by_dense.decision_function(held), DENSE @ W + b, 1e-5)
+
+
+def test_scaling_undoes_a_columns_unit():
+    units = 2.0 ** RNG.integers(-20, 20, 30)
+    plain, stretched = sparse.csr_array(DENSE), sparse.csr_array(DENSE * units)
+    expected = fit(plain, scaling="standard").decision_function(plain)
+    np.testing.assert_array_equal(fit(stretched, scaling="standard").decision_function(stretched), expected)
+
+
+@pytest.mark.parametrize("scaling", [None, "standard"])
+def test_a_bad_value_is_named_with_its_place(scaling):
+    spoilt = DENSE.astype(float)
+    spoilt[18, 4] = np.nan
+    for attempt in (fit, fit(sparse.csr_array(DENSE)).predict, fit(DENSE).predict):
+        with pytest.raises(ValueError, match="X at row 18, column 4 is NaN"):
+            attempt(sparse.csr_array(spoilt), **{"scaling": scaling} if attempt is fit else {})
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_array])
+@pytest.mark.parametrize(
+    ("name", "place", "value"),
+    [("indices", 5, 60), ("indices", 5, -1), ("indptr", 9, 0), ("indptr", -1, 10**6), ("indptr", 0, -4)],
+)
+def test_damaged_structure_reaches_no_kernel(form, name, place, value):
+    held = form(DENSE)
+    getattr(held, name)[place] = value
+    with pytest.raises(ValueError, match="X is a damaged sparse matrix"):
+        fit(held)
