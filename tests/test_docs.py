@@ -43,3 +43,8 @@ def test_the_fashion_example_reaches_the_published_accuracy():
     results = re.findall(r": ([\d.]+) in .*published: ([\d.]+)", run_example("fashion.py", os.environ["FASHION_MNIST"]))
     assert len(results) >= 2
     assert all(float(ours) >= float(published) for ours, published in results)
+
+
+def test_the_xor_example(tmp_path):
+    assert "a hidden layer: [0, 1, 1, 0]" in run_example("neuron_to_xor.py", cwd=tmp_path)
+    assert len(list(tmp_path.iterdir())) == 3

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from backjit.arguments import whole_number
 from backjit.data.dataset import Dataset, make_dataset, naming_bad_values
+from backjit.data.inputs import Columns
 from backjit.data.weighting import find_weighting
 from backjit.devices import Setup
 from backjit.learners.base import Learner, Memory
@@ -42,6 +43,11 @@ class Model:
         """The labels, in the order of the outputs. None for regression."""
         classes = self._learner.memory.meaning.classes
         return None if classes is None else classes.copy()
+
+    @property
+    def columns(self) -> Columns:
+        """The names of the inputs, if training was given a frame. A later frame's columns are matched to them."""
+        return self._learner.memory.columns
 
     @property
     def history(self) -> dict[str, list[Any]]:

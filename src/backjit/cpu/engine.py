@@ -3,14 +3,13 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Inputs, Job
-from backjit.cpu.machine import SLICE_BYTES, TASK_ROWS, TILE_ROWS
+from backjit.cpu.machine import MOST_THREADS, SLICE_BYTES, TASK_ROWS, TILE_ROWS
 from backjit.cpu.memory import address
 from backjit.cpu.planning import Source
 from backjit.cpu.program import Plan, Program
@@ -70,7 +69,7 @@ class CpuEngine(ABC):
 
     def _most_rows(self, at_least: int) -> int:
         """The longest slice."""
-        wanted = max(at_least, TASK_ROWS * min(self.setup.threads or 1 << 30, numba.config.NUMBA_NUM_THREADS))
+        wanted = max(at_least, TASK_ROWS * min(self.setup.threads or MOST_THREADS, MOST_THREADS))
         return max(TILE_ROWS, min(wanted, SLICE_BYTES // (2 * sum(self._widths) * self.setup.dtype.itemsize)))
 
 
@@ -86,7 +85,7 @@ class Feeder(ABC):
     def __init__(self, program: Program, data: Dataset, batch_size: int, planes: NDArray[Any], totals: int) -> None:
         self._program, self._data, self._batch_size, self._planes = program, data, batch_size, planes
         self._saved, self._totals, self._largest = planes.copy(), np.zeros(totals), size_of(planes[0])
-        self._loss, self._pinned = self._totals[-1:].data, dict[int, Callable[[int], bool]]()
+        self._loss, self._pinned = cast(Any, self._totals[-1:].data), dict[int, Callable[[int], bool]]()
 
     @abstractmethod
     def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
@@ -95,7 +94,7 @@ class Feeder(ABC):
     def _try(self, rows: int, coefficients: int, most_loss: float, most_size: float) -> bool:
         if (run := self._pinned.get(rows)) is None:
             run = self._pinned[rows] = self._program.pin(job_on(self._data, rows, self._batch_size, self._totals, None))
-        self._saved[...], self._loss[0], sound = self._planes, 0.0, False  # type: ignore[assignment]
+        self._saved[...], self._loss[0], sound = self._planes, 0.0, False
         try:
             sound = run(coefficients) and self._loss[0] <= most_loss * rows and self._largest() <= most_size
         finally:

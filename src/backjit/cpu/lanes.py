@@ -103,12 +103,20 @@ class Lanes:
         """Where the relation holds. It holds for no NaN."""
         return Mask(self, self.builder.fcmp_ordered(relation, self.value, self.like(other).value))
 
-    def on_bits(self, *steps: tuple[str, int]) -> Lanes:
-        """Treat each float as an integer, and apply these instructions, each with its constant."""
+    def __or__(self, other: Lanes) -> Lanes:
+        """The union of their bits. Unlike a sum, it takes one cycle."""
+        return self.on_bits(("or_", other))
+
+    def on_bits(self, *steps: tuple[str, int | Lanes]) -> Lanes:
+        """Treat each float as an integer, and apply these instructions, each with its operand."""
         integers = ir.VectorType(ir.IntType(self.format.bits), self.value.type.count)
         bits = self.builder.bitcast(self.value, integers)
-        for instruction, constant in steps:
-            bits = getattr(self.builder, instruction)(bits, integers([constant] * integers.count))
+        for instruction, operand in steps:
+            if isinstance(operand, Lanes):
+                other = self.builder.bitcast(operand.value, integers)
+            else:
+                other = integers([operand] * integers.count)
+            bits = getattr(self.builder, instruction)(bits, other)
         return Lanes(self.builder, self.builder.bitcast(bits, self.value.type))
 
 

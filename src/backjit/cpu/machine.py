@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 CACHE_LINE = 64
 IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
 FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+MOST_THREADS: int = config.NUMBA_NUM_THREADS
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ SECONDS_PER_THREAD = 12e-6
 LONGEST_RUN = 0.1
 """Python sees Ctrl-C only between runs."""
 SHORTEST_TRIAL = 4e-4
-TRIAL_BUDGET = 0.02
+WARM = 8 * SHORTEST_TRIAL
+"""Nothing is compared until runs are this long: the first ones wake threads and fill caches."""
+TRIAL_BUDGET = 0.01
 """The share of the time that failed trials in each direction may waste."""
 
 
@@ -27,12 +29,14 @@ class Pace:
         self.threads = max(fewest, min(most, int(alone / SECONDS_PER_THREAD)))
         self._slice_seconds = alone / self.threads + 1e-6
         self._run_seconds = 2 * SHORTEST_TRIAL  # runs start short, in case the guess is far off
-        self._credit = {UP: 0.0, DOWN: 0.0}  # seconds that a trial in each direction may waste
+        self._credit = {UP: 0.0, DOWN: SHORTEST_TRIAL}  # seconds that a trial in each direction may waste
 
     def next_run(self) -> tuple[int, int]:
         """The threads and the most slices for the next run."""
-        slices = self._slices_in(max(SHORTEST_TRIAL, self._run_seconds / 32))
+        slices = self._slices_in(max(SHORTEST_TRIAL, self._run_seconds / 128))
         # Half the threads may well take twice as long. More threads are tried on trust, and paid for afterwards.
+        if self._run_seconds < WARM:
+            return self.threads, self._slices_in(self._run_seconds)
         if self.threads > self.fewest and self._credit[DOWN] >= slices * self._slice_seconds:
             return max(self.fewest, (self.threads + 1) // 2), slices
         if self.threads < self.most and self._credit[UP] > 0:

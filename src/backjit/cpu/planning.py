@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Call
-from backjit.cpu.machine import TASK_ROWS, TILE_ROWS, TILE_VECTORS, UNIT, lanes_of
+from backjit.cpu.machine import TILE_ROWS, TILE_VECTORS, UNIT, lanes_of
 from backjit.cpu.memory import address, allocate, as_matrix, padded, pitch_for
 from backjit.cpu.ops import answers, gather
 from backjit.cpu.program import Plan
@@ -46,10 +46,10 @@ class Planner:
         rows = rows or padded(self.slice_rows, TILE_ROWS) + lanes_of(self.dtype)
         return as_matrix(self.array((rows, pitch or pitch_for(width, self.dtype)), self.dtype))
 
-    def gather(self, target: Matrix) -> Call:
+    def gather(self, target: Matrix, copy_rows: int = 0) -> Call:
         dtype, scaling = self.source
         op = gather.gather(self.real, dtype.type, scaling is not None)
-        return Call(op, gather.Gather(target, self.widths[0], address(scaling)))
+        return Call(op, gather.Gather(target, self.widths[0], address(scaling), copy_rows))
 
     def write(self, kind: str, scores: Matrix, width: int, link: Link) -> Call:
         """Give scores to the caller as "values", "probabilities" or the "best" class."""
@@ -59,9 +59,9 @@ class Planner:
             op = (answers.write_best if kind == "best" else answers.write_values)(self.real)
         return Call(op, answers.Answer(scores, width))
 
-    def plan(self, phases: list[list[Call]], multiplies: int, task_rows: int = TASK_ROWS) -> Plan:
+    def plan(self, phases: list[list[Call]], multiplies: int) -> Plan:
         # Scratch holds a panel as tall as a layer is wide or a slice is long, or turned scores and their targets.
         vectors = TILE_VECTORS * (max(self.slice_rows, *self.widths[1:]) + 2 * lanes_of(self.dtype))
         # Moving a number in or out costs about as much as 16 multiplies.
         traffic = 16 * sum(self.widths) + 256
-        return Plan(phases, self.slice_rows, vectors * UNIT.vector_bytes, multiplies + traffic, self.buffers, task_rows)
+        return Plan(phases, self.slice_rows, vectors * UNIT.vector_bytes, multiplies + traffic, self.buffers)

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from backjit.cpu.calls import Call, Inputs, Job, words
-from backjit.cpu.machine import TASK_ROWS
+from backjit.cpu.machine import MOST_THREADS, TASK_ROWS
 from backjit.cpu.memory import ALIGNMENT, address, allocate, padded, parts
 from backjit.cpu.pace import SECONDS_PER_MULTIPLY, Pace
 from backjit.cpu.runner import POOL, Run, compiled_work, compiled_work_together, slices_in_epoch
@@ -34,6 +34,7 @@ class Plan(NamedTuple):
     multiplies: int  # for each row
     buffers: object  # kept alive for as long as calls point into them
     task_rows: int = TASK_ROWS
+    most_threads: int = MOST_THREADS
 
 
 @cache
@@ -48,7 +49,7 @@ class Program:
     def __init__(self, plan: Plan, threads: int | None) -> None:
         self._plan, self._threads = plan, threads
         self._pace: Pace | None = None
-        most = min(threads or numba.config.NUMBA_NUM_THREADS, numba.config.NUMBA_NUM_THREADS)
+        most = min(threads or MOST_THREADS, plan.most_threads)
         calls = [call for phase in plan.phases for call in phase]
         arguments = [list(words(call.arguments)) for call in calls]
         starts = list(accumulate(map(len, plan.phases), initial=0))

@@ -153,7 +153,7 @@ def _write(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
     builder.store(values[2], element_pointer(builder, values[0], *cgutils.unpack_tuple(builder, values[1])))
 
 
-# Vectors: + − * / work on two of them, and any formula through `apply`.
+# Vectors: + − * / | work on two of them, and any formula through `apply`.
 
 
 @intrinsic
@@ -228,6 +228,7 @@ _define_operator(operator.add, operator.iadd)
 _define_operator(operator.sub, operator.isub)
 _define_operator(operator.mul, operator.imul)
 _define_operator(operator.truediv)
+_define_operator(operator.or_, operator.ior)
 
 
 @intrinsic
@@ -293,11 +294,14 @@ def prefetch(_: Any, address: Any) -> Intrinsic:
     return types.void(types.int64), codegen
 
 
-@intrinsic
-def prefetch_to_write(_: Any, target: Any, row: Any, column: Any) -> Intrinsic:
-    """Ask to own the cache line at this row and column, taking it from any other core. Any place is safe."""
-
+def _prefetcher(to_write: bool) -> Any:
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
-        prefetch_line(builder, element_pointer(builder, *values), to_write=True)
+        prefetch_line(builder, element_pointer(builder, *values), to_write)
 
-    return types.void(target, types.int64, types.int64), codegen
+    return intrinsic(lambda _, source, row, column: (types.void(source, types.int64, types.int64), codegen))
+
+
+prefetch_at = _prefetcher(to_write=False)
+"""`prefetch_at(matrix, row, column)` asks for the cache line there. Any place is safe."""
+prefetch_to_write = _prefetcher(to_write=True)
+"""The same, but it takes the line from any other core that has it."""

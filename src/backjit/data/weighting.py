@@ -47,7 +47,7 @@ class Weighting:
             return data.row_weights
         if not data.labelled:
             raise ValueError("class_weight needs one label for each row: use sample_weight instead")
-        weights = self.of_classes(data.meaning.classes)[data.targets]
+        weights: NDArray[np.float64] = self.of_classes(data.meaning.classes)[data.targets]
         return weights if data.row_weights is None else weights * data.row_weights
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -49,11 +50,10 @@ class Memory:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Memory":
-        scaler = plain["scaler"] and Scaler(
-            **plain["scaler"] | {"table": np.array(plain["scaler"]["table"], float, order="C")}
-        )
-        parts = {"meaning": Meaning, "weighting": Weighting, "course": Course}
-        return cls(**plain | {name: kind(**plain[name]) for name, kind in parts.items()} | {"scaler": scaler})
+        fields = dict(plain)
+        for name, kind in {"meaning": Meaning, "weighting": Weighting, "course": Course, "scaler": Scaler}.items():
+            fields[name] = plain[name] and kind(**deepcopy(plain[name]))  # the arrays may be read-only maps
+        return cls(**fields)
 
 
 class Learner(ABC):

@@ -18,7 +18,7 @@ from backjit.scaling import SETTLED_ROWS, Scaler
 from backjit.training.fitting import check_weights, fit, gather_material, make_course, make_setup
 from backjit.training.progress import showing_progress
 
-WORK_BUDGET = 4e10
+WORK_BUDGET = 2e10
 """Without `epochs`, training ends after about this many multiplies, or as much in other work."""
 ROW_WORK, SPARSE_WORK = 400, 48
 """What a row costs besides its multiplies; and what a non-zero costs for each 16 neurons."""

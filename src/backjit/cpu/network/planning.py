@@ -52,7 +52,7 @@ class NetworkPlanner(Planner):
         return stepping, self.plan([measure, [tally]], forward)
 
     def _single_row(self, deltas: list[Matrix], rule: Rule, judge: list[Call]) -> list[list[Call]]:
-        advances, retreats, shared = [], [], self.products[0] >= SHARED_WEIGHTS
+        advances, retreats, shared = list[Call](), list[Call](), self.products[0] >= SHARED_WEIGHTS
         for number, layer in enumerate(self.network.layers):
             inputs, weights, depth = self.values[number], self.parameters.matrices[number], self.widths[number]
             advance = single_row.Advance(

@@ -7,13 +7,26 @@ import numpy as np
 from backjit.cpu.calls import Kernel, Real, Task, op, source_row
 from backjit.cpu.jit import helper
 from backjit.cpu.machine import CACHE_LINE, PREFETCH_BURST, PREFETCH_BYTES, lanes_of
-from backjit.cpu.vectors import Matrix, load, matrix, pointer, prefetch, prefetch_to_write, splat, store
+from backjit.cpu.vectors import Matrix, at, load, matrix, pointer, prefetch, prefetch_to_write, splat, store
 
 
 class Gather(NamedTuple):
     target: Matrix  # (rows, width)
     width: int
     scaling: int  # float64 (2, width): each column's centre and factor
+    copy_rows: int  # as in `own_rows`
+
+
+@helper
+def own_rows(task: Task, buffer: Any, copy_rows: int) -> tuple[Any, int, int]:
+    """The buffer that a task gathers into, and its first and stop rows.
+
+    With `copy_rows`, each task gathers the whole slice into a copy of its own, that many rows after the last task's.
+    Tasks that all read every row then fetch none from another core.
+    """
+    if copy_rows:
+        return at(buffer, task.share * copy_rows, 0), 0, task.slice.rows
+    return buffer, task.first, task.stop
 
 
 @helper
@@ -36,6 +49,13 @@ def prefetch_bytes(start: int, size: int) -> None:
         line += CACHE_LINE
 
 
+@helper
+def prefetch_label(task: Task, row: int) -> None:
+    """Harmless where the targets are not labels."""
+    if task.job.targets:
+        prefetch(task.job.targets + 4 * source_row(task, row))
+
+
 @op(Gather)
 def gather(real: Real, source: type[np.number[Any]], scaled: bool) -> Kernel:
     """One op serves every layout of a dtype, since strides are data. Centring is in float64, before any narrowing."""
@@ -43,25 +63,30 @@ def gather(real: Real, source: type[np.number[Any]], scaled: bool) -> Kernel:
     largest, copies = np.finfo(real).max, source is real and not scaled
 
     def kernel(arguments: Any, task: Task) -> None:
-        target, width, scaling_address = arguments[0]
+        buffer, width, scaling_address, copy_rows = arguments[0]
+        target, first, stop = own_rows(task, buffer, copy_rows)
         scaling, step = matrix(scaling_address, width, np.float64), task.job.inputs.column_stride // size
         lead, finite, zero_if_finite = 1 + PREFETCH_BYTES // (width * size + CACHE_LINE), True, splat(real(0))
-        for row in range(task.first, task.stop):
-            if row + lead < task.stop and step == 1:
+        for row in range(first - lead, stop):
+            if row + lead < stop and step == 1:  # row by row, since the processor drops a burst of prefetches
                 prefetch_bytes(row_address(task, row + lead), width * size)
+                prefetch_label(task, row + lead)
                 column = 0
-                while column < width:
+                while column < width and task.shares > 1 and not copy_rows:
                     prefetch_to_write(target, row + lead, column)
                     column += per_line
+            if row < first:
+                continue
             if copies and step == 1 and width >= lanes:
-                whole = matrix(row_address(task, row), 0, real)
-                row_probe = splat(real(0))
-                for start in range(0, width, lanes):
-                    column = min(start, width - lanes)  # the last vector overlaps the one before, and needs no mask
+                whole, column = matrix(row_address(task, row), 0, real), 0
+                last = load(whole, 0, width - lanes)  # it overlaps the vector before, and so needs no mask
+                zero_if_finite |= last - last
+                while column < width - lanes:
                     vector = load(whole, 0, column)
                     store(target, row, column, vector)
-                    row_probe += vector - vector
-                zero_if_finite += row_probe
+                    zero_if_finite |= vector - vector
+                    column += lanes
+                store(target, row, width - lanes, last)
             else:
                 values = pointer(row_address(task, row), source)
                 for column in range(width):  # LLVM adds a vectorised copy of this loop for a step of 1

@@ -37,7 +37,7 @@ def settle(real: Real, sparse: bool, averages: bool, shrinks: bool) -> Kernel:
                     times, decays = overdue(neurons, group, column, seen)
                 for member in range(min(neurons.group_size, neurons.number - first)):
                     index = (top + place, member) if sparse else (top + member, place)
-                    weight, change = np.float64(neurons.weights[index]), 0.0
+                    weight, change = 0.0 + neurons.weights[index], 0.0
                     if sparse and shrinks:
                         weight, change = paid(neurons, weight, times, decays, seen)
                     table[column, first + member] = (
@@ -89,6 +89,8 @@ def score_sparse_rows(real: Real, index: type[np.integer[Any]]) -> Kernel:
         for row in range(task.first, task.stop):
             source = source_row(task, row)
             entries = sparse_row(task, starts[source], starts[source + 1], index, real)
-            score_sparse(entries, table, inputs, neurons, at(scores, row, 0), lanes)
+            following = source_row(task, min(row + 1, task.stop - 1))
+            next_row = sparse_row(task, starts[following], starts[following + 1], index, real)
+            score_sparse(entries, table, inputs, neurons, at(scores, row, 0), lanes, next_row)
 
     return kernel

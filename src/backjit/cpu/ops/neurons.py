@@ -15,7 +15,7 @@ import numpy as np
 from backjit import rules
 from backjit.cpu.calls import Task
 from backjit.cpu.jit import helper
-from backjit.cpu.vectors import Formula, Matrix, add_times, apply, at, load, pointer, splat, store
+from backjit.cpu.vectors import Formula, Matrix, add_times, apply, at, load, pointer, prefetch_at, splat, store
 
 decay_sum, shrink_often = helper(rules.decay_sum), helper(rules.shrink_often)
 SHRINK_ONCE = Formula(rules.shrink_once)
@@ -49,8 +49,13 @@ def sparse_row(task: Task, start: int, stop: int, index: Any, real: Any) -> Row:
 
 
 @helper
-def score_sparse(row: Row, weights: Any, bias: int, count: int, scores: Any, lanes: int) -> None:
-    """scores[0, :count] = row @ weights[:, :count] + weights[bias]. It reads and writes whole vectors."""
+def score_sparse(row: Row, weights: Any, bias: int, count: int, scores: Any, lanes: int, next_row: Row) -> None:
+    """scores[0, :count] = row @ weights[:, :count] + weights[bias]. It reads and writes whole vectors.
+
+    The weights that `next_row` will need are prefetched.
+    """
+    for entry in range(next_row.start, next_row.stop):
+        prefetch_at(weights, next_row.columns[entry], 0)
     if count == 1:
         total = weights[bias, 0]
         for entry in range(row.start, row.stop):

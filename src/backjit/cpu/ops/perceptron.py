@@ -1,7 +1,7 @@
 """A perceptron's learning: score a row, decide, and add the row to the neurons that fell short.
 
-Against the rest, no neuron depends on another, so each group of them goes through a slice alone and tasks share out
-the groups. A joint perceptron's groups go together, as one team.
+Against the rest, no neuron depends on another, so each group of them is a team that goes through a slice alone, and
+tasks share out the teams. A joint perceptron's groups are all one team.
 """
 
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from backjit.cpu.calls import Kernel, Real, Task, op, source_row
 from backjit.cpu.jit import helper
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.memory import parts
-from backjit.cpu.ops.gather import prefetch_bytes, row_address, rows_to_come
+from backjit.cpu.ops.gather import own_rows, prefetch_bytes, prefetch_label, row_address, rows_to_come
 from backjit.cpu.ops.neurons import (
     Neurons,
     add_dense,
@@ -29,8 +29,7 @@ from backjit.rules import CHANGES, LOSS, MISTAKES
 
 falls_short, loses_to = helper(rules.falls_short), helper(rules.loses_to)
 
-ROWS_AHEAD = 4
-"""How far ahead sparse rows are prefetched."""
+SPARSE_ROWS_AHEAD = 4
 
 
 class Notes(NamedTuple):
@@ -79,102 +78,120 @@ def best_rival(scores: Any, count: int, label: int) -> int:
     return rival
 
 
+@helper
+def prefetch_sparse_row(task: Task, spans: Any, number: int, index_size: int, value_size: int) -> None:
+    if number < task.slice.rows:
+        start, length = spans[number, 0], spans[number, 1] - spans[number, 0]
+        prefetch_bytes(task.job.inputs.columns + start * index_size, length * index_size)
+        prefetch_bytes(task.job.inputs.values + start * value_size, length * value_size)
+
+
 class Learn(NamedTuple):
     neurons: Neurons
     notes: Notes
     rows: Matrix  # (rows, inputs), if they are dense
     row_bytes: int  # of the caller's dense data
+    copy_rows: int  # as in `own_rows`
+
+
+class Variant(NamedTuple):
+    """What a learning kernel is compiled for."""
+
+    columns: type[np.integer[Any]] | None  # the type of sparse rows' columns; None for dense rows
+    lone: bool  # there is one neuron, which stands for the second of two classes
+    joint: bool
+    delta: bool
+    averages: bool
+    shrinks: bool
 
 
 @op(Learn)
-def learn(
-    real: Real, index: type[np.integer[Any]] | None, delta: bool, joint: bool, averages: bool, shrinks: bool
-) -> Kernel:
-    """`index` is the type of sparse rows' columns, and None for dense rows."""
-    lanes, size, sparse = lanes_of(real), np.dtype(real).itemsize, index is not None
-    index_size, add = np.dtype(index).itemsize, add_sparse if sparse else add_dense
+def learn(real: Real, variant: Variant) -> Kernel:
+    index, lone, joint, delta, averages, shrinks = variant
+    lanes, size, index_size, sparse = lanes_of(real), np.dtype(real).itemsize, np.dtype(index).itemsize, bool(index)
+    add = add_sparse if sparse else add_dense
 
     def kernel(arguments: Any, task: Task) -> None:
-        neurons, notes, rows, row_bytes = arguments[0]
+        neurons, notes, buffer, row_bytes, copy_rows = arguments[0]
         if is_over(task, notes):
             return
         settings, labels = pointer(neurons.settings, np.float64), pointer(notes.labels, np.int32)
-        rate, margin, spans = real(settings[0]), real(settings[1]), matrix(notes.spans, 2, np.int64)
+        rate, margin, share, amount = real(settings[0]), real(settings[1]), real(settings[2]), real(settings[3])
+        spans, wrong = matrix(notes.spans, 2, np.int64), matrix(notes.wrong, notes.pitch, np.uint8)
         scores, seen = matrix(task.scratch, 0, real), pointer(neurons.seen, np.int64)[0]
-        first_class = 1 if neurons.number == 1 else 0  # a lone neuron stands for the second of two classes
-        team_size = neurons.number if joint else neurons.group_size
+        count, group_size = (1, 1) if lone else (neurons.number, neurons.group_size)
         teams = range(parts(notes.teams * task.share, task.shares), parts(notes.teams * (task.share + 1), task.shares))
-        # The dense rows that this task gathers next are prefetched piece by piece, a piece with each row scored.
-        fetching, fetch_stop, piece = task.first, 0 if sparse else min(task.stop, rows_to_come(task)), 0
+
+        # Each row that is scored prefetches a piece of a dense row that this task gathers next.
+        rows, fetching, own_stop = own_rows(task, buffer, copy_rows)
+        piece = 0
+        fetch_stop = min(own_stop, rows_to_come(task)) if not sparse else 0
         pieces = max(1, len(teams) * task.slice.rows // max(1, fetch_stop - fetching))
         piece_bytes = parts(row_bytes, pieces)
-        fetch_step = parts(piece_bytes, neurons.bias // lanes) if not sparse else 0
+        fetch_step = parts(piece_bytes, max(1, neurons.bias // lanes))
+
         for team in teams:
-            first, stop = team * team_size, min(neurons.number, (team + 1) * team_size)
-            first_group, wrong = first // neurons.group_size, matrix(notes.wrong, notes.pitch, np.uint8)
-            changes, loss = 0, 0.0
+            first, members = (
+                (0, count) if joint or lone else (team * group_size, min(group_size, count - team * group_size))
+            )
+            groups, changes, loss = parts(count, group_size) if joint else 1, 0, 0.0
             for number in range(task.slice.rows):
                 if sparse:
+                    prefetch_sparse_row(task, spans, number + SPARSE_ROWS_AHEAD, index_size, size)
                     row = sparse_row(task, spans[number, 0], spans[number, 1], index, real)
-                    if number + ROWS_AHEAD < task.slice.rows:
-                        start = spans[number + ROWS_AHEAD, 0]
-                        length = spans[number + ROWS_AHEAD, 1] - start
-                        prefetch_bytes(task.job.inputs.columns + start * index_size, length * index_size)
-                        prefetch_bytes(task.job.inputs.values + start * size, length * size)
+                    following = min(number + 1, task.slice.rows - 1)
+                    next_row = sparse_row(task, spans[following, 0], spans[following, 1], index, real)
                 else:
                     row, upcoming = at(rows, number, 0), matrix(task.scratch, 0, np.uint8)
                     if fetching < fetch_stop:
                         start = row_address(task, task.slice.rows + fetching) + piece * piece_bytes
-                        upcoming, piece = matrix(start, fetch_step, np.uint8), piece + 1
+                        upcoming = matrix(start, fetch_step, np.uint8)
                         prefetch(start + piece_bytes - 1)
-                        if piece == pieces:
-                            fetching, piece = fetching + 1, 0
+                        prefetch_label(task, task.slice.rows + fetching)
+                        fetching, piece = (fetching + 1, 0) if piece + 1 == pieces else (fetching, piece + 1)
 
-                group, leader = first_group, first
-                while leader < stop:
-                    count = min(neurons.group_size, stop - leader)
-                    weights = at(neurons.weights, group * neurons.group_rows, 0)
+                for part in range(groups):
+                    group, results = team + part, at(scores, 0, part * group_size)
+                    weights, in_group = (
+                        at(neurons.weights, group * neurons.group_rows, 0),
+                        min(group_size, members - part * group_size),
+                    )
                     if sparse:
                         if shrinks:
-                            shrink_sparse(neurons, row, group, count, seen + number, averages)
-                        score_sparse(row, weights, neurons.bias, count, at(scores, 0, leader), lanes)
+                            shrink_sparse(neurons, row, group, in_group, seen + number, averages)
+                        score_sparse(row, weights, neurons.bias, in_group, results, lanes, next_row)
                     else:
-                        dots(row, weights, count, neurons.bias, at(scores, 0, leader), upcoming)
-                        for neuron in range(count):
-                            scores[0, leader + neuron] += weights[neuron, neurons.bias]
-                    group, leader = group + 1, leader + count
+                        dots(row, weights, in_group, neurons.bias, results, upcoming)
+                        for member in range(in_group):
+                            results[0, member] += weights[member, neurons.bias]
 
-                label, mistaken, rival, beaten = labels[number] - first_class, False, 0, True
+                label, mistaken, rival, beaten = labels[number] - (1 if lone else first), False, 0, True
                 if joint:
-                    rival = best_rival(scores, stop, label)
+                    rival = best_rival(scores, members, label)
                     mistaken = loses_to(scores[0, label], label, scores[0, rival], rival, real(0))
                     beaten = loses_to(scores[0, label], label, scores[0, rival], rival, margin)
-                for neuron in range(first, stop if beaten else first):
-                    score, wanted = scores[0, neuron], neuron == label
-                    error = real(1) if wanted else real(-1)
-                    learns = (wanted or neuron == rival) if joint else (delta or falls_short(score, wanted, margin))
-                    if learns:
+                for member in range(members if beaten else 0):
+                    score, wanted = scores[0, member], member == label
+                    if (wanted or member == rival) if joint else (delta or falls_short(score, wanted, margin)):
                         mistaken |= not joint and falls_short(score, wanted, real(0))
+                        error = (real(1) if wanted else real(-1)) - (score if delta else real(0))
+                        step, changes = rate * notes.row_weights[0, number] * error, changes + 1
                         if delta:
-                            error -= score
                             loss += 0.5 * notes.row_weights[0, number] * error * error
-                        amount, changes = rate * notes.row_weights[0, number] * error, changes + 1
-                        group = neuron // neurons.group_size if joint else first_group
-                        top, member = group * neurons.group_rows, neuron - group * neurons.group_size
-                        add(row, at(neurons.weights, top, 0), member, neurons.bias, amount, lanes)
+                        group, place = divmod(member, group_size) if joint else (team, member)
+                        top = group * neurons.group_rows
+                        add(row, at(neurons.weights, top, 0), place, neurons.bias, step, lanes)
                         if averages:
-                            add(
-                                row, at(neurons.sums, top, 0), member, neurons.bias, amount * real(seen + number), lanes
-                            )
+                            add(row, at(neurons.sums, top, 0), place, neurons.bias, step * real(seen + number), lanes)
                 wrong[team, number] = mistaken
                 if shrinks and not sparse:
-                    shrink_dense(
-                        neurons, first, stop, real(seen + number), real(settings[2]), real(settings[3]), averages, lanes
-                    )
+                    shrink_dense(neurons, first, first + members, real(seen + number), share, amount, averages, lanes)
             totals = matrix(notes.totals, notes.pitch // 8, np.float64)
             totals[team, CHANGES], totals[team, LOSS] = changes, loss
-        for number in range(fetching, fetch_stop):  # a task with no team has time to spare
-            prefetch_bytes(row_address(task, task.slice.rows + number), row_bytes)
+
+        for number in range(task.slice.rows + fetching, task.slice.rows + fetch_stop):  # a task with no team has time
+            prefetch_bytes(row_address(task, number), row_bytes)
+            prefetch_label(task, number)
 
     return kernel
 

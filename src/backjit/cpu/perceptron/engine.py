@@ -27,7 +27,7 @@ class CpuPerceptron(CpuEngine):
         self.perceptron, self._state = perceptron, State(perceptron, setup.dtype)
         self.settled, self._settling, self._settlers = False, threading.Lock(), dict[bool, Program]()
         # Slices follow from the shape alone, since the delta rule's loss is summed slice by slice.
-        rows = PERCEPTRON_SLICE_BYTES // (max(16, self._widths[0]) * setup.dtype.itemsize)
+        rows = min(SLICE_ROWS, PERCEPTRON_SLICE_BYTES // (max(1, self._widths[0]) * setup.dtype.itemsize))
         self._slice_rows = padded(max(1, rows), 2 * TILE_ROWS)
 
     @property

@@ -3,7 +3,7 @@
 import numpy as np
 
 from backjit.cpu.calls import Call
-from backjit.cpu.machine import lanes_of
+from backjit.cpu.machine import MOST_THREADS, lanes_of
 from backjit.cpu.memory import ALIGNMENT, address, as_matrix, padded
 from backjit.cpu.ops import linear, perceptron
 from backjit.cpu.perceptron.state import State
@@ -41,7 +41,7 @@ class PerceptronPlanner(Planner):
         return Plan([[call]], self.slice_rows, ALIGNMENT, 64 * described.neurons, self.buffers, self.slice_rows)
 
     def learning(self) -> Plan:
-        """Rows are shared out to be gathered, and then neurons to learn from them."""
+        """Tasks share out the teams of neurons. If there is one team, they share out the gathering of its rows."""
         described, state = self.perceptron, self.state
         teams, pitch = 1 if described.joint else state.groups, padded(self.slice_rows, ALIGNMENT)
         notes = perceptron.Notes(
@@ -55,14 +55,21 @@ class PerceptronPlanner(Planner):
             seen=address(state.seen),
             stops=described.rule != "delta",
         )
-        rows = ABSENT if described.sparse else self.buffer(0, pitch=padded(described.inputs, lanes_of(self.dtype)))
-        index = self.source.dtype.type if described.sparse else None
-        learn = perceptron.learn(
-            self.real, index, described.rule == "delta", described.joint, described.averages, described.shrinks
+        variant = perceptron.Variant(
+            columns=self.source.dtype.type if described.sparse else None,
+            lone=described.neurons == 1,
+            joint=described.joint,
+            delta=described.rule == "delta",
+            averages=described.averages,
+            shrinks=described.shrinks,
         )
-        phases = [
-            [Call(perceptron.look_up(self.real), notes), *([] if described.sparse else [self.gather(rows)])],
-            [Call(learn, perceptron.Learn(state.neurons(), notes, rows, self.row_bytes))],
-            [Call(perceptron.tally(self.real), notes)],
-        ]
-        return self.plan(phases, self.multiplies, task_rows=self.slice_rows)
+        learn = perceptron.learn(self.real, variant)
+        most = min(teams, MOST_THREADS) if teams > 1 or described.sparse else MOST_THREADS
+        first, second, rows, copy_rows = [Call(perceptron.look_up(self.real), notes)], list[Call](), ABSENT, 0
+        if not described.sparse:
+            copy_rows, copies = (self.slice_rows, most) if teams > 1 else (0, 1)
+            rows = self.buffer(0, copies * self.slice_rows, pitch=padded(described.inputs, lanes_of(self.dtype)))
+            (second if copy_rows else first).insert(0, self.gather(rows, copy_rows))
+        second.append(Call(learn, perceptron.Learn(state.neurons(), notes, rows, self.row_bytes, copy_rows)))
+        plan = self.plan([first, second, [Call(perceptron.tally(self.real), notes)]], self.multiplies)
+        return plan._replace(task_rows=self.slice_rows, most_threads=most)

@@ -1,0 +1,87 @@
+"""A model's history and its weights."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from backjit.arguments import whole_number
+from backjit.model import Model
+from backjit.plot.common import axes_or_new, legend
+
+MOST_NAMES = 40
+
+
+def history(
+    models: Model | Sequence[Model] | Mapping[Any, Model], measure: str | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """A measure by epoch, for one model, a list, or a dict by name. Its validation counterpart is dashed.
+
+    By default that is the loss, or for a perceptron without one, the mistakes.
+    """
+    alone = isinstance(models, Model)
+    if not isinstance(models, Mapping):
+        models = (
+            {"training": models} if isinstance(models, Model) else {f"model {n}": m for n, m in enumerate(models, 1)}
+        )
+    if measure is None:
+        measure = "loss" if all("loss" in model.history for model in models.values()) else "mistakes"
+    ax, lines, names = axes_or_new(ax), [], []
+    for name, model in models.items():
+        if measure not in model.history:
+            raise ValueError(f"measure must be one of {list(model.history)} for {name!r}, not {measure!r}")
+        epochs = np.arange(1, len(model.history[measure]) + 1)
+        lines += ax.plot(epochs, model.history[measure], marker="." if len(epochs) <= 30 else None)
+        names.append(name)
+        if held := model.history.get(f"validation_{measure}"):
+            lines += ax.plot(epochs, held, linestyle="--", color=lines[-1].get_color())
+            names.append("validation" if alone else f"{name}, validation")
+    ax.set(xlabel="epoch", ylabel=measure.replace("_", " "))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if len(lines) > 1 or not alone:
+        legend(ax, lines, names)
+    return ax
+
+
+def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = None, ax: Axes | None = None) -> Axes:
+    """A layer's weights, red for positive and blue for negative: a row for each unit, and a column for each input.
+
+    With `shape`, the rows and columns of the input as an image, each unit is drawn as such an image.
+    """
+    layers = model.weights
+    if not -len(layers) <= whole_number("layer", layer) < len(layers):
+        raise ValueError(f"layer must be from {-len(layers)} to {len(layers) - 1}, not {layer}")
+    units, ax = layers[layer][0].T, axes_or_new(ax)
+    is_last = layer % len(layers) == len(layers) - 1 and model.classes is not None
+    names = [str(name) for name in model.classes[-len(units) :]] if is_last and model.classes is not None else []
+    reach = (
+        float(np.quantile(np.abs(units), 0.995, method="higher")) or 1.0
+    )  # so that a few outliers do not wash out the rest
+    style: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "interpolation": "nearest"}
+    if shape is None:
+        picture = ax.imshow(units, aspect="auto", **style)
+        ax.set(xlabel="input", ylabel="class" if names else "unit")
+        for axis, labels in ((ax.xaxis, model.columns if layer % len(layers) == 0 else None), (ax.yaxis, names)):
+            axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            if labels and len(labels) <= MOST_NAMES:
+                axis.set_ticks(range(len(labels)), map(str, labels), parse_math=False, rotation=90 * (axis is ax.xaxis))
+    else:
+        if len(shape) != 2 or math.prod(shape) != units.shape[1]:
+            raise ValueError(
+                f"shape must be rows and columns that make the layer's {units.shape[1]} inputs, not {shape}"
+            )
+        gap, across = max(1, shape[0] // (4 if names else 12)), math.ceil(math.sqrt(2 * len(units)))
+        height, width = shape[0] + gap, shape[1] + gap
+        sheet = np.full((math.ceil(len(units) / across) * height, across * width), np.nan)
+        for number, unit in enumerate(units):
+            top, left = number // across * height + gap, number % across * width
+            sheet[top : top + shape[0], left : left + shape[1]] = unit.reshape(shape)
+            if names:
+                ax.text(left + (shape[1] - 1) / 2, top - 0.5, names[number], ha="center", va="bottom", parse_math=False)
+        picture = ax.imshow(sheet, **style)
+        ax.set_axis_off()
+    ax.figure.colorbar(picture, ax=ax, label="weight", shrink=0.7)
+    return ax
