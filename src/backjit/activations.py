@@ -73,7 +73,7 @@ def softplus(xp: Math, z: Value) -> tuple[Value, Value]:
 
 
 class Nonlinearity(NamedTuple):
-    """`gain` / inputs is the variance of starting weights that keeps the signal's size from layer to layer."""
+    """Starting weights of variance `gain` / inputs in the next layer keep the signal's size."""
 
     formula: Callable[[Math, Value], tuple[Value, Value]]
     gain: float

@@ -36,15 +36,16 @@ class Network:
         ]
 
     def random_weights(self, seed: int) -> Iterator[tuple[NDArray[np.float32], ...]]:
-        """Uniform weights of the variance that each activation needs (He and others, 2015), and biases of zero.
+        """Uniform weights that make up for the activation before them (He and others, 2015), and biases of zero.
 
         They are drawn in float32, so that a seed starts either precision from the same place.
         """
         generator = np.random.default_rng(seed)
-        for layer, (shape, bias_shape) in zip(self.layers, self.shapes, strict=True):
+        gains = [1.0, *(layer.nonlinearity.gain for layer in self.layers[:-1])]
+        for gain, (shape, bias_shape) in zip(gains, self.shapes, strict=True):
             weights = generator.random(shape, np.float32)
             weights -= 0.5
-            weights *= math.sqrt(12 * layer.nonlinearity.gain / shape[0])
+            weights *= math.sqrt(12 * gain / shape[0])
             yield weights, np.zeros(bias_shape, np.float32)
 
 
