@@ -73,3 +73,5 @@ PREFETCH_BURST = 768
 """The bytes of the next batch that are asked for between two tiles."""
 PERCEPTRON_SLICE_BYTES = 96 << 10
 """A perceptron gathers this much of the data at a time: enough to pay for the phases, and at home in the L2 cache."""
+SPARSE_ROWS_AHEAD = 4
+"""How far ahead a walk through shuffled sparse rows asks for their entries."""

@@ -11,7 +11,7 @@ from backjit.cpu.ops.dense import UNCHANGED
 from backjit.cpu.ops.neurons import Neurons, overdue, paid, score_sparse, sparse_row
 from backjit.cpu.packing import panel_width
 from backjit.cpu.tiles import add_product, dots, finish, load_tile
-from backjit.cpu.vectors import Matrix, at, pointer, with_pitch
+from backjit.cpu.vectors import Matrix, at, matrix, pointer, with_pitch
 
 
 class Settle(NamedTuple):
@@ -85,12 +85,11 @@ def score_sparse_rows(real: Real, index: type[np.integer[Any]]) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         _, table, scores, inputs, neurons = arguments[0]
-        starts = pointer(task.job.inputs.row_starts, np.int64)
+        starts, spans = pointer(task.job.inputs.row_starts, np.int64), matrix(task.scratch, 2, np.int64)
         for row in range(task.first, task.stop):
-            source = source_row(task, row)
-            entries = sparse_row(task, starts[source], starts[source + 1], index, real)
-            following = source_row(task, min(row + 1, task.stop - 1))
-            next_row = sparse_row(task, starts[following], starts[following + 1], index, real)
-            score_sparse(entries, table, inputs, neurons, at(scores, row, 0), lanes, next_row)
+            spans[row, 0], spans[row, 1] = starts[source_row(task, row)], starts[source_row(task, row) + 1]
+        for row in range(task.first, task.stop):
+            entries = sparse_row(task, spans, row, task.stop, index, real)
+            score_sparse(entries, table, inputs, neurons, at(scores, row, 0), lanes)
 
     return kernel

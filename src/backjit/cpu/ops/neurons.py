@@ -15,7 +15,8 @@ import numpy as np
 from backjit import rules
 from backjit.cpu.calls import Task
 from backjit.cpu.jit import helper
-from backjit.cpu.vectors import Formula, Matrix, add_times, apply, at, load, pointer, prefetch_at, splat, store
+from backjit.cpu.machine import SPARSE_ROWS_AHEAD
+from backjit.cpu.vectors import Formula, Matrix, add_times, apply, at, load, matrix, pointer, prefetch_at, splat, store
 
 decay_sum, shrink_often = helper(rules.decay_sum), helper(rules.shrink_often)
 SHRINK_ONCE = Formula(rules.shrink_once)
@@ -41,32 +42,46 @@ class Row(NamedTuple):
     values: Any
     start: int
     stop: int
+    to_next: int  # from its first entry to that of the next row
+    last_of_next: int
+    to_later: int  # and to that of a row some way ahead
 
 
 @helper
-def sparse_row(task: Task, start: int, stop: int, index: Any, real: Any) -> Row:
-    return Row(pointer(task.job.inputs.columns, index), pointer(task.job.inputs.values, real), start, stop)
+def sparse_row(task: Task, spans: Any, number: int, stop: int, index: Any, real: Any) -> Row:
+    """`spans` holds where each row's entries start and stop, up to row `stop`."""
+    start, following, later = spans[number, 0], min(number + 1, stop - 1), min(number + SPARSE_ROWS_AHEAD, stop - 1)
+    columns, values = matrix(task.job.inputs.columns, 0, index), matrix(task.job.inputs.values, 0, real)
+    last_of_next = max(0, spans[following, 1] - 1)
+    return Row(
+        columns, values, start, spans[number, 1], spans[following, 0] - start, last_of_next, spans[later, 0] - start
+    )
 
 
 @helper
-def score_sparse(row: Row, weights: Any, bias: int, count: int, scores: Any, lanes: int, next_row: Row) -> None:
-    """scores[0, :count] = row @ weights[:, :count] + weights[bias]. It reads and writes whole vectors.
+def prefetch_ahead(row: Row, entry: int, weights: Any) -> None:
+    """Keep pace with an entry: fetch the weights of the next row's, and a later row's own entry."""
+    prefetch_at(weights, row.columns[0, min(entry + row.to_next, row.last_of_next)], 0)
+    prefetch_at(row.columns, 0, entry + row.to_later)
+    prefetch_at(row.values, 0, entry + row.to_later)
 
-    The weights that `next_row` will need are prefetched.
-    """
-    for entry in range(next_row.start, next_row.stop):
-        prefetch_at(weights, next_row.columns[entry], 0)
+
+@helper
+def score_sparse(row: Row, weights: Any, bias: int, count: int, scores: Any, lanes: int) -> None:
+    """scores[0, :count] = row @ weights[:, :count] + weights[bias]. It reads and writes whole vectors."""
     if count == 1:
         total = weights[bias, 0]
         for entry in range(row.start, row.stop):
-            total += row.values[entry] * weights[row.columns[entry], 0]
+            prefetch_ahead(row, entry, weights)
+            total += row.values[0, entry] * weights[row.columns[0, entry], 0]
         scores[0, 0] = total
         return
     for first in range(0, count, 2 * lanes):
         second = first + lanes if first + lanes < count else first
         low, high = load(weights, bias, first), load(weights, bias, second)
         for entry in range(row.start, row.stop):
-            value, column = splat(row.values[entry]), row.columns[entry]
+            prefetch_ahead(row, entry, weights)
+            value, column = splat(row.values[0, entry]), row.columns[0, entry]
             low = add_times(low, value, load(weights, column, first))
             high = add_times(high, value, load(weights, column, second))
         store(scores, 0, second, high)
@@ -77,7 +92,7 @@ def score_sparse(row: Row, weights: Any, bias: int, count: int, scores: Any, lan
 def add_sparse(row: Row, group: Any, neuron: int, bias: int, amount: Any, lanes: int) -> None:
     group[bias, neuron] += amount
     for entry in range(row.start, row.stop):
-        group[row.columns[entry], neuron] += amount * row.values[entry]
+        group[row.columns[0, entry], neuron] += amount * row.values[0, entry]
 
 
 @helper
@@ -129,7 +144,7 @@ def shrink_sparse(neurons: Neurons, row: Row, group: int, count: int, seen: int,
     """Pay the overdue penalties of a row's inputs. That costs the row's non-zeros, however long they have waited."""
     weights, sums = at(neurons.weights, group * neurons.group_rows, 0), at(neurons.sums, group * neurons.group_rows, 0)
     for entry in range(row.start, row.stop):
-        column = row.columns[entry]
+        column = row.columns[0, entry]
         times, decays = overdue(neurons, group, column, seen)
         pointer(neurons.shrunk_to, np.int64)[group * neurons.inputs + column] = seen
         for neuron in range(count):

@@ -29,8 +29,6 @@ from backjit.rules import CHANGES, LOSS, MISTAKES
 
 falls_short, loses_to = helper(rules.falls_short), helper(rules.loses_to)
 
-SPARSE_ROWS_AHEAD = 4
-
 
 class Notes(NamedTuple):
     """What is known of each row of a slice."""
@@ -78,14 +76,6 @@ def best_rival(scores: Any, count: int, label: int) -> int:
     return rival
 
 
-@helper
-def prefetch_sparse_row(task: Task, spans: Any, number: int, index_size: int, value_size: int) -> None:
-    if number < task.slice.rows:
-        start, length = spans[number, 0], spans[number, 1] - spans[number, 0]
-        prefetch_bytes(task.job.inputs.columns + start * index_size, length * index_size)
-        prefetch_bytes(task.job.inputs.values + start * value_size, length * value_size)
-
-
 class Learn(NamedTuple):
     neurons: Neurons
     notes: Notes
@@ -108,7 +98,7 @@ class Variant(NamedTuple):
 @op(Learn)
 def learn(real: Real, variant: Variant) -> Kernel:
     index, lone, joint, delta, averages, shrinks = variant
-    lanes, size, index_size, sparse = lanes_of(real), np.dtype(real).itemsize, np.dtype(index).itemsize, bool(index)
+    lanes, sparse = lanes_of(real), index is not None
     add = add_sparse if sparse else add_dense
 
     def kernel(arguments: Any, task: Task) -> None:
@@ -137,10 +127,7 @@ def learn(real: Real, variant: Variant) -> Kernel:
             groups, changes, loss = parts(count, group_size) if joint else 1, 0, 0.0
             for number in range(task.slice.rows):
                 if sparse:
-                    prefetch_sparse_row(task, spans, number + SPARSE_ROWS_AHEAD, index_size, size)
-                    row = sparse_row(task, spans[number, 0], spans[number, 1], index, real)
-                    following = min(number + 1, task.slice.rows - 1)
-                    next_row = sparse_row(task, spans[following, 0], spans[following, 1], index, real)
+                    row = sparse_row(task, spans, number, task.slice.rows, index, real)
                 else:
                     row, upcoming = at(rows, number, 0), matrix(task.scratch, 0, np.uint8)
                     if fetching < fetch_stop:
@@ -159,7 +146,7 @@ def learn(real: Real, variant: Variant) -> Kernel:
                     if sparse:
                         if shrinks:
                             shrink_sparse(neurons, row, group, in_group, seen + number, averages)
-                        score_sparse(row, weights, neurons.bias, in_group, results, lanes, next_row)
+                        score_sparse(row, weights, neurons.bias, in_group, results, lanes)
                     else:
                         dots(row, weights, in_group, neurons.bias, results, upcoming)
                         for member in range(in_group):
