@@ -3,14 +3,14 @@
 from importlib import import_module
 from types import ModuleType
 
-from backjit.errors import DivergenceError
+from backjit.errors import DeviceError, DivergenceError
 from backjit.layers import Dense
 from backjit.model import Model
 from backjit.optimizers import SGD, Adam
 from backjit.training.network import train
 from backjit.training.perceptron import train_perceptron
 
-__all__ = ["SGD", "Adam", "Dense", "DivergenceError", "Model", "train", "train_perceptron"]
+__all__ = ["SGD", "Adam", "Dense", "DeviceError", "DivergenceError", "Model", "train", "train_perceptron"]
 
 
 def __getattr__(name: str) -> ModuleType:

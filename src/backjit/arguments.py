@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -43,3 +44,9 @@ def float_type(value: object) -> np.dtype[np.floating]:
         if value in (dtype.name, dtype.type) or (isinstance(value, np.dtype) and value == dtype):
             return dtype
     raise ValueError(f"dtype must be 'float32' or 'float64', not {value!r}")
+
+
+def device_name(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"cpu|cuda(:[0-9]+)?", value):
+        raise ValueError(f"device must be 'cpu', 'cuda', or a numbered GPU such as 'cuda:1', not {value!r}")
+    return value

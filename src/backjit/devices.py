@@ -23,6 +23,7 @@ class Setup(NamedTuple):
     device: str
     dtype: np.dtype[Any]
     threads: int | None
+    precision: str | None = None  # for products, where the device has it
     scaling: NDArray[np.float64] | None = None  # dense columns' centres and factors, which may change between calls
 
 
@@ -47,7 +48,7 @@ class Engine(Protocol):
         """Go through each row of `orders` as an epoch, adding to that row of `totals`.
 
         About every 100 ms it yields the share that is done. A network's one total is its rows' losses. A perceptron's
-        are its wrong rows, its updates and its losses; and it stops after an epoch without an update.
+        are its wrong rows, its updates (or the rows that had any) and its losses; and it stops after an epoch without an update.
         """
 
     def feeder(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
@@ -98,12 +99,20 @@ class PerceptronEngine(Engine, Protocol):
 
 
 def network_engine(network: Network, optimizer: Optimizer, setup: Setup) -> NetworkEngine:
-    from backjit.cpu.network.engine import CpuNetwork
+    if setup.device == "cpu":
+        from backjit.cpu.network.engine import CpuNetwork
 
-    return CpuNetwork(network, optimizer, setup)
+        return CpuNetwork(network, optimizer, setup)
+    from backjit.cuda.network import CudaNetwork
+
+    return CudaNetwork(network, optimizer, setup)
 
 
 def perceptron_engine(perceptron: Perceptron, setup: Setup) -> PerceptronEngine:
-    from backjit.cpu.perceptron.engine import CpuPerceptron
+    if setup.device == "cpu":
+        from backjit.cpu.perceptron.engine import CpuPerceptron
 
-    return CpuPerceptron(perceptron, setup)
+        return CpuPerceptron(perceptron, setup)
+    from backjit.cuda.perceptron import CudaPerceptron
+
+    return CudaPerceptron(perceptron, setup)

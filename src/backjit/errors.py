@@ -7,3 +7,7 @@ class DivergenceError(ArithmeticError):
 
 class NotFiniteError(Exception):
     """A device met NaN or infinity in the rows that it read or wrote. Its caller finds the place for the user."""
+
+
+class DeviceError(RuntimeError):
+    """The device that was asked for is missing, or is out of memory."""

@@ -1,16 +1,18 @@
 """What training returns."""
 
 import threading
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.arguments import whole_number
+from backjit.arguments import device_name, whole_number
 from backjit.data.dataset import Dataset, make_dataset, naming_bad_values
 from backjit.data.inputs import Columns
 from backjit.data.weighting import find_weighting
 from backjit.devices import Setup
+from backjit.errors import DeviceError
 from backjit.learners.base import Learner, Memory
 from backjit.learners.network import NetworkLearner
 from backjit.learners.perceptron import PerceptronLearner
@@ -58,6 +60,10 @@ class Model:
     def converged(self) -> bool:
         """For a perceptron, whether it gets every training row right. For a network, whether its patience ran out."""
         return self._learner.memory.converged
+
+    @property
+    def device(self) -> str:
+        return self._learner.setup.device
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label for each row; a 0 or 1 for each of several labels; or the regressed numbers."""
@@ -110,6 +116,10 @@ class Model:
             self._stream.update(X, y, sample_weight)
         return self
 
+    def to(self, device: str) -> "Model":
+        """A copy on "cpu", "cuda" or "cuda:1", which predicts and goes on learning there."""
+        return Model(_rebuild(self.__getstate__(), device_name(device)))
+
     def summary(self) -> str:
         """The model's parts and their sizes, and how it was trained."""
         learner, memory = self._learner, self._learner.memory
@@ -126,17 +136,19 @@ class Model:
         return f"<Model: {self._learner!r}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        learner = self._learner
+        learner, setup = self._learner, self._learner.setup
         with self._updating:
-            setup = {"device": learner.setup.device, "dtype": learner.dtype.name, "threads": learner.setup.threads}
-            return {"format": PICKLE_FORMAT, "setup": setup, "memory": learner.memory.to_plain(), **learner.to_plain()}
+            plain = {"device": setup.device, "dtype": setup.dtype.name, "threads": setup.threads, "precision": setup.precision}
+            return {"format": PICKLE_FORMAT, "setup": plain, "memory": learner.memory.to_plain(), **learner.to_plain()}
 
     def __setstate__(self, plain: dict[str, Any]) -> None:
         if plain["format"] != PICKLE_FORMAT:
             raise ValueError(f"this model was pickled in format {plain['format']}: upgrade backjit to open it")
-        setup = Setup(**plain["setup"] | {"dtype": np.dtype(plain["setup"]["dtype"])})
-        kind = PerceptronLearner if "perceptron" in plain else NetworkLearner
-        Model.__init__(self, kind.from_plain(plain, Memory.from_plain(plain["memory"]), setup))
+        try:
+            Model.__init__(self, _rebuild(plain, plain["setup"]["device"]))
+        except DeviceError as error:
+            warnings.warn(f"this model was on a GPU, and opens on the CPU: {error}", stacklevel=2)
+            Model.__init__(self, _rebuild(plain, "cpu"))
 
     def _answer(self, X: Any, kind: str, depth: int | None = None) -> NDArray[Any]:
         learner = self._learner
@@ -151,3 +163,9 @@ class Model:
             learner.read(X), y, meaning.with_room_for if unknown_labels else meaning, dtype, sample_weight
         )
         return learner.prepared(find_weighting(data).apply(data, dtype))
+
+
+def _rebuild(plain: dict[str, Any], device: str) -> Learner:
+    setup = Setup(device, np.dtype(plain["setup"]["dtype"]), plain["setup"]["threads"], plain["setup"]["precision"])
+    kind = PerceptronLearner if "perceptron" in plain else NetworkLearner
+    return kind.from_plain(plain, Memory.from_plain(plain["memory"]), setup)

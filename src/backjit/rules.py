@@ -85,3 +85,20 @@ def shrink_often(weight: float, times: float, decays: float, share: float, amoun
     decay_sums = times * (times + 1) / 2 if share * times < 1e-7 else (times - (1 - share) * decays) / share
     total = times * size - loss * decay_sums
     return math.copysign(final, weight), math.copysign(total, weight)
+
+
+def pay_penalties(weight: float, times: int, decays: float, seen: int, share: float, amount: float) -> tuple[float, float]:
+    """A weight after the penalties of the last `times` rows, and what they add to the sum behind its average."""
+    if weight == 0 or times == 0:
+        return weight, 0.0
+    final, total = shrink_often(weight, float(times), decays, share, amount)
+    return final, (seen - times) * (final - weight) + times * final - total
+
+
+def best_rival(scores: Any, count: int, label: int) -> int:
+    """The best class but the right one."""
+    rival = 1 if label == 0 else 0
+    for neuron in range(rival + 1, count):
+        if neuron != label and scores[neuron] > scores[rival]:
+            rival = neuron
+    return rival

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from backjit.cpu.memory import address
 from backjit.cpu.scans import CENTRE, FACTOR, SQUARES, WEIGHT, absorber
-from backjit.data.dataset import Dataset, of_rows, raise_bad_value
+from backjit.data.dataset import Dataset, raise_bad_value
 from backjit.data.sparse import SparseRows
 from backjit.limits import require_memory
 
@@ -62,7 +62,7 @@ class Scaler:
         if not np.isfinite(self.table[SQUARES]).all():
             raise_bad_value(X, np.dtype(np.float64), data.kept)
         if self.kind == "robust" and not self.rows and not isinstance(X, SparseRows):
-            self._use_quartiles(X, data.sample(QUARTILE_ROWS))
+            self._use_quartiles(X[data.sample(QUARTILE_ROWS)])
         self.rows += len(data)
 
     def absorbing(self, X: NDArray[Any], weights: NDArray[Any] | None) -> Callable[[int], bool]:
@@ -92,13 +92,13 @@ class Scaler:
         touched = touched[squares[touched] > 0]
         self.factors[touched] = np.sqrt(totals[touched] / squares[touched])
 
-    def _use_quartiles(self, X: NDArray[Any], rows: NDArray[np.int64]) -> None:
+    def _use_quartiles(self, sample: NDArray[Any]) -> None:
         """The median, and the deviation that the quartiles imply. A column whose quartiles meet keeps its own."""
-        step = max(1, NUMBERS_AT_ONCE // 8 // len(rows))
-        for start in range(0, X.shape[1], step):
+        step = max(1, NUMBERS_AT_ONCE // 8 // len(sample))
+        for start in range(0, sample.shape[1], step):
             table = self.table[:, start : start + step]
             low, table[CENTRE], high = np.quantile(
-                of_rows(X[:, start : start + step], rows).astype(float), [0.25, 0.5, 0.75], axis=0
+                sample[:, start : start + step].astype(float), [0.25, 0.5, 0.75], axis=0
             )
             np.divide(NORMAL_IQR, high - low, out=table[FACTOR], where=high > low)
             np.divide(table[WEIGHT], table[FACTOR] ** 2, out=table[SQUARES], where=high > low)

@@ -12,7 +12,8 @@ import numba
 import numpy as np
 from numba import types
 
-from backjit.cpu.jit import compile_kernel, helper, once
+from backjit.caching import once
+from backjit.cpu.jit import compile_kernel, helper
 from backjit.cpu.vectors import Matrix, MatrixType, pointer
 
 Real: TypeAlias = type[np.floating[Any]]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from backjit.cpu.lanes import Lanes, Mask
+from backjit.lanes import Lanes, maximum, where
 
 # ln 2 in two parts. The first has so few digits that its product with an exponent is exact.
 LN2_HIGH = 0.693359375
@@ -21,14 +21,6 @@ LN2_LOW = -2.1219444005469058e-4
 EXP_TERMS = {32: 7, 64: 13}
 LOG_TERMS = {32: 5, 64: 11}
 ERFC_TERMS = {32: 10, 64: 23}
-
-
-def where(condition: Mask, yes: Lanes | float, no: Lanes | float) -> Lanes:
-    return condition.select(yes, no)
-
-
-def maximum(x: Lanes, floor: Lanes | float) -> Lanes:
-    return where(x < floor, floor, x)
 
 
 def abs(x: Lanes) -> Lanes:

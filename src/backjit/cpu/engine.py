@@ -15,6 +15,7 @@ from backjit.cpu.planning import Source
 from backjit.cpu.program import Plan, Program
 from backjit.cpu.scans import size_finder
 from backjit.data.dataset import Dataset
+from backjit.data.remote import RemoteRows
 from backjit.data.sparse import Rows, SparseRows
 from backjit.devices import Setup
 
@@ -22,6 +23,7 @@ from backjit.devices import Setup
 def as_inputs(X: Rows) -> Inputs:
     if isinstance(X, SparseRows):
         return Inputs(address(X.values), columns=address(X.columns), row_starts=address(X.row_starts))
+    assert isinstance(X, np.ndarray)
     return Inputs(address(X), X.strides[0], X.strides[1])
 
 
@@ -65,6 +67,8 @@ class CpuEngine(ABC):
     def _answering(self, source: Source, slice_rows: int, kind: str, depth: int) -> Plan: ...
 
     def _source(self, X: Rows) -> Source:
+        if isinstance(X, RemoteRows):
+            raise TypeError("X is on a GPU, but the model is on the CPU: pass device='cuda', or use model.to('cuda')")
         return Source(X.columns.dtype if isinstance(X, SparseRows) else X.dtype, self.setup.scaling)
 
     def _most_rows(self, at_least: int) -> int:

@@ -13,8 +13,9 @@ import numba
 import numpy as np
 from numba import prange, types
 
+from backjit.caching import once
 from backjit.cpu.calls import Job, Slice, Task, numba_type
-from backjit.cpu.jit import compile_kernel, compile_parallel, helper, once
+from backjit.cpu.jit import compile_kernel, compile_parallel, helper
 from backjit.cpu.machine import TILE_ROWS
 from backjit.cpu.memory import ALIGNMENT, parts
 from backjit.cpu.system import FLUSH_DENORMALS, atomic_add, atomic_max, atomic_read, call, relax, swap_float_mode

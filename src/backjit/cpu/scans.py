@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from backjit.caching import once
 from backjit.cpu.calls import Real
-from backjit.cpu.jit import compile_kernel, once
+from backjit.cpu.jit import compile_kernel
 from backjit.cpu.vectors import matrix, pointer
 
 CENTRE, FACTOR, SQUARES, WEIGHT = range(4)

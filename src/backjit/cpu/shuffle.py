@@ -6,7 +6,8 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from backjit.cpu.jit import compile_kernel, helper, once
+from backjit.caching import once
+from backjit.cpu.jit import compile_kernel, helper
 from backjit.cpu.memory import address
 from backjit.cpu.vectors import matrix
 

@@ -9,9 +9,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from backjit.cpu.lanes import I32, call_llvm
 from backjit.cpu.machine import IS_ARM
 from backjit.cpu.vectors import I64, Intrinsic
+from backjit.lanes import I32, call_llvm
 
 FLUSH_DENORMALS = 1 << 24 if IS_ARM else 0x9FC0
 """The mode in which kernels run: round to nearest, trap nothing, and take denormals for zero."""

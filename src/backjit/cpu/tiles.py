@@ -15,7 +15,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from backjit.cpu.lanes import Lanes, broadcast
 from backjit.cpu.machine import CACHE_LINE, DOTS_AT_ONCE, LONGEST_IN_REGISTERS, TILE_ROWS, TILE_VECTORS
 from backjit.cpu.vectors import (
     I64,
@@ -30,6 +29,7 @@ from backjit.cpu.vectors import (
     sum_of_lanes,
     trace,
 )
+from backjit.lanes import Lanes, broadcast
 
 Index: TypeAlias = int | ir.Value
 

@@ -14,8 +14,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable, typeof_impl
 
 from backjit.cpu import elementary
-from backjit.cpu.lanes import I32, Lanes, broadcast, call_llvm, shuffle
 from backjit.cpu.machine import UNIT
+from backjit.lanes import I32, Lanes, broadcast, call_llvm, shuffle
 
 I64 = ir.IntType(64)
 Codegen: TypeAlias = Callable[[Any, ir.IRBuilder, Any, tuple[ir.Value, ...]], ir.Value]

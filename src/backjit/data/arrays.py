@@ -1,11 +1,14 @@
 """Checks on arrays of numbers. An error names the argument, and the row and column at fault."""
 
 import numbers
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
+
+from backjit.data.remote import RemoteRows, as_remote
 
 CHUNK = 1 << 16
 """Whole arrays are searched this many numbers at a time, to bound memory."""
@@ -24,6 +27,9 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     """An array of any dtype, without a copy where there is one already."""
     if type(value) is np.ndarray:
         return value
+    if (remote := as_remote(name, value)) is not None and len(remote.shape) in (1, 2) and all(remote.shape):
+        table = replace(remote, shape=(*remote.shape, 1)[:2], strides=(*remote.strides, 0)[:2])
+        return table[:].reshape(remote.shape).view(value.__cuda_array_interface__["typestr"])
     if hasattr(value, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix, but a dense array is needed here: pass {name}.toarray()")
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -54,7 +60,7 @@ def as_numbers(name: str, value: Any) -> NDArray[Any]:
     return array.astype(np.float64)
 
 
-def require_finite(name: str, array: NDArray[Any], dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None) -> None:
+def require_finite(name: str, array: NDArray[Any] | RemoteRows, dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None) -> None:
     """Refuse NaN, infinity and numbers too large for `dtype`, in these rows or in all."""
     if array.dtype.kind != "f":
         return
@@ -66,7 +72,7 @@ def require_finite(name: str, array: NDArray[Any], dtype: np.dtype[Any], rows: N
         if not finite.all():
             row, *column = first_true(~finite)
             index = (start + row if rows is None else rows[start + row], *column)
-            refuse_value(name, index, array[index], dtype)
+            refuse_value(name, index, chunk[row, *column], dtype)
 
 
 def refuse_value(name: str, index: tuple[Any, ...], value: Any, dtype: np.dtype[Any]) -> NoReturn:

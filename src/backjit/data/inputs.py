@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from backjit.data.arrays import as_numbers
+from backjit.data.remote import as_remote
 from backjit.data.sparse import Rows, as_sparse_rows, is_sparse
 
 Columns: TypeAlias = tuple[Hashable, ...] | None
@@ -21,6 +22,9 @@ def column_names(X: Any) -> Columns:
 
 def as_inputs(X: Any, width: int | None = None, columns: Columns = None) -> Rows:
     """Check the shape and the type. The values of dense rows are checked by the device, as it reads them."""
+    if type(X) is not np.ndarray and (remote := as_remote("X", X)) is not None:
+        _check_shape(remote.shape, width)
+        return remote
     if is_sparse(X):
         _check_shape(X.shape, width)
         return as_sparse_rows(X)

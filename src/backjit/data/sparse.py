@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.arrays import refuse_value
+from backjit.data.remote import RemoteRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class SparseRows:
         return replace(self, values=values)
 
 
-Rows: TypeAlias = NDArray[Any] | SparseRows
+Rows: TypeAlias = NDArray[Any] | SparseRows | RemoteRows
 
 
 def is_sparse(X: Any) -> bool:

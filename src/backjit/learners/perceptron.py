@@ -119,7 +119,7 @@ class PerceptronLearner(Learner):
         if self.engine.perceptron.sparse and not isinstance(rows, SparseRows):
             from scipy.sparse import csr_array
 
-            return as_sparse_rows(csr_array(rows))
+            return as_sparse_rows(csr_array(rows[:]))
         return rows
 
     def ready(self, X: Rows) -> Rows:

@@ -32,7 +32,7 @@ class Plane:
             raise ValueError(f"X has {rows.shape[1]} columns, but only a model of 2 inputs can be drawn on a plane")
         self.ax = ax
         self.points = as_finite(
-            "X", rows.to_scipy().toarray() if isinstance(rows, SparseRows) else rows, np.dtype(float)
+            "X", rows.to_scipy().toarray() if isinstance(rows, SparseRows) else rows[:], np.dtype(float)
         )
         border = 0.12 * np.where(np.ptp(self.points, axis=0) > 0, np.ptp(self.points, axis=0), 1)
         low, high = self.points.min(axis=0) - border, self.points.max(axis=0) + border

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.arguments import flag, float_type, one_of, whole_number
+from backjit.arguments import device_name, flag, float_type, one_of, whole_number
 from backjit.data.arrays import as_finite
 from backjit.data.dataset import Dataset, make_dataset, require_finite_rows
 from backjit.data.inputs import as_inputs, column_names
+from backjit.data.sparse import SparseRows
 from backjit.data.targets import Meaning
 from backjit.data.weighting import find_weighting
 from backjit.devices import Setup
@@ -25,9 +26,15 @@ from backjit.training.progress import Progress
 from backjit.training.validation import Judge, Measure, hold_out, is_fraction, validation_measures
 
 
-def make_setup(device: object, dtype: object, threads: object) -> Setup:
+def make_setup(device: object, dtype: object, threads: object, precision: object = None) -> Setup:
     threads = None if threads is None else whole_number("threads", threads, at_least=1)
-    return Setup(one_of("device", device, ["cpu"]), float_type(dtype), threads)
+    setup = Setup(device_name(device), float_type(dtype), threads)
+    if precision is None:
+        return setup
+    if setup.dtype != np.float32:
+        raise ValueError(f"precision={precision!r} keeps float32 weights, so it cannot go with dtype='float64'")
+    options = ["bfloat16"] if setup.device == "cpu" else ["bfloat16", "tf32"]
+    return setup._replace(precision=one_of(f"precision on {setup.device}", precision, options))
 
 
 def make_course(batch_size: object, shuffle: object, seed: object) -> Course:
@@ -115,7 +122,7 @@ def fit(
     if held_out is None and (metric is not None or (patience is not None and not own_measures)):
         raise ValueError("patience and metric need rows to judge by: pass validation=0.1, or validation=(X, y)")
     model = Model(learner)
-    if held_out is not None and type(held_out.inputs) is not type(data.inputs):
+    if held_out is not None and isinstance(held_out.inputs, SparseRows) != isinstance(data.inputs, SparseRows):
         raise TypeError("X and the X of validation must be both dense or both sparse")
     measures = own_measures if held_out is None else validation_measures(model, learner, held_out, metric)
     judge = Judge(learner, measures, patience) if measures else None

@@ -38,6 +38,7 @@ def train(
     scaling: Literal["standard", "robust"] | None = None,
     initial_weights: Sequence[Sequence[Any]] | None = None,
     dtype: DTypeLike = "float32",
+    precision: Literal["bfloat16", "tf32"] | None = None,
     threads: int | None = None,
     device: str = "cpu",
     progress: bool | Literal["auto"] = "auto",
@@ -47,7 +48,8 @@ def train(
 
     Args:
         layers: From first to last. The last gives raw scores, and the input's width comes from `X`.
-        X: (rows, columns) of real numbers: an array of any dtype or layout, nested lists, or a frame.
+        X: (rows, columns) of real numbers: an array of any dtype or layout, nested lists, a frame, or an array
+            on the GPU.
         y: A label for each row; or (rows, units) of probabilities or of 0 and 1; or numbers to regress.
         loss: "cross_entropy", "binary_cross_entropy" or "squared". The last regresses, unless `classes` is given.
         optimizer: `Adam(...)` or `SGD(...)`.
@@ -64,8 +66,10 @@ def train(
         scaling: "standard" or "robust" centres and scales each column. The model remembers it.
         initial_weights: In the form of `Model.weights`. By default they are random.
         dtype: "float32" or "float64", for weights and arithmetic.
+        precision: "bfloat16" or "tf32" multiplies on a GPU's tensor cores, and keeps float32 weights and sums. The CPU
+            takes "bfloat16", and multiplies in float32.
         threads: None follows Numba's thread count, and uses fewer where fewer are faster.
-        device: "cpu".
+        device: "cpu", "cuda" or "cuda:1".
         progress: "auto" shows a bar once a call passes two seconds, in a terminal or notebook.
         callback: Called with the model after each epoch. A true result stops training.
 
@@ -76,7 +80,7 @@ def train(
     layers, epochs = check_layers(layers, loss), whole_number("epochs", epochs, at_least=0)
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {optimizer!r}")
-    setup, course = make_setup(device, dtype, threads), make_course(batch_size, shuffle, seed)
+    setup, course = make_setup(device, dtype, threads, precision), make_course(batch_size, shuffle, seed)
     with showing_progress(progress) as bar:
         material = gather_material(
             X,

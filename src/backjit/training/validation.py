@@ -87,4 +87,4 @@ def validation_measures(model: Model, learner: Learner, held: Dataset, metric: A
 def _as_given(data: Dataset) -> tuple[Any, Any]:
     X, y, classes = data.inputs, of_rows(data.targets, data.kept), data.meaning.classes
     y = classes[y] if classes is not None and data.labelled else y[:, 0] if y.shape[1] == 1 else y
-    return of_rows(X.to_scipy() if isinstance(X, SparseRows) else X, data.kept), y
+    return (X.to_scipy() if isinstance(X, SparseRows) else X)[slice(None) if data.kept is None else data.kept], y

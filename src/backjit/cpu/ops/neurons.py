@@ -18,7 +18,7 @@ from backjit.cpu.jit import helper
 from backjit.cpu.machine import SPARSE_ROWS_AHEAD
 from backjit.cpu.vectors import Formula, Matrix, add_times, apply, at, load, matrix, pointer, prefetch_at, splat, store
 
-decay_sum, shrink_often = helper(rules.decay_sum), helper(rules.shrink_often)
+decay_sum, _, pay_penalties = map(helper, (rules.decay_sum, rules.shrink_often, rules.pay_penalties))
 SHRINK_ONCE = Formula(rules.shrink_once)
 
 
@@ -131,12 +131,8 @@ def overdue(neurons: Neurons, group: int, column: int, seen: int) -> tuple[int, 
 
 @helper
 def paid(neurons: Neurons, weight: float, times: int, decays: float, seen: int) -> tuple[float, float]:
-    """A weight after its overdue penalties, and what they add to its sum."""
-    if weight == 0 or times == 0:
-        return weight, 0.0
     settings = pointer(neurons.settings, np.float64)
-    final, total = shrink_often(weight, float(times), decays, settings[2], settings[3])
-    return final, (seen - times) * (final - weight) + times * final - total
+    return pay_penalties(weight, times, decays, seen, settings[2], settings[3])
 
 
 @helper

@@ -27,7 +27,7 @@ from backjit.cpu.tiles import dots
 from backjit.cpu.vectors import Matrix, at, matrix, pointer, prefetch
 from backjit.rules import CHANGES, LOSS, MISTAKES
 
-falls_short, loses_to = helper(rules.falls_short), helper(rules.loses_to)
+best_rival, falls_short, loses_to = map(helper, (rules.best_rival, rules.falls_short, rules.loses_to))
 
 
 class Notes(NamedTuple):
@@ -65,15 +65,6 @@ def look_up(real: Real) -> Kernel:
                 spans[row, 0], spans[row, 1] = starts[source], starts[source + 1]
 
     return kernel
-
-
-@helper
-def best_rival(scores: Any, count: int, label: int) -> int:
-    rival = 1 if label == 0 else 0
-    for neuron in range(rival + 1, count):
-        if neuron != label and scores[0, neuron] > scores[0, rival]:
-            rival = neuron
-    return rival
 
 
 class Learn(NamedTuple):
@@ -154,7 +145,7 @@ def learn(real: Real, variant: Variant) -> Kernel:
 
                 label, mistaken, rival, beaten = labels[number] - (1 if lone else first), False, 0, True
                 if joint:
-                    rival = best_rival(scores, members, label)
+                    rival = best_rival(pointer(task.scratch, real), members, label)
                     mistaken = loses_to(scores[0, label], label, scores[0, rival], rival, real(0))
                     beaten = loses_to(scores[0, label], label, scores[0, rival], rival, margin)
                 for member in range(members if beaten else 0):

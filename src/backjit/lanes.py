@@ -1,4 +1,4 @@
-"""The values on which the CPU runs a formula: arithmetic on them writes LLVM vector instructions."""
+"""The values on which devices run a formula: arithmetic on them writes LLVM instructions."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def broadcast(builder: ir.IRBuilder, scalar: ir.Value, count: int) -> ir.Value:
 
 @dataclass(eq=False)
 class Lanes:
-    """A vector of floats in a kernel that is being compiled.
+    """A vector of floats in a kernel that is being compiled, or for a GPU's thread a single float.
 
     No instruction carries a fast-math flag, and a product fuses with the sum that takes it here, not at LLVM's
     discretion. So a formula gives the same bits in every place where it is inlined.
@@ -42,18 +42,23 @@ class Lanes:
 
     @property
     def format(self) -> np.finfo[np.floating]:
-        return np.finfo(np.float32 if self.value.type.element == ir.FloatType() else np.float64)
+        return np.finfo(np.float32 if getattr(self.value.type, "element", self.value.type) == ir.FloatType() else np.float64)
+
+    @property
+    def count(self) -> int:
+        """Of lanes; 0 for a single float."""
+        return int(getattr(self.value.type, "count", 0))
 
     def like(self, other: Lanes | float) -> Lanes:
         """`other` as a vector of this one's type."""
         if isinstance(other, Lanes):
             return other
         rounded = float(self.format.dtype.type(other))
-        return Lanes(self.builder, self.value.type([rounded] * self.value.type.count))
+        return Lanes(self.builder, self.value.type([rounded] * self.count if self.count else rounded))
 
     def llvm(self, name: str, *others: Lanes) -> Lanes:
         """An elementwise LLVM intrinsic of this vector and `others`."""
-        overload = f"{name}.v{self.value.type.count}f{self.format.bits}"
+        overload = f"{name}.{f'v{self.count}' if self.count else ''}f{self.format.bits}"
         values = (lanes.value for lanes in (self, *others))
         return Lanes(self.builder, call_llvm(self.builder, overload, self.value.type, *values))
 
@@ -70,7 +75,7 @@ class Lanes:
 
     def __neg__(self) -> Lanes:
         factors = self.factors and (-self.factors[0], self.factors[1])
-        return Lanes(self.builder, self.builder.fneg(self.value), factors)
+        return Lanes(self.builder, self.builder.fsub(self.like(-0.0).value, self.value), factors)  # NVVM has no fneg
 
     def __truediv__(self, other: Lanes | float) -> Lanes:
         return Lanes(self.builder, self.builder.fdiv(self.value, self.like(other).value))
@@ -109,7 +114,7 @@ class Lanes:
 
     def on_bits(self, *steps: tuple[str, int | Lanes]) -> Lanes:
         """Treat each float as an integer, and apply these instructions, each with its operand."""
-        integers = ir.VectorType(ir.IntType(self.format.bits), self.value.type.count)
+        integers = ir.VectorType(ir.IntType(self.format.bits), self.count)
         bits = self.builder.bitcast(self.value, integers)
         for instruction, operand in steps:
             if isinstance(operand, Lanes):
@@ -130,3 +135,11 @@ class Mask:
     def select(self, yes: Lanes | float, no: Lanes | float) -> Lanes:
         builder, like = self.compared.builder, self.compared.like
         return Lanes(builder, builder.select(self.value, like(yes).value, like(no).value))
+
+
+def where(condition: Mask, yes: Lanes | float, no: Lanes | float) -> Lanes:
+    return condition.select(yes, no)
+
+
+def maximum(x: Lanes, floor: Lanes | float) -> Lanes:
+    return where(x < floor, floor, x)

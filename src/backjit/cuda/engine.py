@@ -1,0 +1,88 @@
+"""What the GPU's engines share: the card, the data that is on it, and the walk through a job."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.cuda.card import Card, card_holding, open_card
+from backjit.cuda.feed import Feed, windows
+from backjit.cuda.kernels.rows import ROWS, START
+from backjit.cuda.programs import Answering, Net, Program
+from backjit.cuda.running import slice_table
+from backjit.data.dataset import Dataset
+from backjit.data.remote import RemoteRows
+from backjit.data.sparse import Rows
+from backjit.data.targets import Meaning
+from backjit.devices import Setup
+from backjit.errors import DeviceError
+
+
+class CudaEngine:
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self._card = setup, open_card(int(setup.device.partition(":")[2] or 0))
+        if setup.precision and self._card.capability < (8, 0):
+            raise DeviceError(f"precision={setup.precision!r} needs compute capability 8.0, but {setup.device} has {self._card.capability}")
+        self._kept: Feed | None = None
+
+    def feeder(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
+        """There is no short way to a GPU."""
+        return lambda *_: False
+
+    def rest(self) -> None:
+        self._kept = None
+
+    def _feed_for(self, data: Dataset, keep: bool = False, rows: int | None = None) -> Feed:
+        """The data that is being learned from stays on the card from one call to the next."""
+        if self._kept is not None and self._kept.data is data:
+            return self._kept
+        if keep:
+            self._kept = None
+        feed = make_feed(self._card, self.setup, data, len(data.inputs) if rows is None else rows)
+        self._kept = feed if keep else self._kept
+        return feed
+
+
+def make_feed(card: Card, setup: Setup, data: Dataset, rows: int) -> Feed:
+    if isinstance(data.inputs, RemoteRows) and (holder := card_holding(data.inputs.address)) != card.number:
+        raise ValueError(f"X is on cuda:{holder}, but the model is on cuda:{card.number}")
+    with card.current():
+        return Feed(card, setup, data, rows)
+
+
+def feed_of_rows(card: Card, setup: Setup, X: Rows, rows: NDArray[np.int64] | None) -> tuple[Feed, NDArray[np.int64]]:
+    """For answers, which have no targets."""
+    order = np.arange(len(X), dtype=np.int64) if rows is None else rows
+    return make_feed(card, setup, Dataset(Meaning("regression", "identity", 0), X, np.empty(0, np.int32)), len(order)), order
+
+
+def walk(
+    card: Card, program: Program, feed: Feed, order: NDArray[np.int64], slices: NDArray[np.int64], coefficients: NDArray[Any] | None
+) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Run these slices. After each run, give its first place and its places' results."""
+    for window in windows(slices[:, START], slices[:, ROWS], feed.window_rows):
+        table, offset = slices[window].copy(), int(slices[window.start, START])
+        table[:, START] -= offset
+        starts = np.append(table[:, START], table[-1, START] + table[-1, ROWS]).tolist()
+        with card.current():
+            program.prepare(feed.job(order[offset : offset + starts[-1]]), starts[-1], table, coefficients)
+        answering = isinstance(program, Answering)  # its results hold one slice
+        for first, stop in zip(range(len(table)), range(1, len(starts)), strict=True) if answering else program.runs.over(len(table)):
+            with card.current():
+                program.run(first, stop)
+                feed.check()
+                span = (0, (starts[stop] - starts[first]) * program.width) if isinstance(program, Answering) else (starts[first], starts[stop])
+                results = card.read(program.results.array, *span)
+            yield offset + starts[first], results
+
+
+def answer_dense(net: Net, setup: Setup, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None) -> NDArray[Any]:
+    feed, order = feed_of_rows(net.card, setup, X, rows)
+    with net.card.current():
+        program = Answering(net, feed.source, len(order), kind, depth)
+    answers = np.empty((len(order), program.width), np.int32 if kind == "best" else setup.dtype)
+    slices = slice_table(1, len(order), len(order), program.slice_rows, applies=False)
+    for start, results in walk(net.card, program, feed, order, slices, None):
+        answers[start : start + len(results) // program.width] = results.reshape(-1, program.width)
+    return answers[:, 0] if kind == "best" else answers

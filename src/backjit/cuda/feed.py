@@ -1,0 +1,123 @@
+"""Getting the caller's data to the card: left there if it is there, copied once if it fits, else in windows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.cuda.card import Array, Card, Launch, card_holding, open_card
+from backjit.cuda.kernels.rows import Inputs, Job, Source, copy_rows
+from backjit.cuda.shapes import SHAPES
+from backjit.data.dataset import Dataset, of_rows
+from backjit.data.remote import RemoteRows
+from backjit.data.sparse import Rows, SparseRows
+from backjit.devices import Setup
+from backjit.errors import NotFiniteError
+
+
+def blocks_for(card: Card, count: int) -> int:
+    """Enough blocks to give each thread an element, or to fill the card."""
+    return max(1, min(-(-count // SHAPES.block), 16 * card.processors))
+
+
+class Buffer:
+    """An array on the card that grows when it must. It keeps its place otherwise, so that graphs stay valid."""
+
+    def __init__(self, card: Card, dtype: Any) -> None:
+        self._card, self.array = card, card.empty(1, dtype)
+
+    def hold(self, size: int) -> Array:
+        if size > self.array.size:
+            self.array = self._card.empty(size, self.array.dtype)
+        return self.array
+
+    def fill(self, host: NDArray[Any]) -> Array:
+        self._card.write(self.hold(host.size), host.astype(self.array.dtype, copy=False))
+        return self.array
+
+
+class Feed:
+    """One dataset's rows, and the buffers that go with them."""
+
+    def __init__(self, card: Card, setup: Setup, data: Dataset, rows_wanted: int) -> None:
+        """If fewer than half the rows are wanted, only those are copied."""
+        self._card, self._setup, self.data, X = card, setup, data, data.inputs
+        sparse = isinstance(X, SparseRows)
+        values, columns = (X.values.dtype, X.columns.dtype.type) if isinstance(X, SparseRows) else (X.dtype, None)
+        self.source = Source(setup.dtype.type, values.type, setup.scaling is not None and not sparse, columns)
+        kinds = values, columns or np.int32, np.int64, self.source.wide, np.int32, setup.dtype, setup.dtype, np.int64
+        names = "values", "columns", "row_starts", "scaling", "labels", "targets", "row_weights", "order"
+        self._buffers = {name: Buffer(card, kind) for name, kind in zip(names, kinds, strict=True)}
+        self._alarm = card.upload(np.zeros(1, np.int32))
+        held = 0 if isinstance(X, RemoteRows) else X.values.nbytes + X.columns.nbytes if isinstance(X, SparseRows) else X.nbytes
+        size, room = held + data.targets.nbytes + 16 * len(X), SHAPES.resident_share * card.free_bytes()
+        stays = isinstance(X, RemoteRows) or (size <= room and 2 * rows_wanted > len(X))
+        self._whole = self._load(X, data.targets, data.row_weights) if stays else None
+        self.window_rows = 1 << 62 if stays else int(max(1, min(1 << 62, room / 2 * len(X) / size)))
+
+    def job(self, order: NDArray[np.int64]) -> Job:
+        """A job whose places are those of `order`, which has at most `window_rows`, or one slice."""
+        data, job = self.data, self._whole
+        if job is None:
+            X = data.inputs.take(order) if isinstance(data.inputs, SparseRows) else data.inputs[order]
+            targets = data.targets[order] if len(data.targets) else data.targets
+            job, order = self._load(X, targets, of_rows(data.row_weights, order)), np.arange(len(order))
+        return job._replace(order=self._buffers["order"].fill(order))
+
+    def check(self) -> None:
+        """Wait for the card, and pass its alarm on."""
+        if self._card.read(self._alarm, 0, 1)[0]:
+            self._card.write(self._alarm, np.zeros(1, np.int32))
+            raise NotFiniteError
+
+    def _load(self, X: Rows, targets: NDArray[Any], row_weights: NDArray[Any] | None) -> Job:
+        buffers = self._buffers
+        if isinstance(X, RemoteRows):
+            values, steps = _borrow(self._card, X)
+        elif isinstance(X, SparseRows):
+            buffers["columns"].fill(X.columns), buffers["row_starts"].fill(X.row_starts)
+            values, steps = buffers["values"].fill(X.values), (0, 0, 0)
+        else:
+            values, steps, rows = buffers["values"].hold(X.size), (0, X.shape[1], 1), 1 + (1 << 22) // X.shape[1]
+            for start in range(0, len(X), rows):  # in parts, since one that is not contiguous is copied on its way
+                self._card.write(values, X[start : start + rows], start * X.shape[1])
+        if self.source.scaled:
+            assert self._setup.scaling is not None
+            centres, factors = self._setup.scaling[:2]
+            high = centres.astype(self.source.wide)
+            buffers["scaling"].fill(np.stack([high, centres - high, factors]))
+        buffers["labels" if targets.ndim == 1 else "targets"].fill(targets)
+        if row_weights is not None:
+            buffers["row_weights"].fill(row_weights)
+        arrays = {name: buffer.array for name, buffer in buffers.items()}
+        inputs = Inputs(values, *steps, arrays["columns"], arrays["row_starts"], arrays["scaling"])
+        weighted = int(row_weights is not None)
+        return Job(inputs, arrays["labels"], arrays["targets"], arrays["row_weights"], weighted, arrays["order"], self._alarm)
+
+
+def windows(starts: NDArray[np.int64], rows: NDArray[np.int64], most_rows: int) -> Iterator[slice]:
+    """Runs of whole slices that have at most this many rows, unless one slice has more."""
+    first, stops = 0, starts + rows
+    while first < len(starts):
+        stop = max(first + 1, int(stops.searchsorted(int(starts[first]) + most_rows, "right")))
+        yield slice(first, stop)
+        first = stop
+
+
+def _borrow(card: Card, X: RemoteRows) -> tuple[Array, tuple[int, int, int]]:
+    """The memory that the rows span, with the place of the first and the steps."""
+    row_step, column_step = (stride // X.dtype.itemsize for stride in X.strides)
+    reaches = (len(X) - 1) * row_step, (X.shape[1] - 1) * column_step
+    first, span = -sum(min(0, reach) for reach in reaches), sum(map(abs, reaches)) + 1
+    return card.borrow(X.address - first * X.dtype.itemsize, span, X.dtype, X.stream, X.owner), (first, row_step, column_step)
+
+
+def fetch_rows(X: RemoteRows, rows: NDArray[np.int64]) -> NDArray[Any]:
+    """Copy some of another library's rows to the host."""
+    card, size = open_card(card_holding(X.address)), len(rows) * X.shape[1]
+    with card.current():
+        (values, steps), target = _borrow(card, X), card.empty(size, X.dtype)
+        arguments = values, *steps, card.upload(rows), X.shape[1], target
+        card.launch(Launch(copy_rows(X.dtype.type, SHAPES.block), blocks_for(card, size), arguments))
+        return card.read(target, 0, size).reshape(len(rows), -1)

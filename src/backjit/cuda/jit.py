@@ -1,0 +1,65 @@
+"""All compile policy for the GPU."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, cast
+
+from numba import config, cuda
+
+from backjit.caching import Function, before_compiling, once, open_entry
+
+SIMULATED = bool(config.ENABLE_CUDASIM)
+ALIGNED = None if SIMULATED else 16
+"""For shared arrays, so that neighbouring numbers come in one load."""
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call this function. It must not use `cuda` itself, which the simulator lends to kernels alone."""
+    if SIMULATED:
+        return function
+    from numba.cuda.extending import register_jitable
+
+    return cast(Function, register_jitable(forceinline=True)(function))
+
+
+def kernel(factory: Callable[..., tuple[Callable[..., None], int]]) -> Callable[..., "Kernel"]:
+    """Turn `factory(*constants) -> (function, threads in a block)` into a function that returns the kernel.
+
+    The constants must fix the types of the arguments.
+    """
+
+    @once
+    @wraps(factory)
+    def make(*constants: object) -> Kernel:
+        return Kernel(*factory(*constants), constants)
+
+    return make
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., None], threads: int, constants: tuple[object, ...]) -> None:
+        self.threads, self.constants = threads, constants
+        if SIMULATED:
+            self.dispatcher = cuda.jit(function)
+        else:
+            cache = open_entry(_cache_class(), function, constants)
+            self.dispatcher = cuda.jit(launch_bounds=threads)(function)
+            self.dispatcher._cache = cache or self.dispatcher._cache
+
+
+@once
+def _cache_class() -> Any:
+    import numba_cuda
+    from numba.cuda.dispatcher import CUDACache
+
+    class Cache(CUDACache):
+        def _index_key(self, signature: Any, codegen: Any) -> Any:
+            """Numba's own key would pickle the closure, which differs in each process. The name stands for it."""
+            return signature, codegen.magic_tuple(), numba_cuda.__version__
+
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            if (found := super().load_overload(signature, context)) is None:
+                before_compiling(self.cache_path)
+            return found
+
+    return Cache

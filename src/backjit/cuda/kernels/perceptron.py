@@ -1,0 +1,174 @@
+"""A perceptron's loop over rows in one launch, and its answers.
+
+Each team has a block: one neuron against the rest, or all of a joint perceptron's. A warp works on one neuron at a
+time, with its lanes spread over the row. The average is kept as on the CPU, by a second plane of sums.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda, from_dtype
+
+from backjit import rules
+from backjit.cuda.jit import helper, kernel
+from backjit.cuda.kernels.rows import Job, Source, place_of, reader
+from backjit.cuda.primitives import lift, prefetch, warp_sum
+
+best_rival, falls_short, loses_to = map(helper, (rules.best_rival, rules.falls_short, rules.loses_to))
+decay_sum, _, pay_penalties = map(helper, (rules.decay_sum, rules.shrink_often, rules.pay_penalties))
+
+ROWS_AHEAD = 4
+
+
+class Neurons(NamedTuple):
+    planes: Any  # (states, neurons, inputs + 1)
+    shrunk_to: Any  # (neurons, inputs), for sparse rows under a penalty
+    settings: Any  # the rate, the margin, and the share and amount of each row's shrinking
+    exact_settings: Any  # the same in float64, which the closed form of many shrinkings needs
+    count: int
+    inputs: int
+
+
+class Tally(NamedTuple):
+    """For each place in the job's order. Flags are only ever set, so blocks need not take turns."""
+
+    wrong: Any
+    changed: Any
+    losses: Any  # (neurons, places), for the delta rule
+    places: int
+
+
+class Variant(NamedTuple):
+    joint: bool
+    delta: bool
+    averages: bool
+    shrinks: bool
+    resident: bool  # whether a team's weights are kept in shared memory
+
+
+@helper
+def catch_up(neurons: Neurons, weight: Any, stamp: int, seen: int) -> tuple[float, float]:
+    times, share, amount = seen - neurons.shrunk_to[stamp], neurons.exact_settings[2], neurons.exact_settings[3]
+    return pay_penalties(np.float64(weight), times, decay_sum(share, np.float64(times)), seen, share, amount)
+
+
+@kernel
+def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
+    joint, delta, averages, shrinks, resident = variant
+    real, numba_real, sparse, read = source.real, from_dtype(source.real), source.columns is not None, reader(source)
+    shrink_once, states = lift(lambda xp, *numbers: (rules.shrink_once(xp, *numbers),), 1), 2 if averages else 1
+
+    @helper
+    def span(job: Job, row: int, width: int) -> tuple[int, int]:
+        return (job.inputs.row_starts[row], job.inputs.row_starts[row + 1]) if sparse else (0, width)
+
+    @helper
+    def entry_at(job: Job, row: int, entry: int, width: int) -> tuple[int, Any]:
+        if sparse:
+            return np.int64(job.inputs.columns[entry]), real(job.inputs.values[entry])
+        return entry, read(job, row, entry, width)
+
+    def learn_rows(job: Job, neurons: Neurons, tally: Tally, first: int, stop: int, seen_at_first: int) -> None:
+        shared, thread, width = cuda.shared.array(0, numba_real), cuda.threadIdx.x, neurons.inputs
+        lane, warp, pitch = thread % lanes, thread // lanes, width + 1
+        members, leader = neurons.count if joint else 1, 0 if joint else cuda.blockIdx.x
+        # Shared memory holds the team's scores, then perhaps its weights and their sums.
+        scores, home, home_plane = shared, leader * pitch, neurons.count * pitch
+        weights = shared if resident else neurons.planes
+        base, plane = (members, members * pitch) if resident else (home, home_plane)
+        for number in range(thread, states * plane if resident else 0, lanes * warps):
+            shared[base + number] = neurons.planes[home + number // plane * home_plane + number % plane]
+        rate, margin, share, amount = neurons.settings[0], neurons.settings[1], neurons.settings[2], neurons.settings[3]
+        cuda.syncthreads()
+
+        for place in range(first, stop):
+            row, seen = job.order[place], seen_at_first + place - first
+            start, end = span(job, row, width)
+            ahead = job.order[min(place + ROWS_AHEAD, stop - 1)]
+            ahead_start, ahead_end = span(job, ahead, width)
+            for entry in range(ahead_start + 8 * thread, ahead_end, 8 * lanes * warps):
+                prefetch(job.inputs.values, entry if sparse else place_of(job.inputs, ahead, entry))
+                if sparse:
+                    prefetch(job.inputs.columns, entry)
+
+            for round_start in range(0, members, warps):
+                member, total = round_start + warp, real(0)
+                own = base + min(member, members - 1) * pitch
+                for entry in range(start + lane, end if member < members else start, lanes):
+                    column, value = entry_at(job, row, entry, width)
+                    if sparse and shrinks:
+                        stamp = (leader + member) * width + column
+                        weights[own + column], change = catch_up(neurons, weights[own + column], stamp, seen)
+                        neurons.shrunk_to[stamp] = seen
+                        if averages:
+                            weights[own + plane + column] += change
+                    total += value * weights[own + column]
+                total = warp_sum(total)
+                if lane == 0 and member < members:
+                    scores[member] = total + weights[own + width]
+            cuda.syncthreads()
+
+            label, rival, beaten = job.labels[row] - (1 if neurons.count == 1 else leader), 0, True
+            row_weight = job.row_weights[row] if job.is_weighted else real(1)
+            if joint:
+                rival = best_rival(scores, members, label)
+                beaten = loses_to(scores[label], label, scores[rival], rival, margin)
+                if thread == 0 and loses_to(scores[label], label, scores[rival], rival, real(0)):
+                    tally.wrong[place] = 1
+            for member in range(warp, members, warps):
+                score, wanted, own = scores[member], member == label, base + member * pitch
+                if (beaten and (wanted or member == rival)) if joint else (delta or falls_short(score, wanted, margin)):
+                    error = (real(1) if wanted else real(-1)) - (score if delta else real(0))
+                    step = rate * row_weight * error
+                    if lane == 0:
+                        tally.changed[place] = 1
+                        if not joint and falls_short(score, wanted, real(0)):
+                            tally.wrong[place] = 1
+                        if delta:
+                            tally.losses[leader * tally.places + place] = real(0.5) * row_weight * error * error
+                    for entry in range(start + lane, end + 1, lanes):  # the bias is one entry more
+                        column, value = entry_at(job, row, entry, width) if entry < end else (width, real(1))
+                        weights[own + column] += step * value
+                        if averages:
+                            weights[own + plane + column] += step * real(seen) * value
+                for column in range(lane, width if shrinks and not sparse else 0, lanes):
+                    before = weights[own + column]
+                    weights[own + column] = shrink_once(before, share, amount)[0]
+                    if averages:
+                        weights[own + plane + column] += real(seen) * (weights[own + column] - before)
+            cuda.syncthreads()
+
+        for number in range(thread, states * plane if resident else 0, lanes * warps):
+            neurons.planes[home + number // plane * home_plane + number % plane] = shared[base + number]
+
+    return learn_rows, lanes * warps
+
+
+@kernel
+def settle(real: Any, averages: bool, catches_up: bool, threads: int) -> Any:
+    """The weights that answer, as a table of (inputs + 1, neurons)."""
+
+    def settle_weights(neurons: Neurons, seen: int, table: Any, table_pitch: int) -> None:
+        pitch = neurons.inputs + 1
+        for at in range(cuda.grid(1), neurons.count * pitch, cuda.gridsize(1)):
+            neuron, column = at // pitch, at % pitch
+            weight, total = neurons.planes[at], neurons.planes[neurons.count * pitch + at] if averages else real(0)
+            if catches_up and column < neurons.inputs:
+                paid, change = catch_up(neurons, weight, neuron * neurons.inputs + column, seen)
+                weight, total = real(paid), real(total + change)
+            table[column * table_pitch + neuron] = weight - total / real(seen) if averages and seen else weight
+
+    return settle_weights, threads
+
+
+@kernel
+def score_sparse(source: Source, threads: int) -> Any:
+    def score_rows(job: Job, rows: int, table: Any, table_pitch: int, neurons: int, inputs: int, results: Any) -> None:
+        for at in range(cuda.grid(1), rows * neurons, cuda.gridsize(1)):
+            row, neuron = job.order[at // neurons], at % neurons
+            total = table[inputs * table_pitch + neuron]
+            for entry in range(job.inputs.row_starts[row], job.inputs.row_starts[row + 1]):
+                total += job.inputs.values[entry] * table[job.inputs.columns[entry] * table_pitch + neuron]
+            results[at] = total
+
+    return score_rows, threads

@@ -1,0 +1,140 @@
+"""A small network's whole mini-batch loop in one block, thousands of steps a launch. A grid holds independent nets.
+
+Values and deltas never leave shared memory. The weights stay there too if they fit, and the optimiser's state if
+that fits as well.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numba import cuda, from_dtype
+
+from backjit.cuda.jit import helper, kernel
+from backjit.cuda.kernels.dense import (
+    BACKWARD,
+    FORWARD,
+    UPDATE,
+    Product,
+    activator,
+    comparer,
+    finish_backward,
+    finish_forward,
+    layer_at,
+    product_of,
+    put_value,
+    slice_at,
+    stepper,
+)
+from backjit.cuda.kernels.rows import Job, Source, reader
+from backjit.losses import Loss
+from backjit.optimizers import Rule
+
+DOWN, ACROSS = 4, 2
+"""A thread's sums. Threads that are side by side take columns that are, so that shared memory has no conflicts."""
+
+
+class Nets(NamedTuple):
+    """Nets of one shape. Each has its own part of every array but the tables."""
+
+    layers: Any
+    activations: Any  # each layer's, as a number among the kernel's
+    slices: Any
+    planes: Any  # (nets, states, plane)
+    plane: int
+    coefficients: Any  # (nets, steps, coefficients)
+    steps: int
+    losses: Any  # (nets, places), like the job's order
+    places: int
+
+
+def multiplier(real: Any) -> Any:
+    @helper
+    def multiply(left: Any, right: Any, product: Product, patch: int, sums: Any) -> tuple[int, int, int]:
+        """One patch of a product. Returns its first row and column, and the step between its columns."""
+        spread = (product.columns + ACROSS - 1) // ACROSS
+        top, first = patch // spread * DOWN, patch % spread
+        for i in range(DOWN):
+            for j in range(ACROSS):
+                sums[i, j] = real(0)
+        for k in range(product.depth):
+            for i in range(DOWN):  # past an edge it repeats the last row or column, and nobody keeps the result
+                factor = left[product.left[0] + min(top + i, product.rows - 1) * product.left[1] + k * product.left[2]]
+                for j in range(ACROSS):
+                    column = min(first + j * spread, product.columns - 1)
+                    sums[i, j] += factor * right[product.right[0] + k * product.right[1] + column * product.right[2]]
+        return top, first, spread
+
+    return multiply
+
+
+@helper
+def patches_in(product: Product) -> int:
+    return (product.rows + DOWN - 1) // DOWN * ((product.columns + ACROSS - 1) // ACROSS)
+
+
+@kernel
+def train(
+    source: Source, activations: tuple[Callable[..., Any], ...], loss: Loss, labelled: bool, rule: Rule, resident: int, threads: int
+) -> Any:
+    """`resident` planes are kept in shared memory, ahead of the buffers: none, the weights, or all."""
+    real, numba_real, states = source.real, from_dtype(source.real), rule.states
+    read, activate, compare = reader(source), activator(activations), comparer(real, loss, labelled)
+    multiply, (coefficients_at, step_weight) = multiplier(real), stepper(rule)
+
+    def steps(job: Job, nets: Nets, first_slice: int, stop_slice: int) -> None:
+        shared, sums = cuda.shared.array(0, numba_real), cuda.local.array((DOWN, ACROSS), numba_real)
+        net, thread, depth = cuda.blockIdx.x, cuda.threadIdx.x, nets.activations.size
+        planes = nets.planes[net * states * nets.plane :]
+        weights, others = shared if resident else planes, shared if resident > 1 else planes
+        for number in range(thread, resident * nets.plane, threads):
+            shared[number] = planes[number]
+        for number in range(first_slice, stop_slice):
+            batch, layer = slice_at(nets.slices, number), layer_at(nets.layers, 0)
+            start = net * nets.places + batch.start
+            for element in range(thread, batch.rows * layer.inputs, threads):
+                row, column = element // layer.inputs, element % layer.inputs
+                value = read(job, job.order[start + row], column, layer.inputs)
+                put_value(shared, layer.values, layer.input_pitch, layer.inputs, row, column, value)
+            cuda.syncthreads()
+
+            for level in range(depth):
+                layer = layer_at(nets.layers, level)
+                product = product_of(FORWARD, layer, batch.rows)
+                for patch in range(thread, patches_in(product), threads):
+                    top, first, spread = multiply(shared, weights, product, patch, sums)
+                    for i in range(DOWN):
+                        for j in range(ACROSS):
+                            if top + i < product.rows and first + j * spread < product.columns:
+                                result = activate(nets.activations[level], sums[i, j])
+                                finish_forward(shared, layer, top + i, first + j * spread, result)
+                cuda.syncthreads()
+
+            for row in range(thread, batch.rows, threads):
+                nets.losses[start + row] = compare(job, shared, layer, row, job.order[start + row], batch.rows)
+            cuda.syncthreads()
+
+            coefficients = coefficients_at(nets.coefficients, net * nets.steps + batch.step)
+            for level in range(depth - 1, -1, -1):
+                layer = layer_at(nets.layers, level)
+                if level:
+                    product = product_of(BACKWARD, layer, batch.rows)
+                    for patch in range(thread, patches_in(product), threads):
+                        top, first, spread = multiply(shared, weights, product, patch, sums)
+                        for i in range(DOWN):
+                            for j in range(ACROSS):
+                                if top + i < product.rows and first + j * spread < product.columns:
+                                    finish_backward(shared, layer, top + i, first + j * spread, sums[i, j])
+                    cuda.syncthreads()  # now these weights may change, alongside the next layer's backward pass
+                product = product_of(UPDATE, layer, batch.rows)
+                for patch in range(thread, patches_in(product), threads):
+                    top, first, spread = multiply(shared, shared, product, patch, sums)
+                    for i in range(DOWN):
+                        for j in range(ACROSS):
+                            if top + i < product.rows and first + j * spread < product.columns:
+                                at = layer.weights + (top + i) * layer.weight_pitch + first + j * spread
+                                step_weight(weights, others, at, nets.plane, sums[i, j], coefficients)
+            cuda.syncthreads()
+        for number in range(thread, resident * nets.plane, threads):
+            planes[number] = shared[number]
+
+    return steps, threads

@@ -1,0 +1,86 @@
+"""How kernels see the caller's data, and a slice of it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda
+
+from backjit.cuda.jit import helper, kernel
+
+CENTRE_HIGH, CENTRE_LOW, FACTOR = range(3)
+"""The rows of a table of scaling. A centre is the sum of two floats, so that float32 loses nothing to a large one."""
+START, ROWS, BATCH_ROWS, STEP, OPENS, APPLIES, SLICE_FIELDS = range(7)
+"""The columns of a table of slices: a batch, or as much of one as the buffers hold."""
+
+
+class Inputs(NamedTuple):
+    """Dense rows have steps, in elements. Sparse ones have `columns` and `row_starts`."""
+
+    values: Any
+    first: int
+    row_step: int
+    column_step: int
+    columns: Any
+    row_starts: Any
+    scaling: Any  # (3, width)
+
+
+class Job(NamedTuple):
+    """A window of work. Arrays that it does not use have one element."""
+
+    inputs: Inputs
+    labels: Any
+    targets: Any  # (rows, outputs)
+    row_weights: Any
+    is_weighted: int
+    order: Any  # which row stands at each place
+    alarm: Any  # an int32, set on meeting a number that is not finite
+
+
+class Source(NamedTuple):
+    """What reading rows is compiled for."""
+
+    real: type[np.floating[Any]]
+    values: type[np.number[Any]]
+    scaled: bool
+    columns: type[np.integer[Any]] | None = None  # for sparse rows
+
+    @property
+    def wide(self) -> type[np.floating[Any]]:
+        """The type in which rows are centred: float32 only if it holds every value exactly."""
+        return np.float32 if self.real is np.float32 and np.can_cast(self.values, np.float32) else np.float64
+
+
+@helper
+def place_of(inputs: Inputs, row: int, column: int) -> int:
+    return inputs.first + row * inputs.row_step + column * inputs.column_step
+
+
+def reader(source: Source) -> Any:
+    real, wide, scaled, largest = source.real, source.wide, source.scaled, np.finfo(source.real).max
+
+    @helper
+    def read(job: Job, row: int, column: int, width: int) -> Any:
+        """One number of a dense row: scaled, converted and checked."""
+        value, table = job.inputs.values[place_of(job.inputs, row, column)], job.inputs.scaling
+        if scaled:
+            centred = wide(value) - table[CENTRE_HIGH * width + column] - table[CENTRE_LOW * width + column]
+            number = real(centred * table[FACTOR * width + column])
+        else:
+            number = real(value)
+        if not abs(number) <= largest:
+            job.alarm[0] = 1
+        return number
+
+    return read
+
+
+@kernel
+def copy_rows(dtype: type[np.number[Any]], threads: int) -> Any:
+    """Some of another library's rows, side by side, for the host to read."""
+
+    def copy(values: Any, first: int, row_step: int, column_step: int, rows: Any, width: int, target: Any) -> None:
+        for number in range(cuda.grid(1), target.size, cuda.gridsize(1)):
+            target[number] = values[first + rows[number // width] * row_step + number % width * column_step]
+
+    return copy, threads

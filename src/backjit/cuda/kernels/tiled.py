@@ -1,0 +1,259 @@
+"""A larger network's step as a chain of launches, which a graph replays: gather, products, loss and answers.
+
+A launch's arguments never change, so the slice comes from a cursor on the card. The first kernel of a step reads
+NEXT and sets NOW; the others read NOW, and one of them sets NEXT. No kernel reads what it writes.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda, from_dtype
+
+from backjit.activations import sigmoid
+from backjit.cuda.jit import ALIGNED, helper, kernel
+from backjit.cuda.kernels.dense import (
+    BACKWARD,
+    FORWARD,
+    UPDATE,
+    Layer,
+    comparer,
+    finish_backward,
+    finish_forward,
+    normaliser,
+    product_of,
+    put_value,
+    slice_at,
+    stepper,
+)
+from backjit.cuda.kernels.rows import Job, Source, reader
+from backjit.cuda.primitives import lift, matrix_unit
+from backjit.cuda.shapes import Tile
+from backjit.losses import Link, Loss
+from backjit.optimizers import Rule
+
+NEXT, NOW = range(2)
+PADDING = 4
+"""Rows of shared memory are this much longer than a tile, to spread a column over the banks."""
+
+
+class Stage(NamedTuple):
+    """What every kernel of a step is given."""
+
+    layer: Layer
+    buffers: Any
+    slices: Any
+    cursor: Any
+
+
+class Parameters(NamedTuple):
+    planes: Any  # (states, plane)
+    plane: int
+    gradient: Any  # a plane; touched only by slices that do not both open a batch and apply it
+    coefficients: Any
+
+
+@kernel
+def gather(source: Source, threads: int) -> Any:
+    read = reader(source)
+
+    def gather_rows(stage: Stage, job: Job) -> None:
+        layer, batch = stage.layer, slice_at(stage.slices, stage.cursor[NEXT])
+        if cuda.grid(1) == 0:
+            stage.cursor[NOW] = stage.cursor[NEXT]
+        for element in range(cuda.grid(1), batch.rows * layer.inputs, cuda.gridsize(1)):
+            row, column = element // layer.inputs, element % layer.inputs
+            value = read(job, job.order[batch.start + row], column, layer.inputs)
+            put_value(stage.buffers, layer.values, layer.input_pitch, layer.inputs, row, column, value)
+
+    return gather_rows, threads
+
+
+def _epilogue(kind: int, formula: Any) -> Any:
+    if kind == FORWARD:
+        activate = lift(formula, 2)
+        return helper(lambda stage, _, batch, i, j, total: finish_forward(stage.buffers, stage.layer, i, j, activate(total)))
+    if kind == BACKWARD:
+        return helper(lambda stage, _, batch, i, j, total: finish_backward(stage.buffers, stage.layer, i, j, total))
+    coefficients_at, step_weight = stepper(formula)
+
+    @helper
+    def finish_update(stage: Stage, parameters: Parameters, batch: Any, i: int, j: int, total: Any) -> None:
+        at = stage.layer.weights + i * stage.layer.weight_pitch + j
+        gradient = total if batch.opens else total + parameters.gradient[at]
+        if batch.applies:
+            coefficients = coefficients_at(parameters.coefficients, batch.step)
+            step_weight(parameters.planes, parameters.planes, at, parameters.plane, gradient, coefficients)
+        else:
+            parameters.gradient[at] = gradient
+
+    return finish_update
+
+
+def _stager(real: Any, width: int, depth: int, threads: int, along_depth: bool) -> tuple[Any, Any, int]:
+    """Move a (depth, width) piece of one side from global memory to registers, and on to shared memory.
+
+    Neighbouring threads take neighbouring numbers, whichever way the side lies. Past an edge the piece is zero.
+    """
+    each = width * depth // threads
+
+    @helper
+    def place(thread: int, turn: int) -> tuple[int, int]:
+        number = thread + turn * threads
+        return (number % depth, number // depth) if along_depth else (number // width, number % width)
+
+    @helper
+    def fetch(held: Any, array: Any, start: int, pitch: int, thread: int, depth_left: int, width_left: int) -> None:
+        for turn in range(each):
+            k, across = place(thread, turn)
+            at = start + (across * pitch + k if along_depth else k * pitch + across)
+            held[turn] = array[at] if k < depth_left and across < width_left else real(0)
+
+    @helper
+    def put(held: Any, piece: Any, thread: int) -> None:
+        for turn in range(each):
+            k, across = place(thread, turn)
+            piece[k, across] = held[turn]
+
+    return fetch, put, each
+
+
+def _accumulator(tile: Tile, precision: str | None) -> Any:
+    """Add the product of two pieces to a thread's sums, which start at `top` and `left` of the block's tile."""
+    (down, across), depth = tile.sums, tile.depth
+
+    @helper
+    def plainly(sums: Any, lefts: Any, rights: Any, top: int, left: int, lane: int) -> None:
+        for k in range(depth):
+            for i in range(down):
+                for j in range(across):
+                    sums[i, j] += lefts[k, top + i] * rights[k, left + j]
+
+    if precision is None:
+        return plainly
+    multiply = matrix_unit(precision)
+
+    @helper
+    def fragment(piece: Any, k: int, column: int) -> Any:
+        return piece[k, column], piece[k + 4, column], piece[k + 8, column], piece[k + 12, column]
+
+    @helper
+    def on_tensor_cores(sums: Any, lefts: Any, rights: Any, top: int, left: int, lane: int) -> None:
+        """The unit's rows and columns are renamed, so that a thread ends with the same sums as in `plainly`."""
+        g, t = lane // 4, lane % 4
+        supplies = left + (g // 2 - t) * across + g % 2
+        for sixteen in range(depth // 16):
+            k = 16 * sixteen + t
+            for pair_down in range(down // 2):
+                for pair_across in range(across // 2):
+                    i, j = 2 * pair_down, 2 * pair_across
+                    before = sums[i, j], sums[i, j + 1], sums[i + 1, j], sums[i + 1, j + 1]
+                    upper, lower = fragment(lefts, k, top + i), fragment(lefts, k, top + i + 1)
+                    after = multiply(before, upper, lower, fragment(rights, k, supplies + j))
+                    sums[i, j], sums[i, j + 1], sums[i + 1, j], sums[i + 1, j + 1] = after
+
+    return on_tensor_cores
+
+
+@kernel
+def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, tile: Tile, precision: str | None) -> Any:
+    """One of a layer's products, with its epilogue fused. The next pieces are fetched while these are multiplied."""
+    (height, width), (down, across), depth, threads = tile.size, tile.sums, tile.depth, tile.threads
+    (lanes_down, lanes_across), warps_across, numba_real = tile.lanes, tile.warps[1], from_dtype(real)
+    fetch_left, put_left, left_each = _stager(real, height, depth, threads, kind != UPDATE)
+    fetch_right, put_right, right_each = _stager(real, width, depth, threads, kind == BACKWARD)
+    accumulate, finish = _accumulator(tile, precision), _epilogue(kind, formula)
+    left_shape, right_shape = (depth, height + PADDING), (depth, width + PADDING)
+
+    def multiply_tiles(stage: Stage, parameters: Parameters) -> None:
+        lefts = cuda.shared.array(left_shape, numba_real, ALIGNED)
+        rights = cuda.shared.array(right_shape, numba_real, ALIGNED)
+        held_left, held_right = cuda.local.array(left_each, numba_real), cuda.local.array(right_each, numba_real)
+        sums, batch = cuda.local.array((down, across), numba_real), slice_at(stage.slices, stage.cursor[NOW])
+        product = product_of(kind, stage.layer, batch.rows)
+        blocks_across = (product.columns + width - 1) // width
+        first_row, first_column = cuda.blockIdx.x // blocks_across * height, cuda.blockIdx.x % blocks_across * width
+        if first_row >= product.rows:  # a short slice
+            return
+        thread = cuda.threadIdx.x % threads  # this tells the compiler its range
+        warp, lane = thread // (lanes_down * lanes_across), thread % (lanes_down * lanes_across)
+        top = (warp // warps_across * lanes_down + lane // lanes_across) * down
+        left = (warp % warps_across * lanes_across + lane % lanes_across) * across
+        (left_at, left_down, left_deep), (right_at, right_deep, right_across) = product.left, product.right
+        left_at, right_at = left_at + first_row * left_down, right_at + first_column * right_across
+        right_side = stage.buffers if kind == UPDATE else parameters.planes
+        rows_left, columns_left = product.rows - first_row, product.columns - first_column
+        for i in range(down):
+            for j in range(across):
+                sums[i, j] = real(0)
+
+        for k in range(0, product.depth + depth, depth):
+            if k < product.depth:
+                pitch = left_deep if kind == UPDATE else left_down
+                fetch_left(held_left, stage.buffers, left_at + k * left_deep, pitch, thread, product.depth - k, rows_left)
+                pitch = right_across if kind == BACKWARD else right_deep
+                fetch_right(held_right, right_side, right_at + k * right_deep, pitch, thread, product.depth - k, columns_left)
+            if k:
+                accumulate(sums, lefts, rights, top, left, lane)
+                cuda.syncthreads()
+            if k < product.depth:
+                put_left(held_left, lefts, thread)
+                put_right(held_right, rights, thread)
+                cuda.syncthreads()
+
+        for i in range(down):
+            for j in range(across):
+                if top + i < rows_left and left + j < columns_left:
+                    finish(stage, parameters, batch, first_row + top + i, first_column + left + j, sums[i, j])
+
+    return multiply_tiles, threads
+
+
+@kernel
+def compare(source: Source, loss: Loss, labelled: bool, threads: int) -> Any:
+    compare_row = comparer(source.real, loss, labelled)
+
+    def compare_rows(stage: Stage, job: Job, losses: Any) -> None:
+        batch, row = slice_at(stage.slices, stage.cursor[NOW]), cuda.grid(1)
+        if row == 0:
+            stage.cursor[NEXT] = stage.cursor[NOW] + 1
+        if row < batch.rows:
+            source_row = job.order[batch.start + row]
+            losses[batch.start + row] = compare_row(job, stage.buffers, stage.layer, row, source_row, batch.batch_rows)
+
+    return compare_rows, threads
+
+
+@kernel
+def answer(real: Any, kind: str, link: Link, threads: int) -> Any:
+    """As the CPU's `ops.answers`, for the slice's rows only. The "best" class is written as a float."""
+    limits, softmax_shifts, squash = np.finfo(real), normaliser(real), lift(sigmoid, 2)
+    exp, largest, smallest = lift(lambda xp, x: (xp.exp(x),), 1), limits.max, limits.tiny
+    best, values, softmax = kind == "best", kind == "values", link == "softmax" and kind == "probabilities"
+
+    def write_answers(stage: Stage, alarm: Any, results: Any) -> None:
+        layer, buffers, row = stage.layer, stage.buffers, cuda.grid(1)
+        if row == 0:
+            stage.cursor[NEXT] = stage.cursor[NOW] + 1
+        if row >= slice_at(stage.slices, stage.cursor[NOW]).rows:
+            return
+        scores, winner = layer.outputs + row * layer.output_pitch, 0
+        top, log_total = softmax_shifts(buffers, scores, layer.units) if softmax else (real(0), real(0))
+        for output in range(layer.units):
+            score = buffers[scores + output]
+            if not abs(score) <= largest:
+                alarm[0] = 1
+            if best:
+                winner = output if score > buffers[scores + winner] else winner
+            elif values:
+                results[row * layer.units + output] = score
+            else:
+                pair = 1 if layer.units == 1 else 0
+                for side in range(1 + pair):
+                    signed = -score if pair > side else score
+                    probability = exp(signed - top - log_total)[0] if softmax else squash(signed)[0]
+                    results[row * (layer.units + pair) + output + side] = smallest if probability < smallest else probability
+        if best:
+            results[row] = winner
+
+    return write_answers, threads

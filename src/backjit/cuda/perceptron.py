@@ -1,0 +1,142 @@
+"""The GPU's `devices.PerceptronEngine`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.cuda.card import Launch
+from backjit.cuda.engine import CudaEngine, answer_dense, feed_of_rows
+from backjit.cuda.feed import Buffer, Feed, blocks_for
+from backjit.cuda.kernels import perceptron as kernels
+from backjit.cuda.layout import Layout
+from backjit.cuda.programs import Net
+from backjit.cuda.running import Runs
+from backjit.cuda.shapes import SHAPES
+from backjit.data.dataset import Dataset
+from backjit.data.sparse import Rows
+from backjit.devices import PerceptronState, Setup
+from backjit.errors import DeviceError, NotFiniteError
+from backjit.layers import Dense
+from backjit.limits import require_memory
+from backjit.network import Network
+from backjit.rules import CHANGES, LOSS, MISTAKES, Perceptron
+
+RESULTS_AT_ONCE = 1 << 24
+"""A window has at most this many scores or losses."""
+
+
+class CudaPerceptron(CudaEngine):
+    def __init__(self, perceptron: Perceptron, setup: Setup) -> None:
+        super().__init__(setup)
+        self.perceptron, self.steps, self._runs = perceptron, 0, Runs(first=1024)
+        inputs, count, dtype, card = perceptron.inputs, perceptron.neurons, setup.dtype, self._card
+        self._states, self._catches_up = 2 if perceptron.averages else 1, perceptron.sparse and perceptron.shrinks
+        self._plane, layout = count * (inputs + 1), Layout((inputs, count))
+        require_memory((self._states + 1) * self._plane * dtype.itemsize, f"{count:,} neurons of {inputs:,} inputs")
+        if perceptron.joint and count * dtype.itemsize > card.shared_bytes:
+            raise DeviceError(f"a joint perceptron on {setup.device} has at most {card.shared_bytes // dtype.itemsize} classes, not {count}")
+        settings = np.array([perceptron.rate, perceptron.margin, *perceptron.shrinkage])
+        with card.current(), np.errstate(over="ignore"):
+            planes, stamps = np.zeros(self._states * self._plane, dtype), np.zeros(count * inputs * self._catches_up, np.int64)
+            self._neurons = kernels.Neurons(*map(card.upload, (planes, stamps, settings.astype(dtype), settings)), count, inputs)
+            # It answers as a network of one layer would.
+            self._net = Net(card, Network(inputs, (Dense(count),), "squared"), layout, card.upload(np.zeros(layout.plane, dtype)), None)
+            self._tally = Buffer(card, np.uint8), Buffer(card, np.uint8), Buffer(card, dtype)
+
+    def load(self, state: PerceptronState) -> None:
+        with self._card.current():
+            for number, table in enumerate(state.planes):
+                self._card.write(self._neurons.planes, table.T.astype(self.setup.dtype), number * self._plane)
+            if self._catches_up:
+                stamps = np.full((self.perceptron.neurons, self.perceptron.inputs), state.seen if state.shrunk_to is None else state.shrunk_to)
+                self._card.write(self._neurons.shrunk_to, stamps.astype(np.int64))
+        self.steps = state.seen
+
+    def state(self) -> PerceptronState:
+        with self._card.current():
+            planes = self._card.read(self._neurons.planes, 0, self._states * self._plane)
+            stamps = self._card.read(self._neurons.shrunk_to, 0, self.perceptron.inputs) if self._catches_up else None
+        return PerceptronState([plane.T.copy() for plane in planes.reshape(self._states, self.perceptron.neurons, -1)], self.steps, stamps)
+
+    def table(self, averaged: bool = True) -> NDArray[Any]:
+        with self._card.current():
+            self._settle(averaged)
+            return np.vstack(self._net.layout.unpack(self._card.read(self._net.planes, 0, self._net.layout.plane))[0])
+
+    def checkpoint(self, X: Rows | None = None) -> Any:
+        with self._card.current():
+            return self._card.copy(self._neurons.planes), self._card.copy(self._neurons.shrunk_to), self.steps
+
+    def restore(self, checkpoint: Any) -> None:
+        planes, stamps, self.steps = checkpoint
+        with self._card.current():
+            self._card.copy(planes, into=self._neurons.planes), self._card.copy(stamps, into=self._neurons.shrunk_to)
+
+    def largest_weight(self, X: Rows | None = None) -> float:
+        with self._card.current():
+            return float(np.abs(self._card.read(self._neurons.planes, 0, self._plane)).max())
+
+    def answer(self, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
+        with self._card.current():
+            self._settle(averaged=True)
+            if not self.perceptron.sparse:
+                return answer_dense(self._net, self.setup, X, kind, depth, rows)
+            parts = self._score_sparse(*feed_of_rows(self._card, self.setup, X, rows))
+            return np.concatenate([scores.argmax(axis=1).astype(np.int32) if kind == "best" else scores for scores in parts])
+
+    def learn(self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]) -> Iterator[float]:
+        """Blocks cannot tell each other that an epoch changed nothing. Unless weights shrink, going on does no harm."""
+        feed, rows, places, start = self._feed_for(data, keep=True), orders.shape[1], orders.ravel(), self.steps
+        stops = self.perceptron.rule != "delta"
+        window = min(feed.window_rows, max(1, RESULTS_AT_ONCE // self.perceptron.neurons))
+        for first_epoch, stop_epoch in [(e, e + 1) for e in range(len(orders))] if stops and self.perceptron.shrinks else [(0, len(orders))]:
+            for offset in range(first_epoch * rows, stop_epoch * rows, window):
+                for done, tallies in self._learn_window(feed, places[offset : min(offset + window, stop_epoch * rows)]):
+                    epochs = np.arange(offset + done - tallies.shape[1], offset + done) // rows
+                    for column in (MISTAKES, CHANGES, LOSS):
+                        totals[:, column] += np.bincount(epochs, tallies[column], len(totals))
+                    quiet = np.flatnonzero(totals[: (offset + done) // rows, CHANGES] == 0)
+                    if stops and len(quiet):
+                        self.steps = start + (int(quiet[0]) + 1) * rows
+                        return
+                    yield (offset + done) / len(places)
+
+    def _learn_window(self, feed: Feed, order: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.float64]]]:
+        """After each run: the places that are done, and that run's (3, places) of totals."""
+        card, described, size = self._card, self.perceptron, self.setup.dtype.itemsize
+        members, delta = described.neurons if described.joint else 1, described.rule == "delta"
+        with_weights = members * (1 + self._states * (described.inputs + 1)) * size
+        variant = kernels.Variant(described.joint, delta, described.averages, described.shrinks, with_weights <= card.shared_bytes)
+        kernel = kernels.learn(feed.source, variant, SHAPES.warp, SHAPES.team_warps if described.joint else 1)
+        with card.current():
+            job, flags = feed.job(order), [buffer.fill(np.zeros(len(order), np.uint8)) for buffer in self._tally[:2]]
+            tally = kernels.Tally(flags[0], flags[1], self._tally[2].hold(described.neurons * len(order) * delta), len(order))
+        for first, stop in self._runs.over(len(order)):
+            tallies = np.zeros((3, stop - first))
+            with card.current():
+                arguments = job, self._neurons, tally, first, stop, self.steps
+                card.launch(Launch(kernel, described.neurons // members, arguments, with_weights if variant.resident else members * size))
+                self.steps += stop - first
+                feed.check()
+                tallies[MISTAKES], tallies[CHANGES] = (card.read(flag, first, stop) for flag in flags)
+                for neuron in range(described.neurons * delta):
+                    tallies[LOSS] += card.read(tally.losses, neuron * len(order) + first, neuron * len(order) + stop)
+            yield stop, tallies
+
+    def _settle(self, averaged: bool) -> None:
+        kernel = kernels.settle(self.setup.dtype.type, averaged and self.perceptron.averages, self._catches_up, SHAPES.block)
+        arguments = self._neurons, self.steps, self._net.planes, self._net.layout.pitches[0]
+        self._card.launch(Launch(kernel, blocks_for(self._card, self._plane), arguments))
+
+    def _score_sparse(self, feed: Feed, order: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
+        card, count, results = self._card, self.perceptron.neurons, Buffer(self._card, self.setup.dtype)
+        window = min(feed.window_rows, max(1, RESULTS_AT_ONCE // count))
+        for part in (order[start : start + window] for start in range(0, len(order), window)):
+            table, size = (self._net.planes, self._net.layout.pitches[0], count, self.perceptron.inputs), len(part) * count
+            arguments = feed.job(part), len(part), *table, results.hold(size)
+            card.launch(Launch(kernels.score_sparse(feed.source, SHAPES.block), blocks_for(card, size), arguments))
+            if not np.isfinite(scores := card.read(results.array, 0, size)).all():
+                raise NotFiniteError
+            yield scores.reshape(-1, count)

@@ -1,0 +1,54 @@
+"""`intrinsics.py` for Numba's simulator, which runs kernels as Python threads and knows nothing of warps."""
+
+import threading
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy.special import erfc
+
+from backjit.cuda.shapes import SHAPES
+
+MATH = SimpleNamespace(erfc=erfc, **{name: getattr(np, name) for name in "abs exp expm1 log log1p maximum sqrt tanh where".split()})  # noqa: SIM905
+_OFFERS: dict[int, Any] = {}
+
+
+def _exchange(offer: Any, lanes: int) -> tuple[int, list[Any]]:
+    """This thread's lane, and what each lane of its warp offers. The whole block must call it together."""
+    thread: Any = threading.current_thread()
+    _OFFERS[thread.thread_id], lane = offer, thread.thread_id % lanes
+    thread.syncthreads()
+    offers = [_OFFERS[thread.thread_id - lane + other] for other in range(lanes)]
+    thread.syncthreads()
+    return lane, offers
+
+
+def lift(formula: Callable[..., Any], results: int) -> Any:
+    def run(*numbers: Any) -> tuple[Any, ...]:
+        with np.errstate(all="ignore"):
+            return tuple(map(type(numbers[0]), formula(MATH, *numbers)))
+
+    return run
+
+
+def warp_sum(number: Any) -> Any:
+    return sum(_exchange(number, SHAPES.warp)[1])
+
+
+def prefetch(array: Any, index: int) -> None:
+    array[index]  # so that the simulator checks the index
+
+
+def matrix_unit(precision: str) -> Any:
+    dropped = 13 if precision == "tf32" else 16
+
+    def multiply(*arguments: Any) -> tuple[Any, ...]:
+        lane, offers = _exchange(arguments[1:], 32)
+        bits = np.array(offers, np.float32).view(np.uint32)
+        rounded = ((bits + (1 << dropped - 1)) >> dropped << dropped).view(np.float32)
+        upper, lower, right = rounded.reshape(8, 4, 3, 4).transpose(2, 0, 3, 1).reshape(3, 8, 16)
+        g, t = divmod(lane, 4)
+        return tuple(np.array(arguments[0], np.float32) + (np.array([upper[g], lower[g]]) @ right[2 * t : 2 * t + 2].T).ravel())
+
+    return multiply

@@ -1,0 +1,45 @@
+"""Arrays that another library keeps on a GPU, as `__cuda_array_interface__` describes them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class RemoteRows:
+    """Indexing by rows copies those rows to the host."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    stream: int | None
+    owner: object
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> NDArray[Any]:
+        from backjit.cuda.feed import fetch_rows
+
+        return fetch_rows(self, np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows)
+
+
+def as_remote(name: str, value: Any) -> RemoteRows | None:
+    """None for anything that is not on a GPU."""
+    if (interface := getattr(value, "__cuda_array_interface__", None)) is None:
+        return None
+    dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    if dtype.kind not in "biuf" or dtype == np.float16 or interface.get("mask") is not None:
+        raise TypeError(f"{name} on a GPU must hold booleans, integers, float32 or float64 with no mask, not {dtype}")
+    strides = interface.get("strides") or tuple(dtype.itemsize * int(np.prod(shape[i + 1 :])) for i in range(len(shape)))
+    if any(number % dtype.itemsize for number in (interface["data"][0], *strides)):
+        raise ValueError(f"{name} on a GPU must be aligned, but has strides {strides} for {dtype}")
+    dtype = np.dtype(np.uint8) if dtype == np.bool_ else dtype
+    return RemoteRows(interface["data"][0], shape, tuple(strides), dtype, interface.get("stream"), value)
