@@ -42,7 +42,9 @@ class Lanes:
 
     @property
     def format(self) -> np.finfo[np.floating]:
-        return np.finfo(np.float32 if getattr(self.value.type, "element", self.value.type) == ir.FloatType() else np.float64)
+        return np.finfo(
+            np.float32 if getattr(self.value.type, "element", self.value.type) == ir.FloatType() else np.float64
+        )
 
     @property
     def count(self) -> int:

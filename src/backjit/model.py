@@ -138,7 +138,12 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         learner, setup = self._learner, self._learner.setup
         with self._updating:
-            plain = {"device": setup.device, "dtype": setup.dtype.name, "threads": setup.threads, "precision": setup.precision}
+            plain = {
+                "device": setup.device,
+                "dtype": setup.dtype.name,
+                "threads": setup.threads,
+                "precision": setup.precision,
+            }
             return {"format": PICKLE_FORMAT, "setup": plain, "memory": learner.memory.to_plain(), **learner.to_plain()}
 
     def __setstate__(self, plain: dict[str, Any]) -> None:

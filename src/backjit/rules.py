@@ -87,7 +87,9 @@ def shrink_often(weight: float, times: float, decays: float, share: float, amoun
     return math.copysign(final, weight), math.copysign(total, weight)
 
 
-def pay_penalties(weight: float, times: int, decays: float, seen: int, share: float, amount: float) -> tuple[float, float]:
+def pay_penalties(
+    weight: float, times: int, decays: float, seen: int, share: float, amount: float
+) -> tuple[float, float]:
     """A weight after the penalties of the last `times` rows, and what they add to the sum behind its average."""
     if weight == 0 or times == 0:
         return weight, 0.0

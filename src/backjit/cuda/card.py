@@ -32,7 +32,9 @@ class Launch(NamedTuple):
 @once
 def open_card(number: int) -> "Card":
     if not cuda.is_available():
-        raise DeviceError(f"device='cuda' needs an NVIDIA GPU and its driver, and found none. {cuda.cuda_error() or ''}")
+        raise DeviceError(
+            f"device='cuda' needs an NVIDIA GPU and its driver, and found none. {cuda.cuda_error() or ''}"
+        )
     if number >= len(cuda.gpus):
         raise DeviceError(f"device='cuda:{number}' does not exist: the GPUs here are 0 to {len(cuda.gpus) - 1}")
     return Card(number)
@@ -76,7 +78,9 @@ class Card:
             if getattr(error, "code", None) != OUT_OF_MEMORY:
                 raise
             needed, free = size * np.dtype(dtype).itemsize, int(self.free_bytes())
-            raise DeviceError(f"cuda:{self.number} is out of memory: {needed:,} more bytes are needed, and {free:,} are free") from None
+            raise DeviceError(
+                f"cuda:{self.number} is out of memory: {needed:,} more bytes are needed, and {free:,} are free"
+            ) from None
 
     def upload(self, host: NDArray[Any]) -> Array:
         self.write(array := self.empty(host.size, host.dtype), host)

@@ -23,7 +23,9 @@ class CudaEngine:
     def __init__(self, setup: Setup) -> None:
         self.setup, self._card = setup, open_card(int(setup.device.partition(":")[2] or 0))
         if setup.precision and self._card.capability < (8, 0):
-            raise DeviceError(f"precision={setup.precision!r} needs compute capability 8.0, but {setup.device} has {self._card.capability}")
+            raise DeviceError(
+                f"precision={setup.precision!r} needs compute capability 8.0, but {setup.device} has {self._card.capability}"
+            )
         self._kept: Feed | None = None
 
     def feeder(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
@@ -54,11 +56,18 @@ def make_feed(card: Card, setup: Setup, data: Dataset, rows: int) -> Feed:
 def feed_of_rows(card: Card, setup: Setup, X: Rows, rows: NDArray[np.int64] | None) -> tuple[Feed, NDArray[np.int64]]:
     """For answers, which have no targets."""
     order = np.arange(len(X), dtype=np.int64) if rows is None else rows
-    return make_feed(card, setup, Dataset(Meaning("regression", "identity", 0), X, np.empty(0, np.int32)), len(order)), order
+    return make_feed(
+        card, setup, Dataset(Meaning("regression", "identity", 0), X, np.empty(0, np.int32)), len(order)
+    ), order
 
 
 def walk(
-    card: Card, program: Program, feed: Feed, order: NDArray[np.int64], slices: NDArray[np.int64], coefficients: NDArray[Any] | None
+    card: Card,
+    program: Program,
+    feed: Feed,
+    order: NDArray[np.int64],
+    slices: NDArray[np.int64],
+    coefficients: NDArray[Any] | None,
 ) -> Iterator[tuple[int, NDArray[Any]]]:
     """Run these slices. After each run, give its first place and its places' results."""
     for window in windows(slices[:, START], slices[:, ROWS], feed.window_rows):
@@ -68,16 +77,24 @@ def walk(
         with card.current():
             program.prepare(feed.job(order[offset : offset + starts[-1]]), starts[-1], table, coefficients)
         answering = isinstance(program, Answering)  # its results hold one slice
-        for first, stop in zip(range(len(table)), range(1, len(starts)), strict=True) if answering else program.runs.over(len(table)):
+        for first, stop in (
+            zip(range(len(table)), range(1, len(starts)), strict=True) if answering else program.runs.over(len(table))
+        ):
             with card.current():
                 program.run(first, stop)
                 feed.check()
-                span = (0, (starts[stop] - starts[first]) * program.width) if isinstance(program, Answering) else (starts[first], starts[stop])
+                span = (
+                    (0, (starts[stop] - starts[first]) * program.width)
+                    if isinstance(program, Answering)
+                    else (starts[first], starts[stop])
+                )
                 results = card.read(program.results.array, *span)
             yield offset + starts[first], results
 
 
-def answer_dense(net: Net, setup: Setup, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None) -> NDArray[Any]:
+def answer_dense(
+    net: Net, setup: Setup, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None
+) -> NDArray[Any]:
     feed, order = feed_of_rows(net.card, setup, X, rows)
     with net.card.current():
         program = Answering(net, feed.source, len(order), kind, depth)

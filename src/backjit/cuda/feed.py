@@ -50,7 +50,13 @@ class Feed:
         names = "values", "columns", "row_starts", "scaling", "labels", "targets", "row_weights", "order"
         self._buffers = {name: Buffer(card, kind) for name, kind in zip(names, kinds, strict=True)}
         self._alarm = card.upload(np.zeros(1, np.int32))
-        held = 0 if isinstance(X, RemoteRows) else X.values.nbytes + X.columns.nbytes if isinstance(X, SparseRows) else X.nbytes
+        held = (
+            0
+            if isinstance(X, RemoteRows)
+            else X.values.nbytes + X.columns.nbytes
+            if isinstance(X, SparseRows)
+            else X.nbytes
+        )
         size, room = held + data.targets.nbytes + 16 * len(X), SHAPES.resident_share * card.free_bytes()
         stays = isinstance(X, RemoteRows) or (size <= room and 2 * rows_wanted > len(X))
         self._whole = self._load(X, data.targets, data.row_weights) if stays else None
@@ -93,7 +99,9 @@ class Feed:
         arrays = {name: buffer.array for name, buffer in buffers.items()}
         inputs = Inputs(values, *steps, arrays["columns"], arrays["row_starts"], arrays["scaling"])
         weighted = int(row_weights is not None)
-        return Job(inputs, arrays["labels"], arrays["targets"], arrays["row_weights"], weighted, arrays["order"], self._alarm)
+        return Job(
+            inputs, arrays["labels"], arrays["targets"], arrays["row_weights"], weighted, arrays["order"], self._alarm
+        )
 
 
 def windows(starts: NDArray[np.int64], rows: NDArray[np.int64], most_rows: int) -> Iterator[slice]:
@@ -110,7 +118,11 @@ def _borrow(card: Card, X: RemoteRows) -> tuple[Array, tuple[int, int, int]]:
     row_step, column_step = (stride // X.dtype.itemsize for stride in X.strides)
     reaches = (len(X) - 1) * row_step, (X.shape[1] - 1) * column_step
     first, span = -sum(min(0, reach) for reach in reaches), sum(map(abs, reaches)) + 1
-    return card.borrow(X.address - first * X.dtype.itemsize, span, X.dtype, X.stream, X.owner), (first, row_step, column_step)
+    return card.borrow(X.address - first * X.dtype.itemsize, span, X.dtype, X.stream, X.owner), (
+        first,
+        row_step,
+        column_step,
+    )
 
 
 def fetch_rows(X: RemoteRows, rows: NDArray[np.int64]) -> NDArray[Any]:

@@ -1,6 +1,6 @@
-"""All that kernels need beyond Numba's CUDA Python: formulas, sums over a warp, prefetches and tensor cores.
+"""All that kernels need beyond Numba's CUDA Python: formulas, pointers, sums over a warp, prefetches and tensor cores.
 
-`simulated.py` has the same four functions for the simulator.
+`simulated.py` has the same functions for the simulator.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,9 @@ F32 = ir.FloatType()
 def _libdevice(name: str) -> Callable[[Lanes], Lanes]:
     def call(x: Lanes) -> Lanes:
         kind, symbol = ir.FunctionType(x.value.type, [x.value.type]), f"__nv_{name}{'f' if x.format.bits == 32 else ''}"
-        return Lanes(x.builder, x.builder.call(cgutils.get_or_insert_function(x.builder.module, kind, symbol), [x.value]))
+        return Lanes(
+            x.builder, x.builder.call(cgutils.get_or_insert_function(x.builder.module, kind, symbol), [x.value])
+        )
 
     return call
 
@@ -50,6 +52,15 @@ def lift(formula: Callable[..., Any], results: int) -> Any:
         return result(types.StarArgTuple.from_types([numbers[0]] * len(numbers))), codegen
 
     return intrinsic(typer)
+
+
+@intrinsic
+def raw(_: Any, array: Any) -> Any:
+    """A flat array as a pointer. Indexing it spends no instructions on the case of a negative index."""
+    result = types.CPointer(array.dtype)
+    return result(
+        array
+    ), lambda context, builder, _, values: context.make_array(array)(context, builder, values[0]).data
 
 
 @intrinsic
@@ -105,10 +116,15 @@ def matrix_unit(precision: str) -> Any:
 
         if precision == "tf32":
             for half in (slice(0, 2), slice(2, 4)):
-                rounded = ([convert("cvt.rna.tf32.f32 $0, $1;", x) for x in part[half]] for part in (upper, lower, right))
+                rounded = (
+                    [convert("cvt.rna.tf32.f32 $0, $1;", x) for x in part[half]] for part in (upper, lower, right)
+                )
                 sums = multiply("m16n8k8", "tf32", *rounded)
         else:  # the instruction numbers k another way, which is harmless since both sides do
-            packed = ([convert("cvt.rn.bf16x2.f32 $0, $1, $2;", *part[i : i + 2]) for i in (0, 2)] for part in (upper, lower, right))
+            packed = (
+                [convert("cvt.rn.bf16x2.f32 $0, $1, $2;", *part[i : i + 2]) for i in (0, 2)]
+                for part in (upper, lower, right)
+            )
             sums = multiply("m16n8k16", "bf16", *packed)
         return context.make_tuple(builder, four, sums)
 

@@ -39,11 +39,12 @@ def kernel(factory: Callable[..., tuple[Callable[..., None], int]]) -> Callable[
 class Kernel:
     def __init__(self, function: Callable[..., None], threads: int, constants: tuple[object, ...]) -> None:
         self.threads, self.constants = threads, constants
+        self.bounds = threads, 1  # without the 1, ptxas spills to make room for more blocks
         if SIMULATED:
             self.dispatcher = cuda.jit(function)
         else:
             cache = open_entry(_cache_class(), function, constants)
-            self.dispatcher = cuda.jit(launch_bounds=threads)(function)
+            self.dispatcher = cuda.jit(launch_bounds=self.bounds)(function)
             self.dispatcher._cache = cache or self.dispatcher._cache
 
 

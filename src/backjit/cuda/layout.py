@@ -37,7 +37,18 @@ class Layout:
         *places, end = accumulate((rows * pitch for pitch in pitches + pitches[1:]), initial=start)
         values, deltas = places[: len(pitches)], [0, *places[len(pitches) :]]
         return [
-            Layer(inputs, units, self.starts[i], self.pitches[i], values[i], deltas[i], pitches[i], values[i + 1], deltas[i + 1], pitches[i + 1])
+            Layer(
+                inputs,
+                units,
+                self.starts[i],
+                self.pitches[i],
+                values[i],
+                deltas[i],
+                pitches[i],
+                values[i + 1],
+                deltas[i + 1],
+                pitches[i + 1],
+            )
             for i, (inputs, units) in enumerate(pairwise(self.widths))
         ], end
 

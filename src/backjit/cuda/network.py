@@ -32,7 +32,9 @@ class CudaNetwork(CudaEngine):
     def load(self, *state: Iterable[tuple[NDArray[Any], ...]]) -> None:
         with self._card.current():
             for number, weights in enumerate(state):
-                self._card.write(self._planes, self._layout.pack(weights, self.setup.dtype), number * self._layout.plane)
+                self._card.write(
+                    self._planes, self._layout.pack(weights, self.setup.dtype), number * self._layout.plane
+                )
 
     def weights(self) -> Weights:
         return self._layout.unpack(self._plane(0))
@@ -55,7 +57,9 @@ class CudaNetwork(CudaEngine):
     def answer(self, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
         return answer_dense(self._net, self.setup, X, kind, depth, rows)
 
-    def learn(self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]) -> Iterator[float]:
+    def learn(
+        self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
+    ) -> Iterator[float]:
         (epochs, rows), rule, feed = orders.shape, self.optimizer.rule, self._feed_for(data, keep=True)
         batch_size = min(batch_size, len(data))
 

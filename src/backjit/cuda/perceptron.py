@@ -36,13 +36,26 @@ class CudaPerceptron(CudaEngine):
         self._plane, layout = count * (inputs + 1), Layout((inputs, count))
         require_memory((self._states + 1) * self._plane * dtype.itemsize, f"{count:,} neurons of {inputs:,} inputs")
         if perceptron.joint and count * dtype.itemsize > card.shared_bytes:
-            raise DeviceError(f"a joint perceptron on {setup.device} has at most {card.shared_bytes // dtype.itemsize} classes, not {count}")
+            raise DeviceError(
+                f"a joint perceptron on {setup.device} has at most {card.shared_bytes // dtype.itemsize} classes, not {count}"
+            )
         settings = np.array([perceptron.rate, perceptron.margin, *perceptron.shrinkage])
         with card.current(), np.errstate(over="ignore"):
-            planes, stamps = np.zeros(self._states * self._plane, dtype), np.zeros(count * inputs * self._catches_up, np.int64)
-            self._neurons = kernels.Neurons(*map(card.upload, (planes, stamps, settings.astype(dtype), settings)), count, inputs)
+            planes, stamps = (
+                np.zeros(self._states * self._plane, dtype),
+                np.zeros(count * inputs * self._catches_up, np.int64),
+            )
+            self._neurons = kernels.Neurons(
+                *map(card.upload, (planes, stamps, settings.astype(dtype), settings)), count, inputs
+            )
             # It answers as a network of one layer would.
-            self._net = Net(card, Network(inputs, (Dense(count),), "squared"), layout, card.upload(np.zeros(layout.plane, dtype)), None)
+            self._net = Net(
+                card,
+                Network(inputs, (Dense(count),), "squared"),
+                layout,
+                card.upload(np.zeros(layout.plane, dtype)),
+                None,
+            )
             self._tally = Buffer(card, np.uint8), Buffer(card, np.uint8), Buffer(card, dtype)
 
     def load(self, state: PerceptronState) -> None:
@@ -50,7 +63,10 @@ class CudaPerceptron(CudaEngine):
             for number, table in enumerate(state.planes):
                 self._card.write(self._neurons.planes, table.T.astype(self.setup.dtype), number * self._plane)
             if self._catches_up:
-                stamps = np.full((self.perceptron.neurons, self.perceptron.inputs), state.seen if state.shrunk_to is None else state.shrunk_to)
+                stamps = np.full(
+                    (self.perceptron.neurons, self.perceptron.inputs),
+                    state.seen if state.shrunk_to is None else state.shrunk_to,
+                )
                 self._card.write(self._neurons.shrunk_to, stamps.astype(np.int64))
         self.steps = state.seen
 
@@ -58,7 +74,9 @@ class CudaPerceptron(CudaEngine):
         with self._card.current():
             planes = self._card.read(self._neurons.planes, 0, self._states * self._plane)
             stamps = self._card.read(self._neurons.shrunk_to, 0, self.perceptron.inputs) if self._catches_up else None
-        return PerceptronState([plane.T.copy() for plane in planes.reshape(self._states, self.perceptron.neurons, -1)], self.steps, stamps)
+        return PerceptronState(
+            [plane.T.copy() for plane in planes.reshape(self._states, self.perceptron.neurons, -1)], self.steps, stamps
+        )
 
     def table(self, averaged: bool = True) -> NDArray[Any]:
         with self._card.current():
@@ -84,14 +102,20 @@ class CudaPerceptron(CudaEngine):
             if not self.perceptron.sparse:
                 return answer_dense(self._net, self.setup, X, kind, depth, rows)
             parts = self._score_sparse(*feed_of_rows(self._card, self.setup, X, rows))
-            return np.concatenate([scores.argmax(axis=1).astype(np.int32) if kind == "best" else scores for scores in parts])
+            return np.concatenate(
+                [scores.argmax(axis=1).astype(np.int32) if kind == "best" else scores for scores in parts]
+            )
 
-    def learn(self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]) -> Iterator[float]:
+    def learn(
+        self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
+    ) -> Iterator[float]:
         """Blocks cannot tell each other that an epoch changed nothing. Unless weights shrink, going on does no harm."""
         feed, rows, places, start = self._feed_for(data, keep=True), orders.shape[1], orders.ravel(), self.steps
         stops = self.perceptron.rule != "delta"
         window = min(feed.window_rows, max(1, RESULTS_AT_ONCE // self.perceptron.neurons))
-        for first_epoch, stop_epoch in [(e, e + 1) for e in range(len(orders))] if stops and self.perceptron.shrinks else [(0, len(orders))]:
+        for first_epoch, stop_epoch in (
+            [(e, e + 1) for e in range(len(orders))] if stops and self.perceptron.shrinks else [(0, len(orders))]
+        ):
             for offset in range(first_epoch * rows, stop_epoch * rows, window):
                 for done, tallies in self._learn_window(feed, places[offset : min(offset + window, stop_epoch * rows)]):
                     epochs = np.arange(offset + done - tallies.shape[1], offset + done) // rows
@@ -108,16 +132,27 @@ class CudaPerceptron(CudaEngine):
         card, described, size = self._card, self.perceptron, self.setup.dtype.itemsize
         members, delta = described.neurons if described.joint else 1, described.rule == "delta"
         with_weights = members * (1 + self._states * (described.inputs + 1)) * size
-        variant = kernels.Variant(described.joint, delta, described.averages, described.shrinks, with_weights <= card.shared_bytes)
+        variant = kernels.Variant(
+            described.joint, delta, described.averages, described.shrinks, with_weights <= card.shared_bytes
+        )
         kernel = kernels.learn(feed.source, variant, SHAPES.warp, SHAPES.team_warps if described.joint else 1)
         with card.current():
             job, flags = feed.job(order), [buffer.fill(np.zeros(len(order), np.uint8)) for buffer in self._tally[:2]]
-            tally = kernels.Tally(flags[0], flags[1], self._tally[2].hold(described.neurons * len(order) * delta), len(order))
+            tally = kernels.Tally(
+                flags[0], flags[1], self._tally[2].hold(described.neurons * len(order) * delta), len(order)
+            )
         for first, stop in self._runs.over(len(order)):
             tallies = np.zeros((3, stop - first))
             with card.current():
                 arguments = job, self._neurons, tally, first, stop, self.steps
-                card.launch(Launch(kernel, described.neurons // members, arguments, with_weights if variant.resident else members * size))
+                card.launch(
+                    Launch(
+                        kernel,
+                        described.neurons // members,
+                        arguments,
+                        with_weights if variant.resident else members * size,
+                    )
+                )
                 self.steps += stop - first
                 feed.check()
                 tallies[MISTAKES], tallies[CHANGES] = (card.read(flag, first, stop) for flag in flags)
@@ -126,7 +161,9 @@ class CudaPerceptron(CudaEngine):
             yield stop, tallies
 
     def _settle(self, averaged: bool) -> None:
-        kernel = kernels.settle(self.setup.dtype.type, averaged and self.perceptron.averages, self._catches_up, SHAPES.block)
+        kernel = kernels.settle(
+            self.setup.dtype.type, averaged and self.perceptron.averages, self._catches_up, SHAPES.block
+        )
         arguments = self._neurons, self.steps, self._net.planes, self._net.layout.pitches[0]
         self._card.launch(Launch(kernel, blocks_for(self._card, self._plane), arguments))
 
@@ -134,7 +171,10 @@ class CudaPerceptron(CudaEngine):
         card, count, results = self._card, self.perceptron.neurons, Buffer(self._card, self.setup.dtype)
         window = min(feed.window_rows, max(1, RESULTS_AT_ONCE // count))
         for part in (order[start : start + window] for start in range(0, len(order), window)):
-            table, size = (self._net.planes, self._net.layout.pitches[0], count, self.perceptron.inputs), len(part) * count
+            table, size = (
+                (self._net.planes, self._net.layout.pitches[0], count, self.perceptron.inputs),
+                len(part) * count,
+            )
             arguments = feed.job(part), len(part), *table, results.hold(size)
             card.launch(Launch(kernels.score_sparse(feed.source, SHAPES.block), blocks_for(card, size), arguments))
             if not np.isfinite(scores := card.read(results.array, 0, size)).all():

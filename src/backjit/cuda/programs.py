@@ -63,8 +63,13 @@ class Persistent(Program):
         layers, end = net.layout.layers(batch_size, resident * net.layout.plane)
         formulas = [layer.nonlinearity.formula for layer in net.network.layers]
         distinct = tuple(sorted(set(formulas), key=lambda formula: formula.__name__))
-        self._tables = net.card.upload(np.array(layers, np.int64)), net.card.upload(np.array([*map(distinct.index, formulas)], np.int64))
-        self._kernel = persistent.train(source, distinct, LOSSES[net.network.loss], labelled, rule, resident, SHAPES.persistent_block)
+        self._tables = (
+            net.card.upload(np.array(layers, np.int64)),
+            net.card.upload(np.array([*map(distinct.index, formulas)], np.int64)),
+        )
+        self._kernel = persistent.train(
+            source, distinct, LOSSES[net.network.loss], labelled, rule, resident, SHAPES.persistent_block
+        )
         self._shared_bytes = end * net.planes.dtype.itemsize
 
     @staticmethod
@@ -133,7 +138,9 @@ class Tiled(Program):
         net, rows = self._net, layer.inputs + 1 if kind == UPDATE else self.slice_rows
         columns = layer.inputs if kind == BACKWARD else layer.units
         small = SHAPES.tensor_tile if net.precision else SHAPES.small_tile
-        large = SHAPES.large_tile if SHAPES.large_tile.lanes == small.lanes and self._source.real is np.float32 else small
+        large = (
+            SHAPES.large_tile if SHAPES.large_tile.lanes == small.lanes and self._source.real is np.float32 else small
+        )
         blocks = {tile: -(-rows // tile.size[0]) * -(-columns // tile.size[1]) for tile in (small, large)}
         tile = large if 2 * blocks[large] >= self._card.processors and columns > small.size[1] else small
         parameters = tiled.Parameters(net.planes, net.layout.plane, self.gradient, self._coefficients.array)
@@ -144,7 +151,9 @@ class Tiled(Program):
 class Learning(Tiled):
     """Forward and the loss; and given a rule, backward and the update or the gradient."""
 
-    def __init__(self, net: Net, source: Source, labelled: bool, rule: Rule | None, batch_size: int, keeps_gradient: bool) -> None:
+    def __init__(
+        self, net: Net, source: Source, labelled: bool, rule: Rule | None, batch_size: int, keeps_gradient: bool
+    ) -> None:
         super().__init__(net, source, batch_size)
         self._labelled, self._rule = labelled, rule
         if rule and (keeps_gradient or batch_size > self.slice_rows):
@@ -152,7 +161,10 @@ class Learning(Tiled):
 
     def _plan(self, job: Job, places: int) -> list[Launch]:
         compare = tiled.compare(self._source, LOSSES[self._net.network.loss], self._labelled, SHAPES.block)
-        launches = [*self._forward(job, len(self._layers)), self._by_row(compare, self._layers[-1], job, self.results.hold(places))]
+        launches = [
+            *self._forward(job, len(self._layers)),
+            self._by_row(compare, self._layers[-1], job, self.results.hold(places)),
+        ]
         if self._rule:
             launches += [self._product(BACKWARD, layer, None) for layer in self._layers[:0:-1]]
             launches += [self._product(UPDATE, layer, self._rule) for layer in self._layers]
@@ -168,7 +180,10 @@ class Answering(Tiled):
     def _plan(self, job: Job, places: int) -> list[Launch]:
         write = tiled.answer(self._source.real, self._kind, LOSSES[self._net.network.loss].link, SHAPES.block)
         results = self.results.hold(self.slice_rows * self.width)
-        return [*self._forward(job, self._depth), self._by_row(write, self._layers[self._depth - 1], job.alarm, results)]
+        return [
+            *self._forward(job, self._depth),
+            self._by_row(write, self._layers[self._depth - 1], job.alarm, results),
+        ]
 
 
 def _identity(value: Any) -> Any:

@@ -7,7 +7,7 @@ from backjit.cuda.jit import SIMULATED
 
 
 class Tile(NamedTuple):
-    """A block's share of a product. Each pair counts down and across."""
+    """A block's share of a product. Each pair counts down and across, and every number is a power of two."""
 
     warps: tuple[int, int]
     lanes: tuple[int, int]  # in a warp

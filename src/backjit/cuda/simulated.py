@@ -10,7 +10,9 @@ from scipy.special import erfc
 
 from backjit.cuda.shapes import SHAPES
 
-MATH = SimpleNamespace(erfc=erfc, **{name: getattr(np, name) for name in "abs exp expm1 log log1p maximum sqrt tanh where".split()})  # noqa: SIM905
+MATH = SimpleNamespace(
+    erfc=erfc, **{name: getattr(np, name) for name in "abs exp expm1 log log1p maximum sqrt tanh where".split()}
+)  # noqa: SIM905
 _OFFERS: dict[int, Any] = {}
 
 
@@ -32,6 +34,25 @@ def lift(formula: Callable[..., Any], results: int) -> Any:
     return run
 
 
+class raw:
+    """Unlike an array, it refuses a negative index."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __getitem__(self, index: int) -> Any:
+        return self._array[self._checked(index)]
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        self._array[self._checked(index)] = value
+
+    @staticmethod
+    def _checked(index: int) -> int:
+        if index < 0:
+            raise IndexError(f"index {index} is before the array")
+        return index
+
+
 def warp_sum(number: Any) -> Any:
     return sum(_exchange(number, SHAPES.warp)[1])
 
@@ -49,6 +70,8 @@ def matrix_unit(precision: str) -> Any:
         rounded = ((bits + (1 << dropped - 1)) >> dropped << dropped).view(np.float32)
         upper, lower, right = rounded.reshape(8, 4, 3, 4).transpose(2, 0, 3, 1).reshape(3, 8, 16)
         g, t = divmod(lane, 4)
-        return tuple(np.array(arguments[0], np.float32) + (np.array([upper[g], lower[g]]) @ right[2 * t : 2 * t + 2].T).ravel())
+        return tuple(
+            np.array(arguments[0], np.float32) + (np.array([upper[g], lower[g]]) @ right[2 * t : 2 * t + 2].T).ravel()
+        )
 
     return multiply

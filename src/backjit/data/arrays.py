@@ -60,7 +60,9 @@ def as_numbers(name: str, value: Any) -> NDArray[Any]:
     return array.astype(np.float64)
 
 
-def require_finite(name: str, array: NDArray[Any] | RemoteRows, dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None) -> None:
+def require_finite(
+    name: str, array: NDArray[Any] | RemoteRows, dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None
+) -> None:
     """Refuse NaN, infinity and numbers too large for `dtype`, in these rows or in all."""
     if array.dtype.kind != "f":
         return

@@ -38,7 +38,9 @@ def as_remote(name: str, value: Any) -> RemoteRows | None:
     dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
     if dtype.kind not in "biuf" or dtype == np.float16 or interface.get("mask") is not None:
         raise TypeError(f"{name} on a GPU must hold booleans, integers, float32 or float64 with no mask, not {dtype}")
-    strides = interface.get("strides") or tuple(dtype.itemsize * int(np.prod(shape[i + 1 :])) for i in range(len(shape)))
+    strides = interface.get("strides") or tuple(
+        dtype.itemsize * int(np.prod(shape[i + 1 :])) for i in range(len(shape))
+    )
     if any(number % dtype.itemsize for number in (interface["data"][0], *strides)):
         raise ValueError(f"{name} on a GPU must be aligned, but has strides {strides} for {dtype}")
     dtype = np.dtype(np.uint8) if dtype == np.bool_ else dtype

@@ -62,17 +62,38 @@ def layer_at(table: Any, number: int) -> Layer:
 @helper
 def slice_at(table: Any, number: int) -> Slice:
     at = number * SLICE_FIELDS
-    return Slice(table[at + START], table[at + ROWS], table[at + BATCH_ROWS], table[at + STEP], table[at + OPENS], table[at + APPLIES])
+    return Slice(
+        table[at + START],
+        table[at + ROWS],
+        table[at + BATCH_ROWS],
+        table[at + STEP],
+        table[at + OPENS],
+        table[at + APPLIES],
+    )
 
 
 @helper
 def product_of(kind: int, layer: Layer, rows: int) -> Product:
     """The left side lies in the buffers. The right lies in the weights, or for UPDATE in the buffers too."""
     if kind == FORWARD:
-        return Product(rows, layer.units, layer.inputs + 1, (layer.values, layer.input_pitch, 1), (layer.weights, layer.weight_pitch, 1))
+        return Product(
+            rows,
+            layer.units,
+            layer.inputs + 1,
+            (layer.values, layer.input_pitch, 1),
+            (layer.weights, layer.weight_pitch, 1),
+        )
     if kind == BACKWARD:
-        return Product(rows, layer.inputs, layer.units, (layer.deltas, layer.output_pitch, 1), (layer.weights, 1, layer.weight_pitch))
-    return Product(layer.inputs + 1, layer.units, rows, (layer.values, 1, layer.input_pitch), (layer.deltas, layer.output_pitch, 1))
+        return Product(
+            rows,
+            layer.inputs,
+            layer.units,
+            (layer.deltas, layer.output_pitch, 1),
+            (layer.weights, 1, layer.weight_pitch),
+        )
+    return Product(
+        layer.inputs + 1, layer.units, rows, (layer.values, 1, layer.input_pitch), (layer.deltas, layer.output_pitch, 1)
+    )
 
 
 @helper
@@ -164,7 +185,9 @@ def comparer(real: Any, loss: Loss, labelled: bool) -> Any:
         total, part_of_batch = real(0), weight / real(batch_rows)
         label = job.labels[source] - (last.units == 1) if labelled else 0  # a lone output stands for the second class
         for output in range(last.units):
-            target = (real(1) if output == label else real(0)) if labelled else job.targets[source * last.units + output]
+            target = (
+                (real(1) if output == label else real(0)) if labelled else job.targets[source * last.units + output]
+            )
             value, slope = formula(buffers[scores + output] - top - log_total, target)
             total += value
             buffers[deltas + output] *= slope * part_of_batch

@@ -12,7 +12,7 @@ from numba import cuda, from_dtype
 from backjit import rules
 from backjit.cuda.jit import helper, kernel
 from backjit.cuda.kernels.rows import Job, Source, place_of, reader
-from backjit.cuda.primitives import lift, prefetch, warp_sum
+from backjit.cuda.primitives import lift, prefetch, raw, warp_sum
 
 best_rival, falls_short, loses_to = map(helper, (rules.best_rival, rules.falls_short, rules.loses_to))
 decay_sum, _, pay_penalties = map(helper, (rules.decay_sum, rules.shrink_often, rules.pay_penalties))
@@ -65,16 +65,16 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
     @helper
     def entry_at(job: Job, row: int, entry: int, width: int) -> tuple[int, Any]:
         if sparse:
-            return np.int64(job.inputs.columns[entry]), real(job.inputs.values[entry])
+            return np.int64(raw(job.inputs.columns)[entry]), real(raw(job.inputs.values)[entry])
         return entry, read(job, row, entry, width)
 
     def learn_rows(job: Job, neurons: Neurons, tally: Tally, first: int, stop: int, seen_at_first: int) -> None:
-        shared, thread, width = cuda.shared.array(0, numba_real), cuda.threadIdx.x, neurons.inputs
+        shared, thread, width = raw(cuda.shared.array(0, numba_real)), cuda.threadIdx.x, neurons.inputs
         lane, warp, pitch = thread % lanes, thread // lanes, width + 1
         members, leader = neurons.count if joint else 1, 0 if joint else cuda.blockIdx.x
         # Shared memory holds the team's scores, then perhaps its weights and their sums.
         scores, home, home_plane = shared, leader * pitch, neurons.count * pitch
-        weights = shared if resident else neurons.planes
+        weights = shared if resident else raw(neurons.planes)
         base, plane = (members, members * pitch) if resident else (home, home_plane)
         for number in range(thread, states * plane if resident else 0, lanes * warps):
             shared[base + number] = neurons.planes[home + number // plane * home_plane + number % plane]

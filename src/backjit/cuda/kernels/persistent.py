@@ -26,6 +26,7 @@ from backjit.cuda.kernels.dense import (
     stepper,
 )
 from backjit.cuda.kernels.rows import Job, Source, reader
+from backjit.cuda.primitives import raw
 from backjit.losses import Loss
 from backjit.optimizers import Rule
 
@@ -56,12 +57,13 @@ def multiplier(real: Any) -> Any:
         for i in range(DOWN):
             for j in range(ACROSS):
                 sums[i, j] = real(0)
-        for k in range(product.depth):
+        (left_at, left_down, left_deep), (right_at, right_deep, right_across), k = product.left, product.right, 0
+        while k < product.depth:
             for i in range(DOWN):  # past an edge it repeats the last row or column, and nobody keeps the result
-                factor = left[product.left[0] + min(top + i, product.rows - 1) * product.left[1] + k * product.left[2]]
+                factor = left[left_at + min(top + i, product.rows - 1) * left_down]
                 for j in range(ACROSS):
-                    column = min(first + j * spread, product.columns - 1)
-                    sums[i, j] += factor * right[product.right[0] + k * product.right[1] + column * product.right[2]]
+                    sums[i, j] += factor * right[right_at + min(first + j * spread, product.columns - 1) * right_across]
+            left_at, right_at, k = left_at + left_deep, right_at + right_deep, k + 1
         return top, first, spread
 
     return multiply
@@ -74,7 +76,13 @@ def patches_in(product: Product) -> int:
 
 @kernel
 def train(
-    source: Source, activations: tuple[Callable[..., Any], ...], loss: Loss, labelled: bool, rule: Rule, resident: int, threads: int
+    source: Source,
+    activations: tuple[Callable[..., Any], ...],
+    loss: Loss,
+    labelled: bool,
+    rule: Rule,
+    resident: int,
+    threads: int,
 ) -> Any:
     """`resident` planes are kept in shared memory, ahead of the buffers: none, the weights, or all."""
     real, numba_real, states = source.real, from_dtype(source.real), rule.states
@@ -82,9 +90,9 @@ def train(
     multiply, (coefficients_at, step_weight) = multiplier(real), stepper(rule)
 
     def steps(job: Job, nets: Nets, first_slice: int, stop_slice: int) -> None:
-        shared, sums = cuda.shared.array(0, numba_real), cuda.local.array((DOWN, ACROSS), numba_real)
+        shared, sums = raw(cuda.shared.array(0, numba_real)), cuda.local.array((DOWN, ACROSS), numba_real)
         net, thread, depth = cuda.blockIdx.x, cuda.threadIdx.x, nets.activations.size
-        planes = nets.planes[net * states * nets.plane :]
+        planes = raw(nets.planes[net * states * nets.plane :])
         weights, others = shared if resident else planes, shared if resident > 1 else planes
         for number in range(thread, resident * nets.plane, threads):
             shared[number] = planes[number]

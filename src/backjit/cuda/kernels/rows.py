@@ -6,6 +6,7 @@ import numpy as np
 from numba import cuda
 
 from backjit.cuda.jit import helper, kernel
+from backjit.cuda.primitives import raw
 
 CENTRE_HIGH, CENTRE_LOW, FACTOR = range(3)
 """The rows of a table of scaling. A centre is the sum of two floats, so that float32 loses nothing to a large one."""
@@ -62,7 +63,7 @@ def reader(source: Source) -> Any:
     @helper
     def read(job: Job, row: int, column: int, width: int) -> Any:
         """One number of a dense row: scaled, converted and checked."""
-        value, table = job.inputs.values[place_of(job.inputs, row, column)], job.inputs.scaling
+        value, table = raw(job.inputs.values)[place_of(job.inputs, row, column)], raw(job.inputs.scaling)
         if scaled:
             centred = wide(value) - table[CENTRE_HIGH * width + column] - table[CENTRE_LOW * width + column]
             number = real(centred * table[FACTOR * width + column])

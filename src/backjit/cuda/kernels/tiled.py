@@ -27,7 +27,7 @@ from backjit.cuda.kernels.dense import (
     stepper,
 )
 from backjit.cuda.kernels.rows import Job, Source, reader
-from backjit.cuda.primitives import lift, matrix_unit
+from backjit.cuda.primitives import lift, matrix_unit, raw
 from backjit.cuda.shapes import Tile
 from backjit.losses import Link, Loss
 from backjit.optimizers import Rule
@@ -64,7 +64,7 @@ def gather(source: Source, threads: int) -> Any:
         for element in range(cuda.grid(1), batch.rows * layer.inputs, cuda.gridsize(1)):
             row, column = element // layer.inputs, element % layer.inputs
             value = read(job, job.order[batch.start + row], column, layer.inputs)
-            put_value(stage.buffers, layer.values, layer.input_pitch, layer.inputs, row, column, value)
+            put_value(raw(stage.buffers), layer.values, layer.input_pitch, layer.inputs, row, column, value)
 
     return gather_rows, threads
 
@@ -72,9 +72,13 @@ def gather(source: Source, threads: int) -> Any:
 def _epilogue(kind: int, formula: Any) -> Any:
     if kind == FORWARD:
         activate = lift(formula, 2)
-        return helper(lambda stage, _, batch, i, j, total: finish_forward(stage.buffers, stage.layer, i, j, activate(total)))
+        return helper(
+            lambda stage, _, batch, i, j, total: finish_forward(raw(stage.buffers), stage.layer, i, j, activate(total))
+        )
     if kind == BACKWARD:
-        return helper(lambda stage, _, batch, i, j, total: finish_backward(stage.buffers, stage.layer, i, j, total))
+        return helper(
+            lambda stage, _, batch, i, j, total: finish_backward(raw(stage.buffers), stage.layer, i, j, total)
+        )
     coefficients_at, step_weight = stepper(formula)
 
     @helper
@@ -83,7 +87,7 @@ def _epilogue(kind: int, formula: Any) -> Any:
         gradient = total if batch.opens else total + parameters.gradient[at]
         if batch.applies:
             coefficients = coefficients_at(parameters.coefficients, batch.step)
-            step_weight(parameters.planes, parameters.planes, at, parameters.plane, gradient, coefficients)
+            step_weight(raw(parameters.planes), raw(parameters.planes), at, parameters.plane, gradient, coefficients)
         else:
             parameters.gradient[at] = gradient
 
@@ -107,35 +111,38 @@ def _stager(real: Any, width: int, depth: int, threads: int, along_depth: bool) 
         for turn in range(each):
             k, across = place(thread, turn)
             at = start + (across * pitch + k if along_depth else k * pitch + across)
-            held[turn] = array[at] if k < depth_left and across < width_left else real(0)
+            held[turn] = raw(array)[at] if k < depth_left and across < width_left else real(0)
 
     @helper
     def put(held: Any, piece: Any, thread: int) -> None:
         for turn in range(each):
             k, across = place(thread, turn)
-            piece[k, across] = held[turn]
+            piece[k * (width + PADDING) + across] = held[turn]
 
     return fetch, put, each
 
 
 def _accumulator(tile: Tile, precision: str | None) -> Any:
     """Add the product of two pieces to a thread's sums, which start at `top` and `left` of the block's tile."""
-    (down, across), depth = tile.sums, tile.depth
+    (down, across), depth, (left_pitch, right_pitch) = tile.sums, tile.depth, (size + PADDING for size in tile.size)
 
     @helper
     def plainly(sums: Any, lefts: Any, rights: Any, top: int, left: int, lane: int) -> None:
-        for k in range(depth):
+        k = 0
+        while k < depth:
             for i in range(down):
                 for j in range(across):
-                    sums[i, j] += lefts[k, top + i] * rights[k, left + j]
+                    sums[i, j] += lefts[k * left_pitch + top + i] * rights[k * right_pitch + left + j]
+            k += 1
 
     if precision is None:
         return plainly
     multiply = matrix_unit(precision)
 
     @helper
-    def fragment(piece: Any, k: int, column: int) -> Any:
-        return piece[k, column], piece[k + 4, column], piece[k + 8, column], piece[k + 12, column]
+    def fragment(piece: Any, pitch: int, k: int, column: int) -> Any:
+        at = k * pitch + column
+        return piece[at], piece[at + 4 * pitch], piece[at + 8 * pitch], piece[at + 12 * pitch]
 
     @helper
     def on_tensor_cores(sums: Any, lefts: Any, rights: Any, top: int, left: int, lane: int) -> None:
@@ -148,8 +155,8 @@ def _accumulator(tile: Tile, precision: str | None) -> Any:
                 for pair_across in range(across // 2):
                     i, j = 2 * pair_down, 2 * pair_across
                     before = sums[i, j], sums[i, j + 1], sums[i + 1, j], sums[i + 1, j + 1]
-                    upper, lower = fragment(lefts, k, top + i), fragment(lefts, k, top + i + 1)
-                    after = multiply(before, upper, lower, fragment(rights, k, supplies + j))
+                    upper, lower = fragment(lefts, left_pitch, k, top + i), fragment(lefts, left_pitch, k, top + i + 1)
+                    after = multiply(before, upper, lower, fragment(rights, right_pitch, k, supplies + j))
                     sums[i, j], sums[i, j + 1], sums[i + 1, j], sums[i + 1, j + 1] = after
 
     return on_tensor_cores
@@ -163,11 +170,12 @@ def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, ti
     fetch_left, put_left, left_each = _stager(real, height, depth, threads, kind != UPDATE)
     fetch_right, put_right, right_each = _stager(real, width, depth, threads, kind == BACKWARD)
     accumulate, finish = _accumulator(tile, precision), _epilogue(kind, formula)
-    left_shape, right_shape = (depth, height + PADDING), (depth, width + PADDING)
+    left_size, right_size, total_size = depth * (height + PADDING), depth * (width + PADDING), height * (width + 1)
 
     def multiply_tiles(stage: Stage, parameters: Parameters) -> None:
-        lefts = cuda.shared.array(left_shape, numba_real, ALIGNED)
-        rights = cuda.shared.array(right_shape, numba_real, ALIGNED)
+        lefts = raw(cuda.shared.array(left_size, numba_real, ALIGNED))
+        rights = raw(cuda.shared.array(right_size, numba_real, ALIGNED))
+        totals = raw(cuda.shared.array(total_size, numba_real))
         held_left, held_right = cuda.local.array(left_each, numba_real), cuda.local.array(right_each, numba_real)
         sums, batch = cuda.local.array((down, across), numba_real), slice_at(stage.slices, stage.cursor[NOW])
         product = product_of(kind, stage.layer, batch.rows)
@@ -175,7 +183,7 @@ def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, ti
         first_row, first_column = cuda.blockIdx.x // blocks_across * height, cuda.blockIdx.x % blocks_across * width
         if first_row >= product.rows:  # a short slice
             return
-        thread = cuda.threadIdx.x % threads  # this tells the compiler its range
+        thread = cuda.threadIdx.x & (threads - 1)  # this tells the compiler its range
         warp, lane = thread // (lanes_down * lanes_across), thread % (lanes_down * lanes_across)
         top = (warp // warps_across * lanes_down + lane // lanes_across) * down
         left = (warp % warps_across * lanes_across + lane % lanes_across) * across
@@ -190,9 +198,13 @@ def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, ti
         for k in range(0, product.depth + depth, depth):
             if k < product.depth:
                 pitch = left_deep if kind == UPDATE else left_down
-                fetch_left(held_left, stage.buffers, left_at + k * left_deep, pitch, thread, product.depth - k, rows_left)
+                fetch_left(
+                    held_left, stage.buffers, left_at + k * left_deep, pitch, thread, product.depth - k, rows_left
+                )
                 pitch = right_across if kind == BACKWARD else right_deep
-                fetch_right(held_right, right_side, right_at + k * right_deep, pitch, thread, product.depth - k, columns_left)
+                fetch_right(
+                    held_right, right_side, right_at + k * right_deep, pitch, thread, product.depth - k, columns_left
+                )
             if k:
                 accumulate(sums, lefts, rights, top, left, lane)
                 cuda.syncthreads()
@@ -201,10 +213,15 @@ def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, ti
                 put_right(held_right, rights, thread)
                 cuda.syncthreads()
 
+        # The sums change hands in shared memory, so that a warp's reads and writes of global memory are contiguous.
         for i in range(down):
             for j in range(across):
-                if top + i < rows_left and left + j < columns_left:
-                    finish(stage, parameters, batch, first_row + top + i, first_column + left + j, sums[i, j])
+                totals[(top + i) * (width + 1) + left + j] = sums[i, j]
+        cuda.syncthreads()
+        for turn in range(down * across):
+            i, j = (thread + turn * threads) // width, (thread + turn * threads) % width
+            if i < rows_left and j < columns_left:
+                finish(stage, parameters, batch, first_row + i, first_column + j, totals[i * (width + 1) + j])
 
     return multiply_tiles, threads
 
@@ -219,7 +236,9 @@ def compare(source: Source, loss: Loss, labelled: bool, threads: int) -> Any:
             stage.cursor[NEXT] = stage.cursor[NOW] + 1
         if row < batch.rows:
             source_row = job.order[batch.start + row]
-            losses[batch.start + row] = compare_row(job, stage.buffers, stage.layer, row, source_row, batch.batch_rows)
+            losses[batch.start + row] = compare_row(
+                job, raw(stage.buffers), stage.layer, row, source_row, batch.batch_rows
+            )
 
     return compare_rows, threads
 
@@ -252,7 +271,9 @@ def answer(real: Any, kind: str, link: Link, threads: int) -> Any:
                 for side in range(1 + pair):
                     signed = -score if pair > side else score
                     probability = exp(signed - top - log_total)[0] if softmax else squash(signed)[0]
-                    results[row * (layer.units + pair) + output + side] = smallest if probability < smallest else probability
+                    results[row * (layer.units + pair) + output + side] = (
+                        smallest if probability < smallest else probability
+                    )
         if best:
             results[row] = winner
 

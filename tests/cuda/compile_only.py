@@ -1,0 +1,143 @@
+"""Run training against a card that is not there, and compile each kernel that it launches. Prints a JSON report.
+
+python -m tests.cuda.compile_only GROUP
+"""
+
+import json
+import re
+import subprocess
+import sys
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+
+import numpy as np
+from cuda.pathfinder import find_nvidia_binary_utility
+from numba import cuda
+from numba.cuda.typing.typeof import typeof
+from scipy import sparse
+
+import backjit as bj
+from backjit.activations import ACTIVATIONS
+from backjit.cuda import card, engine, feed
+from backjit.cuda.shapes import SHAPES
+from backjit.data.remote import RemoteRows
+from backjit.losses import LOSSES
+from tests.helpers import blobs, fit
+
+REPORT = {}
+
+
+class AbsentCard(card.Card):
+    """Its memory is the host's, and its kernels compute nothing."""
+
+    def __init__(self):
+        self.number, self.capability, self.processors, self.shared_bytes = 0, (9, 0), 8, 227 << 10
+
+    def current(self):
+        return nullcontext()
+
+    def free_bytes(self):
+        return 1e10
+
+    def empty(self, size, dtype):
+        return np.zeros(max(1, size), dtype)
+
+    def write(self, array, host, start=0):
+        array[start : start + host.size] = host.ravel()
+
+    def read(self, array, start, stop):
+        return array[start:stop].copy()
+
+    def copy(self, array, into=None):
+        return array.copy()
+
+    def borrow(self, address, size, dtype, stream, owner):
+        return np.zeros(size, dtype)
+
+    def record(self, launches):
+        return lambda: None
+
+    def launch(self, launch, stream=0):
+        kernel, signature = launch.kernel, tuple(map(typeof, launch.arguments))
+        if kernel not in REPORT:
+            REPORT[kernel] = signature, inspect(kernel, signature)
+        assert REPORT[kernel][0] == signature, "a kernel's constants must fix the types of its arguments"
+
+
+def inspect(kernel, signature):
+    function = kernel.dispatcher.py_func
+    ptx, _ = cuda.compile_ptx(function, signature, cc=(8, 0), launch_bounds=kernel.bounds)
+    report = {
+        "name": function.__name__,
+        "constants": repr(kernel.constants),
+        "float64": ".f64" in ptx,
+        "mma": "mma.sync" in ptx,
+    }
+    with TemporaryDirectory() as folder:
+        (source := Path(folder, "kernel.ptx")).write_text(ptx)
+        for architecture in ("sm_80", "sm_90"):
+            command = [
+                find_nvidia_binary_utility("ptxas"),
+                "-v",
+                f"-arch={architecture}",
+                source,
+                "-o",
+                Path(folder, "out"),
+            ]
+            done = subprocess.run(command, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+            local = sum(map(int, re.findall(r"(\d+) bytes (?:stack frame|spill)", done.stderr)))
+            report[architecture] = {
+                "registers": int(re.search(r"Used (\d+) registers", done.stderr)[1]),
+                "local_bytes": local,
+            }
+    return report
+
+
+def small_nets():
+    X, y = blobs(64)
+    for optimizer, width in [(bj.Adam(), 9), (bj.Adam(), 3000), (bj.SGD(0.1, 0.9, nesterov=True), 8000)]:
+        fit(X, y, [bj.Dense(width, "relu"), bj.Dense(3)], optimizer=optimizer, batch_size=1, device="cuda")
+    every = [*(bj.Dense(4, name) for name in ACTIVATIONS), bj.Dense(3)]
+    fit(X.astype(np.uint8), X[:, :3], every, loss="squared", scaling="standard", device="cuda")
+    for loss, link in [(name, loss.link) for name, loss in LOSSES.items()]:
+        model = fit(
+            X, y % 2, [bj.Dense(2 if link == "softmax" else 1)], loss=loss, classes=[0, 1], epochs=0, device="cuda"
+        )
+        model.predict(X), model.gradients(X, y % 2)
+        with suppress(ValueError):
+            model.predict_proba(X)
+
+
+def large_nets():
+    X, y = blobs(512, 256)
+    layers = [bj.Dense(256, "gelu"), bj.Dense(256, "gelu"), bj.Dense(3)]
+    for precision in (None, "tf32", "bfloat16"):
+        fit(X, y, layers, batch_size=512, epochs=1, precision=precision, device="cuda")
+
+
+def perceptrons():
+    X, y = blobs(64)
+    for rows in (X, sparse.csr_array(X)):
+        for options in ({"rule": "classic"}, {"multiclass": "joint"}, {"rule": "delta"}, {"l1": 0.1}):
+            bj.train_perceptron(rows, y, epochs=1, device="cuda", **options)
+    bj.train_perceptron(np.ones((3, 40_000), np.float32), [0, 1, 2], epochs=1, device="cuda")
+    RemoteRows(0, (4, 4), (16, 4), np.dtype(np.float32), None, None)[:2]
+
+
+def float64():
+    X, y = blobs(64)
+    for SHAPES.persistent_multiplies in (1 << 20, 0):
+        fit(X.astype(float), y, dtype="float64", device="cuda").predict_proba(X)
+    bj.train_perceptron(X, y, epochs=1, dtype="float64", l2=0.1, device="cuda")
+
+
+if __name__ == "__main__":
+    cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(8, 0))
+    absent = AbsentCard()
+    engine.open_card = feed.open_card = lambda _: absent
+    engine.card_holding = feed.card_holding = lambda _: 0
+    globals()[sys.argv[1]]()
+    print(json.dumps([report for _, report in REPORT.values()]))
