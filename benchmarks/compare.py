@@ -7,26 +7,43 @@ and on all. A time is one whole call from NumPy arrays. Training accuracy stands
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache
 from multiprocessing import get_context
 from statistics import geometric_mean
 from time import perf_counter, sleep
+from typing import NamedTuple
 
 import numpy as np
 
 from . import peers
-from .workloads import WORKLOADS, Workload, with_backjit
+from .workloads import PERCEPTRONS, WORKLOADS, Workload, with_backjit, with_backjit_perceptron
 
-LIBRARIES = {
-    "scikit-learn": peers.with_sklearn,
-    "PyTorch": peers.with_torch,
-    "JAX": peers.with_jax,
-    "backjit": with_backjit,
-}
-ALSO_ON_ONE_THREAD = ("scikit-learn", "PyTorch")
+
+class Entry(NamedTuple):
+    """Entries of one name share a column, which shows their best."""
+
+    name: str
+    train: Callable
+    is_peer: bool = True
+    threads: int = os.cpu_count()
+
+
+ENTRIES = [
+    Entry("scikit-learn", peers.with_sklearn),
+    Entry("scikit-learn", peers.with_sklearn, threads=1),
+    Entry("PyTorch", peers.with_torch),
+    Entry("PyTorch", peers.with_torch, threads=1),
+    Entry("JAX", peers.with_jax),
+    Entry("backjit", with_backjit, is_peer=False),
+]
+PERCEPTRON_ENTRIES = [
+    Entry("scikit-learn", peers.with_sklearn_perceptron),
+    Entry("scikit-learn", peers.with_sklearn_perceptron, threads=1),
+    Entry("backjit", with_backjit_perceptron, is_peer=False),
+]
 data = cache(Workload.data)
 
 
@@ -47,28 +64,29 @@ def start_process(threads: int) -> ProcessPoolExecutor:
     return process
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--turns", type=int, default=5)
-    arguments = parser.parse_args()
-    entries = [(name, os.cpu_count()) for name in LIBRARIES] + [(name, 1) for name in ALSO_ON_ONE_THREAD]
-    print(f"| workload | {' | '.join(LIBRARIES)} | speed-up |\n| --- |{' ---: |' * (len(LIBRARIES) + 1)}")
-    ratios = []
+def race(entries: list[Entry], workloads: Iterable[Workload], turns: int) -> None:
+    is_peer, ratios = {entry.name: entry.is_peer for entry in entries}, []
+    print(f"| workload | {' | '.join(is_peer)} | speed-up |\n| --- |{' ---: |' * (len(is_peer) + 1)}")
     with ExitStack() as stack:
-        processes = [(name, stack.enter_context(start_process(threads))) for name, threads in entries]
-        for work in map(WORKLOADS.__getitem__, arguments.workloads):
-            results = {name: [] for name in LIBRARIES}
-            for turn in range(1 + arguments.turns):
-                for name, process in processes:
-                    result = process.submit(take_turn, LIBRARIES[name], work).result()
-                    results[name] += [result] if turn else []
-            *others, ours = best = [min(turns) for turns in results.values()]
-            ratios.append(min(others)[0] / ours[0])
-            cells = [f"{seconds * 1e3:,.1f} ms ({accuracy:.2f})" for seconds, accuracy in best]
+        processes = [stack.enter_context(start_process(entry.threads)) for entry in entries]
+        for work in workloads:
+            results = {name: [] for name in is_peer}
+            for turn in range(1 + turns):
+                for entry, process in zip(entries, processes, strict=True):
+                    result = process.submit(take_turn, entry.train, work).result()
+                    results[entry.name] += [result] if turn else []
+            best = {name: min(found) for name, found in results.items()}
+            ratios.append(min(best[name][0] for name in best if is_peer[name]) / best["backjit"][0])
+            cells = [f"{seconds * 1e3:,.1f} ms ({accuracy:.2f})" for seconds, accuracy in best.values()]
             print(f"| {work} | {' | '.join(cells)} | {ratios[-1]:.1f}x |", flush=True)
     print(f"\nGeometric mean over the fastest peer: {geometric_mean(ratios):.1f}x")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS | PERCEPTRONS))
+    parser.add_argument("--turns", type=int, default=5)
+    arguments = parser.parse_args()
+    for table, entries in ((WORKLOADS, ENTRIES), (PERCEPTRONS, PERCEPTRON_ENTRIES)):
+        if chosen := [work for name, work in table.items() if name in (arguments.workloads or table)]:
+            race(entries, chosen, arguments.turns)

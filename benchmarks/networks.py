@@ -1,4 +1,4 @@
-"""asv: time, peak memory and accuracy of networks. Each `setup` makes one call, so that compilation is not timed."""
+"""asv: time, peak memory and accuracy of networks."""
 
 from dataclasses import replace
 
@@ -7,73 +7,61 @@ from sklearn.datasets import load_digits
 import backjit as bj
 from backjit.activations import ACTIVATIONS
 
+from .timing import DEVICES, Timed
 from .workloads import WORKLOADS, Workload, with_backjit
 
-
-class Timed:
-    """One call of `fit` is the thing measured."""
-
-    number, repeat, rounds, warmup_time = 1, 7, 2, 0
-
-    def prepare(self, work: Workload, **options: object) -> None:
-        self.X, self.y = work.data()
-        self.fit = lambda: with_backjit(work, self.X, self.y, **options)
-        self.predict = self.fit()
+CHANGES = {
+    **{name: {"activation": name} for name in ACTIVATIONS},
+    "sgd": {"optimizer": bj.SGD(0.01)},
+    "nesterov": {"optimizer": bj.SGD(0.01, 0.9, nesterov=True)},
+    "float64": {"dtype": "float64"},
+    "bfloat16": {"precision": "bfloat16"},
+    "one row a step": {"batch_size": 1, "optimizer": bj.SGD(0.001)},
+    "full batch": {"batch_size": "full"},
+    "scaling": {"scaling": "standard"},
+    "validation": {"validation": 0.1},
+    "one thread": {"threads": 1},
+}
 
 
 class Train(Timed):
-    param_names, params = ("workload", "threads"), (list(WORKLOADS), [1, None])
+    param_names, params = ("workload", "device"), (list(WORKLOADS), DEVICES)
 
-    def setup(self, workload, threads):
-        self.prepare(WORKLOADS[workload], threads=threads)
+    def setup(self, workload, device):
+        self.prepare(with_backjit, WORKLOADS[workload], device=device)
 
     def time_train(self, *_):
         self.fit()
 
-
-class Outcome(Timed):
-    param_names, params = ("workload",), (list(WORKLOADS),)
-
-    def setup(self, workload):
-        self.prepare(WORKLOADS[workload])
-
-    def peakmem_train(self, _):
+    def peakmem_train(self, *_):
         self.fit()
 
-    def track_training_accuracy(self, _):
-        return float((self.predict(self.X) == self.y).mean())
+    def track_training_accuracy(self, *_):
+        return self.accuracy()
 
 
 class Variants(Timed):
     """One change at a time to a plain ReLU network under Adam."""
 
-    changes = {  # noqa: RUF012
-        **{name: {"activation": name} for name in ACTIVATIONS},
-        "sgd": {"optimizer": bj.SGD(0.01)},
-        "nesterov": {"optimizer": bj.SGD(0.01, 0.9, nesterov=True)},
-        "float64": {"dtype": "float64"},
-        "full batch": {"batch_size": "full"},
-    }
-    param_names, params = ("change",), (list(changes),)
+    param_names, params = ("change", "device"), (list(CHANGES), DEVICES)
 
-    def setup(self, change):
-        self.prepare(replace(WORKLOADS["table"], rows=5120, epochs=1), threads=1, **self.changes[change])
+    def setup(self, change, device):
+        self.prepare(with_backjit, replace(WORKLOADS["table"], rows=5120, epochs=1), device=device, **CHANGES[change])
 
-    def time_train(self, _):
+    def time_train(self, *_):
         self.fit()
 
 
-class Predict:
-    param_names, params = ("rows",), ([1, 100, 100_000],)
+class Predict(Timed):
+    param_names, params = ("rows", "device"), ([1, 100, 100_000], DEVICES)
+    number = 0
 
-    def setup(self, rows):
-        work = Workload(100_000, (64, 128, 128, 10), 128, 0)
-        X, y = work.data()
-        self.predict, self.rows = with_backjit(work, X, y), X[:rows]
-        self.predict(self.rows)
+    def setup(self, rows, device):
+        self.prepare(with_backjit, Workload(100_000, (64, 128, 128, 10), 128, 0), device=device)
+        self.predict(self.X[:rows])
 
-    def time_predict(self, _):
-        self.predict(self.rows)
+    def time_predict(self, rows, _):
+        self.predict(self.X[:rows])
 
 
 def track_digits_test_accuracy():

@@ -1,5 +1,6 @@
 """The same workloads in scikit-learn, PyTorch and JAX, each written the fastest way that its own docs teach."""
 
+import os
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -18,20 +19,46 @@ def with_sklearn(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
         return model.set_params(n_iter_no_change=work.epochs).fit(X, y).predict
 
 
-def with_torch(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
+def with_sklearn_perceptron(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
+    from sklearn.linear_model import Perceptron
+
+    return Perceptron(max_iter=work.epochs, tol=None, n_jobs=int(os.environ["OMP_NUM_THREADS"])).fit(X, y).predict
+
+
+def with_torch(work: Workload, X: np.ndarray, y: np.ndarray, device: str = "cpu", graphs: bool = False) -> Predictor:
+    """With `graphs`, the first three steps warm up, the next is captured, and the rest replay it."""
     import torch
 
     torch.set_flush_denormal(True)
     net = torch.nn.Sequential()
     for inputs, units in pairwise(work.widths):
-        net.extend([torch.nn.Linear(inputs, units), torch.nn.ReLU()])
+        net.extend([torch.nn.Linear(inputs, units, device=device), torch.nn.ReLU()])
     del net[-1]
-    adam, inputs, labels = torch.optim.Adam(net.parameters(), fused=True), torch.from_numpy(X), torch.from_numpy(y)
-    for _ in range(work.epochs):
-        for batch in torch.randperm(work.rows).split(work.batch_size):
-            adam.zero_grad()
-            torch.nn.functional.cross_entropy(net(inputs[batch]), labels[batch]).backward()
-            adam.step()
+    adam = torch.optim.Adam(net.parameters(), fused=True, capturable=graphs)
+    inputs, labels = torch.from_numpy(X).to(device), torch.from_numpy(y).to(device)
+    batches = torch.cat([torch.randperm(work.rows, device=device) for _ in range(work.epochs)]).split(work.batch_size)
+
+    def step(batch: torch.Tensor) -> None:
+        adam.zero_grad()
+        torch.nn.functional.cross_entropy(net(inputs[batch]), labels[batch]).backward()
+        adam.step()
+
+    if graphs:
+        graph, side, current = torch.cuda.CUDAGraph(), torch.cuda.Stream(), batches[0].clone()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for batch in batches[:3]:
+                step(batch)
+        torch.cuda.current_stream().wait_stream(side)
+        with torch.cuda.graph(graph):
+            step(current)
+        for batch in batches[3:]:
+            current.copy_(batch)
+            graph.replay()
+    else:
+        for batch in batches:
+            step(batch)
+    net.cpu()  # which waits for the last step
     return lambda rows: net(torch.from_numpy(rows)).argmax(1).numpy()
 
 

@@ -4,28 +4,41 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 Predictor = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A ReLU classifier, trained by Adam at a rate of 0.001 in float32."""
+    """In float32: a ReLU classifier under Adam at a rate of 0.001, or a perceptron under the classic rule."""
 
     rows: int
     widths: tuple[int, ...]  # the input, the hidden layers, the classes
     batch_size: int
     epochs: int
+    non_zeros: int | None = None  # in each row, if the rows are sparse
 
     def __str__(self) -> str:
-        return f"{'-'.join(map(str, self.widths))}, {self.rows:,} rows, batch {self.batch_size}"
+        kind = "sparse rows" if self.non_zeros else "rows"
+        return f"{'-'.join(map(str, self.widths))}, {self.rows:,} {kind}, batch {self.batch_size}"
 
     def data(self) -> tuple[np.ndarray, np.ndarray]:
         """Gaussian clouds that overlap, so that there is always something left to learn."""
         rng, inputs, classes = np.random.default_rng(1), self.widths[0], self.widths[-1]
+        if self.non_zeros:
+            return self._bags_of_words(rng)
         centres = rng.normal(0, 2.5 / np.sqrt(inputs), (classes, inputs)).astype(np.float32)
         y = rng.integers(classes, size=self.rows)
         return centres[y] + rng.standard_normal((self.rows, inputs), np.float32), y
+
+    def _bags_of_words(self, rng: np.random.Generator) -> tuple[sparse.csr_array, np.ndarray]:
+        """A few words are common and most are rare. One in ten depends on the class."""
+        y, shape, width = rng.integers(self.widths[-1], size=self.rows), (self.rows, self.non_zeros), self.widths[0]
+        words = (width * rng.random(shape) ** 3).astype(int)
+        words = np.where(rng.random(shape) < 0.1, 40 * y[:, None] + words % 90, words).astype(np.int32)
+        rows = np.arange(self.rows, dtype=np.int32).repeat(self.non_zeros)
+        return sparse.csr_array((np.ones(rows.size, np.float32), (rows, words.ravel())), (self.rows, width)), y
 
 
 WORKLOADS = {
@@ -35,6 +48,11 @@ WORKLOADS = {
     "table": Workload(25_600, (50, 256, 256, 5), 256, 2),
     "images": Workload(25_600, (784, 128, 10), 128, 2),
     "wide": Workload(5_120, (1000, 1000, 1000, 10), 512, 1),
+}
+PERCEPTRONS = {
+    "two-classes": Workload(400_000, (24, 2), 1, 5),
+    "ten-classes": Workload(25_000, (784, 10), 1, 5),
+    "text": Workload(50_000, (80_000, 24), 1, 5, non_zeros=50),
 }
 
 
@@ -46,3 +64,10 @@ def with_backjit(
     layers = [*(bj.Dense(units, activation) for units in work.widths[1:-1]), bj.Dense(work.widths[-1])]
     settings = {"loss": "cross_entropy", "batch_size": work.batch_size, "epochs": work.epochs, "progress": False}
     return bj.train(layers, X, y, **settings | options).predict
+
+
+def with_backjit_perceptron(work: Workload, X: np.ndarray, y: np.ndarray, **options: object) -> Predictor:
+    import backjit as bj
+
+    settings = {"rule": "classic", "scaling": None, "epochs": work.epochs, "progress": False}
+    return bj.train_perceptron(X, y, **settings | options).predict

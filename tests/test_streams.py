@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -121,6 +123,7 @@ def test_bad_input_leaves_the_model_as_it_was(train, rows):
         (X[:rows, :3], Y[:rows], "3 columns"),
         (X[:rows], Y[: rows + 1], f"y has {rows + 1}"),
         (X[:rows], Y[:rows] + 0.5, "not continuous"),
+        (X[:rows], np.eye(4)[Y[:rows]], "y has 4 columns"),
         (X[:rows], ["a"] * rows, "labels such as 'a'"),
     ]
     for chunk, labels, words in attempts:
@@ -169,3 +172,54 @@ def test_memory_and_size_stay_flat(train):
     size = len(pickle.dumps(model))
     assert peak_bytes(lambda: feed(model, X, NOISY, 1)) < 100_000
     assert len(pickle.dumps(model)) <= size + 8
+
+
+@pytest.mark.parametrize("multiclass", ["ovr", "joint"])
+def test_a_perceptron_refuses_a_table_of_targets_everywhere(multiclass):
+    model, one_hot = bj.train_perceptron(X, Y, multiclass=multiclass, epochs=1), np.eye(3)[Y]
+    for attempt in (model.update, model.score, lambda *held: bj.train_perceptron(X, Y, validation=held)):
+        with pytest.raises(ValueError, match="one label for each row"):
+            attempt(X, one_hot)
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.6])
+def test_the_bounds_do_not_rise_with_a_creeping_blow_up(rate):
+    rows = np.random.default_rng(0).standard_normal((600, 5))
+    y = rows @ np.arange(5.0)
+    model = fit(rows, y, [bj.Dense(1)], loss="squared", optimizer=bj.SGD(rate), batch_size=1, epochs=0)
+    for row in range(600):
+        with suppress(bj.DivergenceError):
+            model.update(rows[row : row + 1], y[row : row + 1])
+    assert np.abs(flat(model.weights)).max() < 1e6
+
+
+def test_an_outlier_that_would_wreck_the_optimiser_is_refused():
+    model = feed(fit(X, Y, epochs=1), X[:4], Y[:4], 1)
+    before, outlier = pickle.dumps(model), X[:1] * 1e20
+    with pytest.raises(ValueError, match="so large that the optimiser's sums overflow"):
+        model.update(outlier, (model.predict(outlier) + 1) % 3)
+    assert pickle.dumps(model) == before
+
+
+def test_answers_are_fresh_after_an_update_that_another_thread_looked_into():
+    rows, y = blobs(1200, 2000)
+    model, done = bj.train_perceptron(rows, y, epochs=1), threading.Event()
+    for _ in range(30):
+        done.clear()
+        (reader := threading.Thread(target=lambda: [model.predict(rows[:1]) for _ in iter(done.is_set, True)])).start()
+        model.update(rows[:16], np.roll(y, 1)[:16])
+        done.set(), reader.join()
+        np.testing.assert_array_equal(model.decision_function(rows[:1]), copy.copy(model).decision_function(rows[:1]))
+
+
+@pytest.mark.unguarded
+def test_a_young_sparse_stream_touches_only_its_own_columns():
+    rows = sparse.random_array((4, 2_000_000), density=2e-6, format="csr", rng=0)
+    model = bj.train_perceptron(rows, [0, 1, 0, 1], epochs=0)
+    assert peak_bytes(lambda: model.update(rows, [0, 1, 0, 1])) < 100_000
+
+
+def test_new_labels_keep_the_type_of_the_old_if_they_fit_it():
+    model = bj.train_perceptron(X, Y.astype(np.uint8), epochs=1)
+    assert model.update(X[:2], [0.0, 5.0]).classes.dtype == np.uint8
+    assert model.update(X[:1], [-300]).classes.tolist() == [-300, 0, 1, 2, 5]

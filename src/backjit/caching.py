@@ -33,7 +33,7 @@ def once(factory: Function) -> Function:
 
 
 def open_entry(kind: Callable[[Any], Any], function: Callable[..., Any], variant: tuple[object, ...]) -> Any:
-    """Give the function a name of its own, and open its entry with one of Numba's classes. None if there is no cache."""
+    """Give the function a name of its own, and open its entry with one of Numba's classes, if there is a cache."""
     owner = function.__qualname__.partition(".")[0]
     function.__qualname__ = f"{owner}_{_digest(_describe(variant).encode())}_{_source_digest()}"
     try:

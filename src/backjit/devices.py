@@ -48,7 +48,8 @@ class Engine(Protocol):
         """Go through each row of `orders` as an epoch, adding to that row of `totals`.
 
         About every 100 ms it yields the share that is done. A network's one total is its rows' losses. A perceptron's
-        are its wrong rows, its updates (or the rows that had any) and its losses; and it stops after an epoch without an update.
+        are its wrong rows, its changes (any count that is zero without one) and its losses; and it stops after an
+        epoch without a change.
         """
 
     def feeder(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
@@ -62,8 +63,8 @@ class Engine(Protocol):
 
     def restore(self, checkpoint: Any) -> None: ...
 
-    def largest_weight(self, X: Rows | None = None) -> float:
-        """The largest size among the weights that these rows could change. NaN if any is."""
+    def largest(self, X: Rows | None = None, whole_state: bool = False) -> float:
+        """The largest size among the weights, or all the state, that these rows could change. NaN if any is."""
 
     def rest(self) -> None:
         """Free what only learning needs."""

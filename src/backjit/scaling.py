@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.memory import address
-from backjit.cpu.scans import CENTRE, FACTOR, SQUARES, WEIGHT, absorber
+from backjit.cpu.scans import CENTRE, FACTOR, ROUNDING, SQUARES, WEIGHT, absorber
 from backjit.data.dataset import Dataset, raise_bad_value
-from backjit.data.sparse import SparseRows
+from backjit.data.sparse import Rows, SparseRows
 from backjit.limits import require_memory
 
 SCALINGS = ("standard", "robust")
@@ -59,7 +59,7 @@ class Scaler:
             for start in range(0, len(X), step):
                 part = X[start : start + step]
                 self.absorbing(part, None if weights is None else weights[start:])(len(part))
-        if not np.isfinite(self.table[SQUARES]).all():
+        if not np.isfinite(self.table[SQUARES, _columns_in(X) if isinstance(X, SparseRows) else slice(None)]).all():
             raise_bad_value(X, np.dtype(np.float64), data.kept)
         if self.kind == "robust" and not self.rows and not isinstance(X, SparseRows):
             self._use_quartiles(X[data.sample(QUARTILE_ROWS)])
@@ -72,6 +72,16 @@ class Scaler:
         """
         kernel = absorber(X.dtype.type, np.float64 if weights is None else weights.dtype.type)
         return partial(kernel, address(self.table), X.shape[1], address(X), *X.strides, address(weights))
+
+    def restorer(self, X: Rows | None) -> Callable[[], None]:
+        """A function that undoes what is learned from these rows, or from any."""
+        columns = _columns_in(X) if isinstance(X, SparseRows) else slice(None)
+        saved, rows = self.table[:, columns].copy(), self.rows
+
+        def restore() -> None:
+            self.table[:, columns], self.rows = saved, rows
+
+        return restore
 
     def fold(self, table: NDArray[Any]) -> NDArray[np.float64]:
         """From weights on scaled rows to weights on raw rows. The biases are the last row."""
@@ -88,7 +98,7 @@ class Scaler:
         with np.errstate(over="ignore", invalid="ignore"):
             np.add.at(squares, X.columns, counts * values * values)
         np.add.at(totals, X.columns, counts)
-        touched = X.columns if len(X.columns) < X.shape[1] else np.arange(X.shape[1])
+        touched = _columns_in(X)
         touched = touched[squares[touched] > 0]
         self.factors[touched] = np.sqrt(totals[touched] / squares[touched])
 
@@ -100,5 +110,11 @@ class Scaler:
             low, table[CENTRE], high = np.quantile(
                 sample[:, start : start + step].astype(float), [0.25, 0.5, 0.75], axis=0
             )
-            np.divide(NORMAL_IQR, high - low, out=table[FACTOR], where=high > low)
-            np.divide(table[WEIGHT], table[FACTOR] ** 2, out=table[SQUARES], where=high > low)
+            apart = high - low > ROUNDING * np.abs(table[CENTRE])
+            np.divide(NORMAL_IQR, high - low, out=table[FACTOR], where=apart)
+            np.divide(table[WEIGHT], table[FACTOR] ** 2, out=table[SQUARES], where=apart)
+
+
+def _columns_in(X: SparseRows) -> NDArray[Any]:
+    """The columns that these rows may use, in no more numbers than they have entries."""
+    return X.columns if len(X.columns) < X.shape[1] else np.arange(X.shape[1])

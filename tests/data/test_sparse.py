@@ -88,3 +88,10 @@ def test_damaged_structure_reaches_no_kernel(form, name, place, value):
     getattr(held, name)[place] = value
     with pytest.raises(ValueError, match="X is a damaged sparse matrix"):
         fit(held)
+
+
+def test_a_row_of_weight_zero_may_hold_anything():
+    spoilt, keep = DENSE.astype(float), np.arange(60) != 18
+    spoilt[18, 4] = np.nan
+    options = {"sample_weight": keep, "scaling": "standard"}
+    assert_same_bits(fit(sparse.csr_array(spoilt), **options), fit(sparse.csr_array(DENSE), **options))

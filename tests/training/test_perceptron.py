@@ -200,3 +200,10 @@ def test_sparse_memory_follows_the_weights_and_the_non_zeros():
     base = peak(2000, 100_000)
     assert (peak(2000, 1_000_000) - base) / 900_000 < 64
     assert (peak(20_000, 100_000) - base) / 180_000 < 40
+
+
+@pytest.mark.parametrize("scaling", ["standard", "robust"])
+def test_a_column_that_is_constant_but_for_rounding_is_not_blown_up(scaling):
+    shares = np.random.default_rng(0).dirichlet(np.ones(5), 500)
+    model = bj.train_perceptron(np.column_stack([shares, shares.sum(axis=1)]), shares[:, 0] > 0.2, scaling=scaling)
+    assert abs(table(model)[5, 0]) < 1e-6

@@ -62,6 +62,7 @@ def test_regression_by_r_squared():
         ({"validation": (X, Y + 1)}, ValueError, "in validation, y at row 2 is 3"),
         ({"validation": 0.2, "metric": "r2"}, ValueError, "metric must be 'accuracy', 'loss' or a function"),
         ({"validation": 0.2, "patience": 0}, ValueError, "patience must be at least 1"),
+        ({"validation": 0.2, "metric": lambda *_: np.nan}, ValueError, "metric must return a number"),
         ({"patience": 3}, ValueError, "need rows to judge by"),
     ],
 )

@@ -1,5 +1,6 @@
 """What the CPU's engines share: answering from a pool of programs, and feeding a stream a few rows at a time."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
@@ -89,6 +90,7 @@ class Feeder(ABC):
     def __init__(self, program: Program, data: Dataset, batch_size: int, planes: NDArray[Any], totals: int) -> None:
         self._program, self._data, self._batch_size, self._planes = program, data, batch_size, planes
         self._saved, self._totals, self._largest = planes.copy(), np.zeros(totals), size_of(planes[0])
+        self._largest_state = size_of(planes[1:])
         self._loss, self._pinned = cast(Any, self._totals[-1:].data), dict[int, Callable[[int], bool]]()
 
     @abstractmethod
@@ -101,6 +103,7 @@ class Feeder(ABC):
         self._saved[...], self._loss[0], sound = self._planes, 0.0, False
         try:
             sound = run(coefficients) and self._loss[0] <= most_loss * rows and self._largest() <= most_size
+            sound = sound and self._largest_state() < math.inf
         finally:
             if not sound:
                 self._planes[...] = self._saved

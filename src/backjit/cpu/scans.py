@@ -12,6 +12,8 @@ from backjit.cpu.vectors import matrix, pointer
 
 CENTRE, FACTOR, SQUARES, WEIGHT = range(4)
 """The rows of a table of statistics. SQUARES sums squared distances from the centre, and WEIGHT the rows' weights."""
+ROUNDING = 1e-14
+"""A column that varies by less than this share of its centre is constant."""
 
 
 @once
@@ -40,7 +42,9 @@ def absorber(source: type[np.number[Any]], real: Real) -> Any:
         for column in range(width):
             squares = table[SQUARES, column]
             finite &= bool(squares < np.inf)
-            table[FACTOR, column] = np.sqrt(total / squares) if squares > 0 else 1.0
+            table[FACTOR, column] = (
+                np.sqrt(total / squares) if squares > total * (ROUNDING * table[CENTRE, column]) ** 2 else 1.0
+            )
             table[WEIGHT, column] = total
         return finite
 

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -102,7 +103,7 @@ class Card:
     def borrow(self, address: int, size: int, dtype: np.dtype[Any], stream: int | None, owner: object) -> Array:
         """Another library's memory, once its stream has finished with it."""
         if SIMULATED:
-            return np.frombuffer((ctypes.c_char * (size * dtype.itemsize)).from_address(address), dtype)
+            return np.frombuffer(memoryview((ctypes.c_char * (size * dtype.itemsize)).from_address(address)), dtype)
         if stream is None:  # PyTorch names none, whichever it used
             cuda.synchronize()
         interface = {"shape": (size,), "typestr": dtype.str, "data": (address, False), "version": 3, "stream": stream}
@@ -119,18 +120,21 @@ class Card:
             configured = dispatcher[launch.blocks, launch.kernel.threads, stream, launch.shared_bytes]
         configured(*launch.arguments)
 
+    def launch_all(self, launches: Sequence[Launch], stream: Any = 0) -> None:
+        for launch in launches:
+            self.launch(launch, stream)
+
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         """A function that replays these launches as one graph. Each must have been launched before."""
         if SIMULATED:
-            return lambda: [self.launch(launch) for launch in launches] and None  # type: ignore[return-value]
+            return partial(self.launch_all, launches)
         from cuda.core import Device
 
         device = Device(self.number)
         device.set_current()
         with cuda.defer_cleanup():
             builder = device.create_graph_builder().begin_building()
-            for launch in launches:
-                self.launch(launch, builder)
+            self.launch_all(launches, builder)
             graph = builder.end_building().complete()
         return lambda: graph.launch(device.default_stream)
 

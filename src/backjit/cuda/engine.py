@@ -24,7 +24,7 @@ class CudaEngine:
         self.setup, self._card = setup, open_card(int(setup.device.partition(":")[2] or 0))
         if setup.precision and self._card.capability < (8, 0):
             raise DeviceError(
-                f"precision={setup.precision!r} needs compute capability 8.0, but {setup.device} has {self._card.capability}"
+                f"precision needs compute capability (8, 0), but {setup.device} has {self._card.capability}"
             )
         self._kept: Feed | None = None
 

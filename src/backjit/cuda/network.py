@@ -51,8 +51,10 @@ class CudaNetwork(CudaEngine):
             self._card.copy(checkpoint[0], into=self._planes)
         self.steps = checkpoint[1]
 
-    def largest_weight(self, X: Rows | None = None) -> float:
-        return float(np.abs(self._plane(0)).max())
+    def largest(self, X: Rows | None = None, whole_state: bool = False) -> float:
+        return float(
+            np.max([np.abs(self._plane(n)).max() for n in range(self.optimizer.rule.states if whole_state else 1)])
+        )
 
     def answer(self, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
         return answer_dense(self._net, self.setup, X, kind, depth, rows)

@@ -37,7 +37,7 @@ class CudaPerceptron(CudaEngine):
         require_memory((self._states + 1) * self._plane * dtype.itemsize, f"{count:,} neurons of {inputs:,} inputs")
         if perceptron.joint and count * dtype.itemsize > card.shared_bytes:
             raise DeviceError(
-                f"a joint perceptron on {setup.device} has at most {card.shared_bytes // dtype.itemsize} classes, not {count}"
+                f"{count} joint neurons pass the {card.shared_bytes // dtype.itemsize} that fit {setup.device}"
             )
         settings = np.array([perceptron.rate, perceptron.margin, *perceptron.shrinkage])
         with card.current(), np.errstate(over="ignore"):
@@ -45,9 +45,13 @@ class CudaPerceptron(CudaEngine):
                 np.zeros(self._states * self._plane, dtype),
                 np.zeros(count * inputs * self._catches_up, np.int64),
             )
-            self._neurons = kernels.Neurons(
-                *map(card.upload, (planes, stamps, settings.astype(dtype), settings)), count, inputs
+            arrays = (
+                card.upload(planes),
+                card.upload(stamps),
+                card.upload(settings.astype(dtype)),
+                card.upload(settings),
             )
+            self._neurons = kernels.Neurons(*arrays, count, inputs)
             # It answers as a network of one layer would.
             self._net = Net(
                 card,
@@ -92,9 +96,13 @@ class CudaPerceptron(CudaEngine):
         with self._card.current():
             self._card.copy(planes, into=self._neurons.planes), self._card.copy(stamps, into=self._neurons.shrunk_to)
 
-    def largest_weight(self, X: Rows | None = None) -> float:
+    def largest(self, X: Rows | None = None, whole_state: bool = False) -> float:
         with self._card.current():
-            return float(np.abs(self._card.read(self._neurons.planes, 0, self._plane)).max())
+            return float(
+                np.abs(
+                    self._card.read(self._neurons.planes, 0, self._plane * (self._states if whole_state else 1))
+                ).max()
+            )
 
     def answer(self, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
         with self._card.current():

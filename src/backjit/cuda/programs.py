@@ -30,7 +30,7 @@ class Net(NamedTuple):
 
 
 class Program:
-    """`prepare` takes a window's job and tables. `run` then only launches: it allocates, copies and waits for nothing."""
+    """`prepare` takes a window's job and tables. `run` then only launches: no allocation, no copy and no wait."""
 
     slice_rows: int
 
@@ -100,13 +100,13 @@ class Tiled(Program):
         self._buffers, self._cursor = net.card.empty(size, net.planes.dtype), net.card.empty(2, np.int64)
         self.gradient = net.card.empty(1, net.planes.dtype)
         self._launches: list[Launch] = []
+        self._is_new = True
         self._replay: Callable[[], None] | None = None
 
     def run(self, first: int, stop: int) -> None:
         for _ in range(first, stop):
             if self._is_new:
-                for launch in self._launches:
-                    self._card.launch(launch)
+                self._card.launch_all(self._launches)
                 self._is_new = False
             else:
                 self._replay = self._replay or self._card.record(self._launches)
@@ -145,7 +145,12 @@ class Tiled(Program):
         tile = large if 2 * blocks[large] >= self._card.processors and columns > small.size[1] else small
         parameters = tiled.Parameters(net.planes, net.layout.plane, self.gradient, self._coefficients.array)
         kernel = tiled.multiply(self._source.real, kind, formula, tile, net.precision)
-        return Launch(kernel, blocks[tile], (self._stage(layer), parameters))
+        return Launch(
+            kernel,
+            blocks[tile],
+            (self._stage(layer), parameters),
+            tiled.shared_places(tile)[-1] * net.planes.dtype.itemsize,
+        )
 
 
 class Learning(Tiled):

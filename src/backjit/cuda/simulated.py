@@ -10,9 +10,7 @@ from scipy.special import erfc
 
 from backjit.cuda.shapes import SHAPES
 
-MATH = SimpleNamespace(
-    erfc=erfc, **{name: getattr(np, name) for name in "abs exp expm1 log log1p maximum sqrt tanh where".split()}
-)  # noqa: SIM905
+MATH = SimpleNamespace(**vars(np), erfc=erfc)
 _OFFERS: dict[int, Any] = {}
 
 

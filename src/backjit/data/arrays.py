@@ -29,7 +29,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         return value
     if (remote := as_remote(name, value)) is not None and len(remote.shape) in (1, 2) and all(remote.shape):
         table = replace(remote, shape=(*remote.shape, 1)[:2], strides=(*remote.strides, 0)[:2])
-        return table[:].reshape(remote.shape).view(value.__cuda_array_interface__["typestr"])
+        return table[:].reshape(remote.shape).view(np.dtype(str(value.__cuda_array_interface__["typestr"])))
     if hasattr(value, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix, but a dense array is needed here: pass {name}.toarray()")
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -64,6 +64,10 @@ def make_dataset(
             raise ValueError("sample_weight is zero for all rows, which leaves nothing to learn from")
         y = y.copy()  # a dropped row brings no class and no fault, and the others keep their numbers
         y[weights == 0] = y[weights.argmax()]
+        if isinstance(inputs, SparseRows):
+            inputs = replace(
+                inputs, values=np.where((weights > 0).repeat(np.diff(inputs.row_starts)), inputs.values, 0)
+            )
     if not isinstance(meaning, Meaning):
         meaning = meaning(y)
     return Dataset(meaning, inputs, meaning.targets(y, dtype), weights, kept)

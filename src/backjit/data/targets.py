@@ -50,6 +50,9 @@ class Meaning:
                 f"y has labels such as {found.item(0)!r}, but the classes are like {self.classes.item(0)!r}"
             )
         classes = find_classes(np.concatenate([self.classes, found]))
+        with np.errstate(all="ignore"):
+            if (narrowed := classes.astype(self.classes.dtype)).tolist() == classes.tolist():
+                classes = narrowed
         return Meaning(self.task, "softmax" if self.link == "sigmoid" else self.link, len(classes), classes)
 
     def with_room_for(self, y: NDArray[Any]) -> "Meaning":
@@ -110,6 +113,11 @@ def classes_of(name: str, value: Any) -> NDArray[Any]:
     if len(classes) < 2:
         raise ValueError(f"{name} has only one class or none, {classes.tolist()}, but a classifier needs at least two")
     return classes
+
+
+def require_one_label(y: NDArray[Any]) -> None:
+    if _is_table(y):
+        raise ValueError(f"y must have one label for each row, but its shape is {y.shape}")
 
 
 def _is_table(y: NDArray[Any]) -> bool:

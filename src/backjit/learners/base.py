@@ -77,6 +77,11 @@ class Learner(ABC):
     def can_diverge(self) -> bool:
         return True
 
+    @property
+    def keeps_sparse(self) -> bool:
+        """Whether sparse rows stay sparse on their way to the engine."""
+        return False
+
     @abstractmethod
     def weights(self) -> Weights: ...
 

@@ -35,7 +35,7 @@ class Watch:
     def check_finite(self, when: str) -> None:
         """Whether the model can still answer."""
         if not self._learner.can_diverge:
-            if not math.isfinite(self._learner.engine.largest_weight(self._data.inputs)):
+            if not math.isfinite(self._learner.engine.largest(self._data.inputs)):
                 self.blame_rate(when, f"the weights overflowed {self._learner.dtype}")
         elif not math.isfinite(loss := self._loss(self._data.sample(SAMPLE_ROWS))):
             self.fail(when, loss)

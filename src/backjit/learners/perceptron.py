@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from backjit.data.dataset import Dataset, of_rows
 from backjit.data.inputs import as_inputs
 from backjit.data.sparse import Rows, SparseRows, as_sparse_rows
-from backjit.data.targets import Meaning
+from backjit.data.targets import Meaning, require_one_label
 from backjit.devices import PerceptronEngine, PerceptronState, Setup, perceptron_engine
 from backjit.learners.base import Learner, Memory, widen
 from backjit.network import Weights
@@ -37,6 +37,10 @@ class PerceptronLearner(Learner):
     @property
     def can_diverge(self) -> bool:
         return self.engine.perceptron.rule == "delta"
+
+    @property
+    def keeps_sparse(self) -> bool:
+        return self.engine.perceptron.sparse
 
     def weights(self, averaged: bool = True) -> Weights:
         table, scaler = self.engine.table(averaged), self.memory.scaler
@@ -116,14 +120,18 @@ class PerceptronLearner(Learner):
     def read(self, X: Any) -> Rows:
         """The first rows that a perceptron sees fix the layout of its weights. Later rows are brought to that form."""
         rows = super().read(X)
-        if self.engine.perceptron.sparse and not isinstance(rows, SparseRows):
+        if self.keeps_sparse and not isinstance(rows, SparseRows):
             from scipy.sparse import csr_array
 
             return as_sparse_rows(csr_array(rows[:]))
         return rows
 
+    def prepared(self, data: Dataset) -> Dataset:
+        require_one_label(data.targets)
+        return super().prepared(data)
+
     def ready(self, X: Rows) -> Rows:
-        if not (isinstance(X, SparseRows) and self.engine.perceptron.sparse):
+        if not (isinstance(X, SparseRows) and self.keeps_sparse):
             return X
         return X.narrowed(self.dtype, None if self.memory.scaler is None else self.memory.scaler.factors)
 
@@ -148,7 +156,7 @@ class PerceptronLearner(Learner):
         return f"perceptron of {neurons} on {perceptron.inputs:,} inputs, rule={perceptron.rule!r}"
 
     def _must_densify(self, X: Rows) -> bool:
-        return isinstance(X, SparseRows) and not self.engine.perceptron.sparse
+        return isinstance(X, SparseRows) and not self.keeps_sparse
 
     def _dense_pieces(self, X: Any, rows: NDArray[np.int64] | None) -> Iterator[tuple[NDArray[np.int64], Rows]]:
         X.narrowed(np.dtype(np.float64))  # so that a bad value is named by its own row

@@ -14,6 +14,8 @@ from backjit.scaling import SETTLED_ROWS, Scaler
 
 TRAY_ROWS, TRAY_NUMBERS = 64, 1 << 15
 """A chunk up to these sizes takes the short way."""
+LARGE_CHUNK = 4096
+"""After more rows than this, buffers are freed: making them again is nothing beside the work."""
 
 
 class Stream:
@@ -21,7 +23,7 @@ class Stream:
 
     def __init__(self, learner: Learner) -> None:
         self._learner, self._floor = learner, 1.0
-        self._start_size = max(1.0, learner.engine.largest_weight())
+        self._start_size = max(1.0, learner.engine.largest())
         self._tray: Tray | None = None
         self._most_loss = self._most_size = 0.0
 
@@ -44,8 +46,7 @@ class Stream:
                 self._tray = None
                 learner.grow(data.meaning)
             if (scaler := memory.scaler) is not None and scaler.rows < SETTLED_ROWS:
-                undo.callback(setattr, scaler, "rows", scaler.rows)
-                undo.callback(np.copyto, scaler.table, scaler.table.copy())
+                undo.callback(scaler.restorer(data.inputs if learner.keeps_sparse else None))
                 for piece in learner.pieces(data):
                     scaler.absorb(piece)
             data = learner.prepared(data)
@@ -65,12 +66,18 @@ class Stream:
                 for _ in learner.learn(piece, piece.rows_at(np.arange(len(piece), dtype=np.int64))[None], totals):
                     pass
             watch.check_end([float(totals[0, -1]) / len(data)], lambda _: "this update")
+        if not self._most_loss:  # only the stream's start counts as untrained, or the bounds would rise with a blow-up
+            floor = watch.floor
         most_size = float(np.finfo(learner.dtype).max)
         if learner.can_diverge:  # sound weights grow by less than 1 a step
-            most_size = min(most_size, ON_THE_WAY * max(self._start_size, math.sqrt(watch.floor)) + engine.steps)
-            if (size := engine.largest_weight(data.inputs)) > most_size:
+            most_size = min(most_size, ON_THE_WAY * max(self._start_size, math.sqrt(floor)) + engine.steps)
+            if not (size := engine.largest(data.inputs)) <= most_size:
                 watch.blame_rate("this update", f"a weight reached {size:.3g}")
-        self._floor, self._most_loss, self._most_size = watch.floor, AT_THE_END * watch.floor, most_size
+        if not math.isfinite(engine.largest(data.inputs, whole_state=True)):
+            raise ValueError(f"X or y holds numbers so large that the optimiser's sums overflow {learner.dtype}")
+        self._floor, self._most_loss, self._most_size = floor, AT_THE_END * floor, most_size
+        if len(data) > LARGE_CHUNK:
+            engine.rest()
 
 
 class Tray:

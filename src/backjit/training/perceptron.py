@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from backjit.arguments import one_of, real_number, whole_number
 from backjit.data.dataset import Dataset, of_rows, require_finite_rows
 from backjit.data.sparse import SparseRows
-from backjit.data.targets import Meaning, classes_of
+from backjit.data.targets import Meaning, classes_of, require_one_label
 from backjit.learners.perceptron import PerceptronLearner
 from backjit.model import Model
 from backjit.rules import RULES, Perceptron
@@ -68,7 +68,8 @@ def train_perceptron(
         learning_rate: By default 1, or for the delta rule a rate that is stable on these rows.
         epochs: The most passes over the rows. By default, as many as fit a budget of a few seconds' work.
         margin: A neuron also learns from a right answer whose z is this close to zero.
-        multiclass: "ovr" trains each class against the rest. "joint" moves the right class and its best rival.
+        multiclass: "ovr" trains each class against the rest. "joint" moves the right class and its best rival, and
+            so can also separate a class that lies between others.
         init: "zeros", or "random" between −1 and 1.
         l1, l2: After each row a weight's size becomes (1 − rate·l2)·size − rate·l1, and stops at zero.
         scaling: "standard", "robust" or None. Sparse rows are scaled, but never centred.
@@ -126,8 +127,7 @@ def train_perceptron(
 
 
 def _find_meaning(y: NDArray[Any], classes: Any) -> Meaning:
-    if y.ndim == 2 and y.shape[1] > 1:
-        raise ValueError(f"y must have one label for each row, but its shape is {y.shape}")
+    require_one_label(y)
     found = classes_of("y", y) if classes is None else classes_of("classes", classes)
     return Meaning("classification", "identity", 1 if len(found) == 2 else len(found), found)
 

@@ -52,8 +52,10 @@ class Judge:
     def out_of_patience(self) -> bool:
         """Judge the epoch that has just ended."""
         for name, measure in self._measures.items():
-            value = float(measure())
-            self._learner.memory.history.setdefault(name, []).append(value)
+            value = measure()
+            if name == "validation_score" and not (isinstance(value, numbers.Real) and value == value):
+                raise ValueError(f"metric must return a number, but returned {value!r:.80}")
+            self._learner.memory.history.setdefault(name, []).append(float(value))
         self._waited += 1
         if self._sign * value > self._best:
             self._best, self._waited, self._checkpoint = self._sign * value, 0, self._learner.engine.checkpoint()

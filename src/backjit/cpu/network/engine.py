@@ -51,8 +51,8 @@ class CpuNetwork(CpuEngine):
     def restore(self, checkpoint: Any) -> None:
         self._parameters.planes[...], self.steps = checkpoint
 
-    def largest_weight(self, X: Rows | None = None) -> float:
-        return size_of(self._parameters.planes[0])()
+    def largest(self, X: Rows | None = None, whole_state: bool = False) -> float:
+        return size_of(self._parameters.planes[: None if whole_state else 1])()
 
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]

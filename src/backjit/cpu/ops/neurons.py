@@ -18,7 +18,7 @@ from backjit.cpu.jit import helper
 from backjit.cpu.machine import SPARSE_ROWS_AHEAD
 from backjit.cpu.vectors import Formula, Matrix, add_times, apply, at, load, matrix, pointer, prefetch_at, splat, store
 
-decay_sum, _, pay_penalties = map(helper, (rules.decay_sum, rules.shrink_often, rules.pay_penalties))
+decay_sum, _, pay_penalties = helper(rules.decay_sum), helper(rules.shrink_often), helper(rules.pay_penalties)
 SHRINK_ONCE = Formula(rules.shrink_once)
 
 

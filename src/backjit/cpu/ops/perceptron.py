@@ -27,7 +27,7 @@ from backjit.cpu.tiles import dots
 from backjit.cpu.vectors import Matrix, at, matrix, pointer, prefetch
 from backjit.rules import CHANGES, LOSS, MISTAKES
 
-best_rival, falls_short, loses_to = map(helper, (rules.best_rival, rules.falls_short, rules.loses_to))
+best_rival, falls_short, loses_to = helper(rules.best_rival), helper(rules.falls_short), helper(rules.loses_to)
 
 
 class Notes(NamedTuple):

@@ -25,7 +25,8 @@ class CpuPerceptron(CpuEngine):
     def __init__(self, perceptron: Perceptron, setup: Setup) -> None:
         super().__init__(setup, (0 if perceptron.sparse else perceptron.inputs, perceptron.neurons))
         self.perceptron, self._state = perceptron, State(perceptron, setup.dtype)
-        self.settled, self._settling, self._settlers = False, threading.Lock(), dict[bool, Program]()
+        self.version, self._settled_version = 0, -1  # the first rises after every change
+        self._settling, self._settlers = threading.Lock(), dict[bool, Program]()
         # Slices follow from the shape alone, since the delta rule's loss is summed slice by slice.
         rows = min(SLICE_ROWS, PERCEPTRON_SLICE_BYTES // (max(1, self._widths[0]) * setup.dtype.itemsize))
         self._slice_rows = padded(max(1, rows), 2 * TILE_ROWS)
@@ -37,8 +38,9 @@ class CpuPerceptron(CpuEngine):
     def load(self, state: PerceptronState) -> None:
         for plane, table in enumerate(state.planes):
             self._state.pack(plane, table)
-        self._state.seen[0], self.settled = state.seen, False
+        self._state.seen[0] = state.seen
         self._state.shrunk_to[...] = state.seen if state.shrunk_to is None else state.shrunk_to
+        self.version += 1
 
     def state(self) -> PerceptronState:
         planes, shrunk_to = range(len(self._state.planes)), self._state.shrunk_to[0]
@@ -60,11 +62,12 @@ class CpuPerceptron(CpuEngine):
 
     def restore(self, checkpoint: Any) -> None:
         where, planes, inputs, shrunk_to, self._state.seen[0] = checkpoint
-        self._state.planes[where], self._state.shrunk_to[inputs], self.settled = planes, shrunk_to, False
+        self._state.planes[where], self._state.shrunk_to[inputs] = planes, shrunk_to
+        self.version += 1
 
-    def largest_weight(self, X: Rows | None = None) -> float:
-        columns, weights = self._touched(X), self._state.planes[0]
-        return size_of(weights if columns is None else weights.take(columns, axis=1))()
+    def largest(self, X: Rows | None = None, whole_state: bool = False) -> float:
+        columns, weights = self._touched(X), self._state.planes[: None if whole_state else 1]
+        return size_of(weights if columns is None else weights.take(columns, axis=2))()
 
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
@@ -74,13 +77,13 @@ class CpuPerceptron(CpuEngine):
         job = job_on(data, orders.shape[1], self._slice_rows, totals, orders)
         try:
             for share in self._learning[key].runs(job, len(orders)):
-                self.settled = False
+                self.version += 1
                 yield share
         finally:
-            self.settled = False
+            self.version += 1
 
     def answer(self, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
-        if not self.settled:
+        if self._settled_version != self.version:
             self._settle(self._touched(X, rows))
         return super().answer(X, kind, depth, rows)
 
@@ -106,11 +109,15 @@ class CpuPerceptron(CpuEngine):
         averages = averaged and self.perceptron.averages
         count = len(self._state.table if columns is None else columns)
         with self._settling:
+            version = self.version
             if averages not in self._settlers:
                 planner = PerceptronPlanner(self._state, Source(self.setup.dtype, None), SLICE_ROWS)
                 self._settlers[averages] = Program(planner.settling(averages), self.setup.threads)
             self._settlers[averages].run(Job(count, count, Inputs(0), results=0, order=address(columns)))
-            self.settled = (self.settled or columns is None) and averages == self.perceptron.averages
+            if averages != self.perceptron.averages:
+                self._settled_version = -1
+            elif columns is None:
+                self._settled_version = version
 
 
 class PerceptronFeeder(Feeder):
@@ -119,7 +126,11 @@ class PerceptronFeeder(Feeder):
         self._engine, self._seen = engine, state.seen.data
 
     def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
-        seen, self._engine.settled = self._seen[0], False
-        if not (sound := self._try(rows, 0, most_loss, most_size)):
-            self._seen[0] = seen
+        seen, sound = self._seen[0], False
+        try:
+            sound = self._try(rows, 0, most_loss, most_size)
+        finally:
+            if not sound:
+                self._seen[0] = seen
+            self._engine.version += 1
         return sound

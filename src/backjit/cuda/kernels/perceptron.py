@@ -14,8 +14,8 @@ from backjit.cuda.jit import helper, kernel
 from backjit.cuda.kernels.rows import Job, Source, place_of, reader
 from backjit.cuda.primitives import lift, prefetch, raw, warp_sum
 
-best_rival, falls_short, loses_to = map(helper, (rules.best_rival, rules.falls_short, rules.loses_to))
-decay_sum, _, pay_penalties = map(helper, (rules.decay_sum, rules.shrink_often, rules.pay_penalties))
+best_rival, falls_short, loses_to = helper(rules.best_rival), helper(rules.falls_short), helper(rules.loses_to)
+decay_sum, _, pay_penalties = helper(rules.decay_sum), helper(rules.shrink_often), helper(rules.pay_penalties)
 
 ROWS_AHEAD = 4
 
@@ -25,7 +25,7 @@ class Neurons(NamedTuple):
     shrunk_to: Any  # (neurons, inputs), for sparse rows under a penalty
     settings: Any  # the rate, the margin, and the share and amount of each row's shrinking
     exact_settings: Any  # the same in float64, which the closed form of many shrinkings needs
-    count: int
+    number: int
     inputs: int
 
 
@@ -63,7 +63,7 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
         return (job.inputs.row_starts[row], job.inputs.row_starts[row + 1]) if sparse else (0, width)
 
     @helper
-    def entry_at(job: Job, row: int, entry: int, width: int) -> tuple[int, Any]:
+    def entry_at(job: Job, row: int, entry: int, width: int) -> tuple[Any, Any]:
         if sparse:
             return np.int64(raw(job.inputs.columns)[entry]), real(raw(job.inputs.values)[entry])
         return entry, read(job, row, entry, width)
@@ -71,9 +71,9 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
     def learn_rows(job: Job, neurons: Neurons, tally: Tally, first: int, stop: int, seen_at_first: int) -> None:
         shared, thread, width = raw(cuda.shared.array(0, numba_real)), cuda.threadIdx.x, neurons.inputs
         lane, warp, pitch = thread % lanes, thread // lanes, width + 1
-        members, leader = neurons.count if joint else 1, 0 if joint else cuda.blockIdx.x
+        members, leader = neurons.number if joint else 1, 0 if joint else cuda.blockIdx.x
         # Shared memory holds the team's scores, then perhaps its weights and their sums.
-        scores, home, home_plane = shared, leader * pitch, neurons.count * pitch
+        scores, home, home_plane = shared, leader * pitch, neurons.number * pitch
         weights = shared if resident else raw(neurons.planes)
         base, plane = (members, members * pitch) if resident else (home, home_plane)
         for number in range(thread, states * plane if resident else 0, lanes * warps):
@@ -108,7 +108,7 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
                     scores[member] = total + weights[own + width]
             cuda.syncthreads()
 
-            label, rival, beaten = job.labels[row] - (1 if neurons.count == 1 else leader), 0, True
+            label, rival, beaten = job.labels[row] - (1 if neurons.number == 1 else leader), 0, True
             row_weight = job.row_weights[row] if job.is_weighted else real(1)
             if joint:
                 rival = best_rival(scores, members, label)
@@ -150,9 +150,9 @@ def settle(real: Any, averages: bool, catches_up: bool, threads: int) -> Any:
 
     def settle_weights(neurons: Neurons, seen: int, table: Any, table_pitch: int) -> None:
         pitch = neurons.inputs + 1
-        for at in range(cuda.grid(1), neurons.count * pitch, cuda.gridsize(1)):
+        for at in range(cuda.grid(1), neurons.number * pitch, cuda.gridsize(1)):
             neuron, column = at // pitch, at % pitch
-            weight, total = neurons.planes[at], neurons.planes[neurons.count * pitch + at] if averages else real(0)
+            weight, total = neurons.planes[at], neurons.planes[neurons.number * pitch + at] if averages else real(0)
             if catches_up and column < neurons.inputs:
                 paid, change = catch_up(neurons, weight, neuron * neurons.inputs + column, seen)
                 weight, total = real(paid), real(total + change)

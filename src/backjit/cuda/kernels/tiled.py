@@ -5,6 +5,7 @@ NEXT and sets NOW; the others read NOW, and one of them sets NEXT. No kernel rea
 """
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,6 +163,12 @@ def _accumulator(tile: Tile, precision: str | None) -> Any:
     return on_tensor_cores
 
 
+def shared_places(tile: Tile) -> tuple[int, ...]:
+    """Where the left piece, the right piece and the finished tile each end in shared memory."""
+    height, width = tile.size
+    return tuple(accumulate([tile.depth * (height + PADDING), tile.depth * (width + PADDING), height * (width + 1)]))
+
+
 @kernel
 def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, tile: Tile, precision: str | None) -> Any:
     """One of a layer's products, with its epilogue fused. The next pieces are fetched while these are multiplied."""
@@ -170,12 +177,11 @@ def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, ti
     fetch_left, put_left, left_each = _stager(real, height, depth, threads, kind != UPDATE)
     fetch_right, put_right, right_each = _stager(real, width, depth, threads, kind == BACKWARD)
     accumulate, finish = _accumulator(tile, precision), _epilogue(kind, formula)
-    left_size, right_size, total_size = depth * (height + PADDING), depth * (width + PADDING), height * (width + 1)
+    rights_at, totals_at, _ = shared_places(tile)
 
     def multiply_tiles(stage: Stage, parameters: Parameters) -> None:
-        lefts = raw(cuda.shared.array(left_size, numba_real, ALIGNED))
-        rights = raw(cuda.shared.array(right_size, numba_real, ALIGNED))
-        totals = raw(cuda.shared.array(total_size, numba_real))
+        shared = cuda.shared.array(0, numba_real, ALIGNED)
+        lefts, rights, totals = raw(shared), raw(shared[rights_at:]), raw(shared[totals_at:])
         held_left, held_right = cuda.local.array(left_each, numba_real), cuda.local.array(right_each, numba_real)
         sums, batch = cuda.local.array((down, across), numba_real), slice_at(stage.slices, stage.cursor[NOW])
         product = product_of(kind, stage.layer, batch.rows)

@@ -1,0 +1,67 @@
+"""On a GPU, check backjit against its own CPU, then race PyTorch and JAX: python -m benchmarks.gpu
+
+It runs from the checkout, with nothing to install where numba-cuda, PyTorch, JAX and Optax are present, and starts no
+workload after eight minutes. The method is that of `compare`: a time is one whole call from NumPy arrays, copies to the
+card included. Everything multiplies in float32, except the last column.
+"""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from time import monotonic
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
+os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="highest", JAX_PLATFORMS="cuda")
+
+from . import peers
+from .compare import Entry, race
+from .workloads import WORKLOADS, with_backjit
+
+SECONDS = 480
+ENTRIES = [
+    Entry("PyTorch", partial(peers.with_torch, device="cuda")),
+    Entry("PyTorch, graphs", partial(peers.with_torch, device="cuda", graphs=True)),
+    Entry("JAX", peers.with_jax),
+    Entry("backjit", partial(with_backjit, device="cuda"), is_peer=False),
+    Entry("backjit, tf32", partial(with_backjit, device="cuda", precision="tf32"), is_peer=False),
+]
+
+
+def check_against_the_cpu() -> bool:
+    """A few steps of plain descent on each workload, and a perceptron on whole numbers, whose sums are exact."""
+    from scipy import sparse
+
+    import backjit as bj
+
+    def flat(model: bj.Model) -> np.ndarray:
+        return np.concatenate([array.ravel() for arrays in model.weights for array in arrays])
+
+    errors = {}
+    for name, work in WORKLOADS.items():
+        X, y = (array[: 3 * work.batch_size + 5] for array in work.data())
+        layers = [*(bj.Dense(units, "tanh") for units in work.widths[1:-1]), bj.Dense(work.widths[-1])]
+        train = partial(bj.train, layers, X, y, loss="cross_entropy", optimizer=bj.SGD(0.1), batch_size=work.batch_size)
+        start, expected = flat(train(epochs=0)), flat(train(epochs=1))
+        for precision, bound in {None: 1e-3, "tf32": 1e-2, "bfloat16": 1e-1}.items():
+            found = flat(train(epochs=1, device="cuda", precision=precision))
+            errors[f"{name}, {precision or 'float32'}"] = (
+                np.linalg.norm(found - expected) / np.linalg.norm(expected - start),
+                bound,
+            )
+    X, y = WORKLOADS["table"].data()
+    for name, rows in {"dense": X.round(), "sparse": sparse.csr_array(X.round())}.items():
+        train = partial(bj.train_perceptron, rows, y, rule="classic", epochs=2, scaling=None)
+        errors[f"perceptron, {name}"] = np.abs(flat(train(device="cuda")) - flat(train())).max(), 0
+    for name, (error, bound) in errors.items():
+        print(f"{name:24} error {error:.1e}  {'ok' if error <= bound else 'WRONG'}", flush=True)
+    return all(error <= bound for error, bound in errors.values())
+
+
+if __name__ == "__main__":
+    deadline = monotonic() + SECONDS
+    if not check_against_the_cpu():
+        sys.exit("the GPU's results differ from the CPU's")
+    race(ENTRIES, (work for work in WORKLOADS.values() if monotonic() < deadline), turns=3)

@@ -1,0 +1,43 @@
+"""asv: time, peak memory and accuracy of perceptrons, and the cost of a small update."""
+
+from .timing import DEVICES, Timed
+from .workloads import PERCEPTRONS, WORKLOADS, with_backjit, with_backjit_perceptron
+
+SETTINGS = {
+    "classic": {},
+    "default": {"rule": "auto", "scaling": "standard"},
+    "joint": {"multiclass": "joint"},
+    "delta": {"rule": "delta"},
+    "penalties": {"l1": 1e-6, "l2": 1e-5, "epochs": 1},
+}
+
+
+class Train(Timed):
+    param_names, params = ("workload", "setting", "device"), (list(PERCEPTRONS), list(SETTINGS), DEVICES)
+
+    def setup(self, workload, setting, device):
+        self.prepare(with_backjit_perceptron, PERCEPTRONS[workload], device=device, **SETTINGS[setting])
+
+    def time_train(self, *_):
+        self.fit()
+
+    def peakmem_train(self, *_):
+        self.fit()
+
+    def track_training_accuracy(self, *_):
+        return self.accuracy()
+
+
+class Update(Timed):
+    param_names, params = ("model", "rows", "device"), (["perceptron", "network"], [1, 160], DEVICES)
+    number = 0
+
+    def setup(self, model, rows, device):
+        self.prepare(
+            with_backjit if model == "network" else with_backjit_perceptron, WORKLOADS["tiny"], epochs=1, device=device
+        )
+        self.update, self.chunk = self.predict.__self__.update, (self.X[:rows], self.y[:rows])
+        self.update(*self.chunk).update(*self.chunk)
+
+    def time_update(self, *_):
+        self.update(*self.chunk)

@@ -1,0 +1,26 @@
+"""What the asv benchmarks share."""
+
+from collections.abc import Callable
+
+import backjit as bj
+
+from .workloads import Workload
+
+DEVICES = ["cpu", "cuda"]
+
+
+class Timed:
+    """One call of `fit` is the thing measured. `prepare` makes one first, so that compilation is not timed."""
+
+    number, repeat, rounds, warmup_time = 1, 7, 2, 0
+
+    def prepare(self, train: Callable, work: Workload, **options: object) -> None:
+        self.X, self.y = work.data()
+        self.fit = lambda: train(work, self.X, self.y, **options)
+        try:
+            self.predict = self.fit()
+        except bj.DeviceError as error:
+            raise NotImplementedError from error  # asv's sign to skip
+
+    def accuracy(self) -> float:
+        return float((self.predict(self.X) == self.y).mean())

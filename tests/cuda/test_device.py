@@ -1,0 +1,356 @@
+"""`device="cuda"` against the oracle and the CPU. It runs on a GPU, or in the simulator from `test_without_gpu.py`."""
+
+import pickle
+import sys
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+from numba import config
+from scipy import sparse
+
+import backjit as bj
+from backjit.activations import ACTIVATIONS
+from backjit.cpu.shuffle import shuffled
+from tests.helpers import assert_close, assert_same_bits, blobs, fit, flat, random_weights, table
+from tests.reference import network as reference
+from tests.reference import perceptron as perceptron_reference
+
+try:
+    from backjit.cuda.card import open_card
+
+    CARD = open_card(0)
+except bj.DeviceError as error:
+    pytest.skip(str(error), allow_module_level=True)
+
+from backjit.cuda.card import Card
+from backjit.cuda.feed import Feed
+from backjit.cuda.programs import Persistent
+from backjit.cuda.running import slice_table
+from backjit.cuda.shapes import SHAPES, Shapes
+from backjit.data.dataset import Dataset
+
+SIMULATED = bool(config.ENABLE_CUDASIM)
+TOLERANCE = {"float32": 3e-5, "float64": 1e-11}
+X, Y = blobs(11, 5, 3)
+GUARD = 64
+
+
+@pytest.fixture(autouse=True)
+def poisoned_memory(monkeypatch):
+    """New memory is NaN or −1, and lies between guards that must stay so."""
+    original, guards = Card.empty, []
+
+    def empty(card, size, dtype):
+        size = max(1, size)
+        whole = original(card, size + 2 * GUARD, dtype)
+        whole.copy_to_device(np.full(whole.size * np.dtype(dtype).itemsize, 0xFF, np.uint8).view(dtype))
+        guards.extend([whole[:GUARD], whole[GUARD + size :]])
+        return whole[GUARD : GUARD + size]
+
+    monkeypatch.setattr(Card, "empty", empty)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(2e-5)  # the simulator's barriers spin
+    yield
+    sys.setswitchinterval(interval)
+    with CARD.current():
+        assert all((guard.copy_to_host().view(np.uint8) == 0xFF).all() for guard in guards), (
+            "a kernel wrote out of bounds"
+        )
+
+
+@pytest.fixture(params=["persistent", "tiled"])
+def regime(request, monkeypatch):
+    if request.param == "tiled":
+        monkeypatch.setattr(SHAPES, "persistent_multiplies", 0)
+
+
+def check_training(rows, widths, batch_size, dtype="float32", tolerance=None, epochs=2, **options):
+    """Sigmoids, since sigmoid(0) is not 0 and so shows any padding that leaks into a sum."""
+    rng = np.random.default_rng(rows)
+    layers = [*(bj.Dense(units, "sigmoid") for units in widths[1:-1]), bj.Dense(widths[-1])]
+    X, y = rng.standard_normal((rows, widths[0])).astype(np.float32), rng.integers(0, widths[-1], rows)
+    start, optimizer = random_weights(rng, widths[0], layers), options.pop("optimizer", bj.SGD(0.5, momentum=0.5))
+    options |= {"optimizer": optimizer, "batch_size": batch_size, "initial_weights": start, "dtype": dtype}
+    model = fit(X, y, layers, epochs=epochs, classes=range(widths[-1]), device="cuda", **options)
+    targets, orders = np.eye(widths[-1])[y], shuffled(rows, 0, 0, epochs)
+    expected, losses = reference.train(layers, start, X, targets, "cross_entropy", optimizer, orders, batch_size)
+    assert_close(flat(model.weights) - flat(start), flat(expected) - flat(start), tolerance or TOLERANCE[dtype])
+    assert_close(model.history["loss"], losses, tolerance or TOLERANCE[dtype])
+    return model
+
+
+@pytest.mark.parametrize(
+    ("rows", "widths", "batch_size", "dtype"),
+    [
+        (3, (1, 2), 1, "float32"),
+        (13, (7, 9, 3), 5, "float32"),
+        (17, (9, 1, 17, 2), 17, "float64"),
+        (9, (8, 16, 8), 8, "float32"),
+    ],
+)
+def test_steps_match_the_oracle(regime, rows, widths, batch_size, dtype):
+    check_training(rows, widths, batch_size, dtype)
+
+
+@pytest.mark.parametrize("optimizer", [bj.SGD(0.1), bj.SGD(0.1, 0.9, nesterov=True), bj.Adam(0.01)], ids=repr)
+def test_each_optimizer(regime, optimizer):
+    check_training(7, (3, 4, 2), 3, "float64", optimizer=optimizer)
+
+
+@pytest.mark.parametrize("resident", [0, 1, 3])
+def test_the_persistent_kernel_wherever_its_weights_are(resident, monkeypatch):
+    monkeypatch.setattr(Persistent, "planes_that_fit", lambda *_: resident)
+    check_training(7, (3, 4, 2), 3, "float64", optimizer=bj.Adam(0.01))
+
+
+def test_large_tiles(monkeypatch):
+    monkeypatch.setattr(SHAPES, "persistent_multiplies", 0)
+    monkeypatch.setattr(CARD, "processors", 1)
+    check_training(*((19, (17, 19, 18, 3), 19) if SIMULATED else (301, (259, 131, 65, 3), 201)), epochs=1)
+
+
+@pytest.mark.skipif(not SIMULATED, reason="on a GPU every test has these shapes")
+@pytest.mark.parametrize(("tile", "precision"), [("small_tile", None), ("large_tile", None), ("large_tile", "tf32")])
+def test_a_real_cards_tiles(tile, precision, monkeypatch):
+    for name in ("small_tile", "large_tile", "tensor_tile"):
+        monkeypatch.setattr(SHAPES, name, asdict(Shapes())[tile])
+    layers, rng = [bj.Dense(61 if tile == "large_tile" else 31)], np.random.default_rng(0)
+    rows, start = rng.standard_normal((127 if tile == "large_tile" else 31, 14)), random_weights(rng, 14, layers)
+    model = fit(
+        rows,
+        rows @ start[0][0],
+        layers,
+        loss="squared",
+        epochs=0,
+        initial_weights=start,
+        precision=precision,
+        device="cuda",
+    )
+    assert_close(model.predict(rows), rows @ start[0][0] + start[0][1], 2e-3 if precision else 1e-6)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("tf32", 3e-3), ("bfloat16", 3e-2)])
+def test_tensor_cores(precision, tolerance, monkeypatch):
+    monkeypatch.setattr(SHAPES, "persistent_multiplies", 0)
+    problem = (9, (17, 7, 3), 9) if SIMULATED else (1500, (259, 531, 265, 3), 1100)
+    rounded = check_training(*problem, tolerance=tolerance, epochs=1, precision=precision)
+    assert np.abs(flat(rounded.weights) - flat(check_training(*problem, epochs=1).weights)).max() > 1e-6
+
+
+def test_batches_in_slices_and_data_in_windows(monkeypatch):
+    monkeypatch.setattr(SHAPES, "persistent_multiplies", 0)
+    monkeypatch.setattr(SHAPES, "slice_rows", 3)
+    whole = check_training(11, (3, 4, 2), 7)
+    monkeypatch.setattr(Card, "free_bytes", lambda _: 600)
+    assert_same_bits(whole, check_training(11, (3, 4, 2), 7))
+
+
+def test_data_larger_than_the_card_changes_no_bit(monkeypatch):
+    def run():
+        options = {"epochs": 2, "sample_weight": 1 + Y, "device": "cuda"}
+        perceptrons = [bj.train_perceptron(form(X), Y, **options) for form in (np.asarray, sparse.csr_array)]
+        return [
+            (flat(m.weights).tobytes(), m.history, m.predict(X).tolist())
+            for m in [fit(X, Y, batch_size=2, **options), *perceptrons]
+        ]
+
+    whole = run()
+    monkeypatch.setattr(Card, "free_bytes", lambda _: 700)
+    assert run() == whole
+
+
+def test_every_activation_and_dense_targets(regime):
+    layers = [bj.Dense(2, name) for name in ACTIVATIONS]
+    options = {"loss": "squared", "dtype": "float64", "batch_size": 4, "epochs": 1, "optimizer": bj.SGD(0.5)}
+    on_gpu, on_cpu = (fit(X[:4], X[:4, :2], layers, device=device, **options) for device in ("cuda", "cpu"))
+    assert_close(on_gpu.weights, on_cpu.weights, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "units"),
+    [
+        ("cross_entropy", Y, 3),
+        ("cross_entropy", np.eye(3)[Y], 3),
+        ("binary_cross_entropy", Y == 1, 1),
+        ("binary_cross_entropy", np.eye(3)[Y], 3),
+    ],
+)
+def test_the_same_calls_give_the_cpus_results(loss, y, units):
+    rows = X.astype(float) * [1, 100, 1, 1, 1] + [0, 1.7e9, 0, 0, 0]
+    options = {"loss": loss, "scaling": "standard", "sample_weight": np.arange(11), "epochs": 1, "batch_size": 4}
+    on_gpu, on_cpu = (
+        fit(rows, y, [bj.Dense(4, "relu"), bj.Dense(units)], device=d, **options) for d in ("cuda", "cpu")
+    )
+    for method in ("predict_proba", "decision_function", "transform"):
+        assert_close(getattr(on_gpu, method)(rows), getattr(on_cpu, method)(rows), 1e-5)
+    np.testing.assert_array_equal(on_gpu.predict(rows), on_cpu.predict(rows))
+    for found, expected in zip(on_gpu.gradients(rows, y), on_cpu.gradients(rows, y), strict=True):
+        assert_close(found, expected, 1e-5)
+
+
+def test_float32_rows_are_centred_without_loss():
+    rows = (X * 4 + 2**24).astype(np.float32)
+    on_gpu, on_cpu = (fit(rows, Y, scaling="standard", epochs=0, device=device) for device in ("cuda", "cpu"))
+    assert_close(on_gpu.decision_function(rows), on_cpu.decision_function(rows), 1e-6)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (2, {"rule": "classic"}),
+        (3, {"rule": "averaged", "margin": 0.05}),
+        (3, {"rule": "auto", "joint": True, "l1": 0.2, "l2": 1}),
+        (3, {"rule": "delta", "l2": 0.5}),
+    ],
+)
+@pytest.mark.parametrize("shared_bytes", [48 << 10, 24])
+def test_perceptrons_match_the_oracle(form, classes, options, shared_bytes, monkeypatch):
+    monkeypatch.setattr(CARD, "shared_bytes", shared_bytes)
+    rng, rows, width = np.random.default_rng(1), *((7, 5) if SIMULATED else (203, 71))
+    X, y = rng.standard_normal((rows, width)) * (rng.random((rows, width)) < 0.5), np.arange(rows) % classes
+    expected, mistakes = perceptron_reference.train(X, y, shuffled(rows, 0, 0, 2), rate=0.01, **options)
+    ours = {name: value for name, value in options.items() if name != "joint"} | {
+        "multiclass": "joint" if "joint" in options else "ovr"
+    }
+    model = bj.train_perceptron(
+        form(X), y, learning_rate=0.01, epochs=2, scaling=None, dtype="float64", device="cuda", **ours
+    )
+    assert_close(table(model), expected, 1e-9)
+    assert model.history["mistakes"] == mistakes
+    assert_close(model.decision_function(form(X)).reshape(rows, -1), X @ expected[:-1] + expected[-1], 1e-9)
+
+
+@pytest.mark.parametrize("rule", ["auto", "averaged"])
+def test_a_perceptron_stops_where_the_cpus_does(rule):
+    gate = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    on_gpu, on_cpu = (bj.train_perceptron(gate, [0, 1, 1, 1], rule=rule, epochs=6, device=d) for d in ("cuda", "cpu"))
+    assert on_gpu.history == on_cpu.history
+    assert len(on_gpu.history["mistakes"]) < 6
+    assert_close(on_gpu.weights, on_cpu.weights, 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["network", "perceptron"])
+def test_a_model_goes_on_learning_on_the_other_device(kind):
+    rows = X if kind == "network" else sparse.csr_array(X)
+    start = fit(X, Y, epochs=1, batch_size=4) if kind == "network" else bj.train_perceptron(rows, Y, epochs=1, l1=0.01)
+    moved = pickle.loads(pickle.dumps(start.to("cuda").update(rows, Y[::-1])))
+    assert (start.device, moved.device) == ("cpu", "cuda")
+    assert_close(moved.to("cpu").update(rows, Y).weights, start.update(rows, Y[::-1]).update(rows, Y).weights, 1e-5)
+    assert moved.update(rows[:1], [7]).classes.tolist() == [0, 1, 2, 7]
+
+
+def test_validation_returns_the_best_epoch():
+    options = {"validation": (X, np.roll(Y, 1)), "optimizer": bj.Adam(0.1), "epochs": 2}
+    on_gpu, on_cpu = (fit(X, Y, device=device, **options) for device in ("cuda", "cpu"))
+    assert_close(on_gpu.history["validation_loss"], on_cpu.history["validation_loss"], 1e-4)
+    assert_close(on_gpu.weights, on_cpu.weights, 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # from the simulator's arithmetic
+def test_bad_values_and_divergence(regime):
+    spoilt, model = X.copy(), fit(X, Y, epochs=0, device="cuda")
+    spoilt[6, 2], before = np.inf, flat(model.weights)
+    for attempt in (
+        lambda: fit(spoilt, Y, epochs=1, device="cuda"),
+        lambda: model.predict(spoilt),
+        lambda: model.update(spoilt, Y),
+    ):
+        with pytest.raises(ValueError, match="X at row 6, column 2 is infinite"):
+            attempt()
+    np.testing.assert_array_equal(flat(model.weights), before)
+    with pytest.raises(bj.DivergenceError):
+        fit(X, Y[::-1], epochs=1, optimizer=bj.Adam(1e6), device="cuda")
+
+
+class Foreign:
+    """A view of an array on the card, which shows nothing but the interface."""
+
+    def __init__(self, array, view=lambda array: array):
+        host, self._base = view(array), array.copy()
+        if not SIMULATED:
+            with CARD.current():
+                self._base = CARD.upload(array)
+        start = self._base.ctypes.data if SIMULATED else self._base.__cuda_array_interface__["data"][0]
+        data = (start + host.ctypes.data - array.ctypes.data, False)
+        self.__cuda_array_interface__ = host.__array_interface__ | {"data": data, "version": 2}
+
+
+@pytest.mark.parametrize("view", [lambda a: a[:11, :5], lambda a: a.T[:11, 1:6], lambda a: a[::-2, ::-3][:, :5]])
+def test_arrays_on_the_card_go_in_without_a_copy(view, monkeypatch):
+    array = np.random.default_rng(0).standard_normal((22, 15)).astype(np.float32)
+    options = {"epochs": 1, "scaling": "robust", "device": "cuda"}
+    expected, rows, labels = fit(view(array), Y, **options), Foreign(array, view), Foreign(Y)
+    answers, write = expected.predict(view(array)), Card.write
+
+    def write_no_rows(card, target, host, start=0):
+        assert host.shape != (11, 5)
+        write(card, target, host, start)
+
+    monkeypatch.setattr(Card, "write", write_no_rows)
+    model = fit(rows, labels, **options)
+    assert_same_bits(model, expected)
+    np.testing.assert_array_equal(model.predict(rows), answers)
+    with pytest.raises(TypeError, match="X is on a GPU, but the model is on the CPU"):
+        model.to("cpu").predict(rows)
+
+
+@pytest.mark.skipif(SIMULATED, reason="needs a GPU")
+@pytest.mark.parametrize("library", ["cupy", "torch", "numba.cuda"])
+def test_other_libraries_arrays(library):
+    module = pytest.importorskip(library)
+    move = {"cupy": "asarray", "numba.cuda": "to_device"}.get(library)
+    rows, labels = (getattr(module, move)(array) if move else module.tensor(array).cuda() for array in (X, Y))
+    assert_same_bits(fit(rows, labels, device="cuda"), fit(X, Y, device="cuda"))
+
+
+def test_a_run_of_steps_only_launches(regime, monkeypatch):
+    from backjit.cuda.programs import Tiled
+
+    for kind in (Persistent, Tiled):
+
+        def guarded(program, first, stop, run=kind.run):
+            with pytest.MonkeyPatch.context() as patch:
+                for verb in ("empty", "write", "read", "copy"):
+                    patch.setattr(Card, verb, None)
+                run(program, first, stop)
+
+        monkeypatch.setattr(kind, "run", guarded)
+    check_training(7, (3, 4, 2), 3)
+
+
+def test_a_grid_trains_independent_nets():
+    optimizer, count = bj.Adam(0.01), 3
+    models = [fit(X, Y, epochs=0, seed=seed, optimizer=optimizer, device="cuda") for seed in range(count)]
+    learner = models[0]._learner
+    net, data = learner.engine._net, Dataset(learner.memory.meaning, X, Y.astype(np.int32))
+    planes = [net.layout.pack(plane, np.float32) for model in models for plane in model._learner.engine.state()]
+    with CARD.current():
+        net, feed = net._replace(planes=CARD.upload(np.stack(planes))), Feed(CARD, learner.setup, data, len(X))
+        program, orders = (
+            Persistent(net, feed.source, True, optimizer.rule, 4, 3),
+            [shuffled(11, seed, 0, 1) for seed in range(count)],
+        )
+        coefficients = np.tile(optimizer.table(0, 3, np.float32), (count, 1))
+        program.prepare(feed.job(np.ravel(orders)), 11, slice_table(1, 11, 4, 4, applies=True), coefficients)
+        program.run(0, 3)
+        trained = CARD.read(net.planes, 0, net.planes.size).reshape(count, 3, -1)[:, 0]
+    for seed, plane in enumerate(trained):
+        alone = fit(X, Y, epochs=1, seed=seed, optimizer=optimizer, batch_size=4, device="cuda")
+        np.testing.assert_array_equal(flat(net.layout.unpack(plane)), flat(alone.weights))
+
+
+def test_a_missing_card_and_a_full_one(monkeypatch):
+    with pytest.raises(bj.DeviceError, match="'cuda:99' does not exist"):
+        fit(X, Y, device="cuda:99")
+
+    def refuse(*_):
+        error = RuntimeError()
+        error.code = 2
+        raise error
+
+    monkeypatch.setattr("numba.cuda.device_array", refuse)
+    monkeypatch.setattr(Card, "free_bytes", lambda _: 123)
+    with pytest.raises(bj.DeviceError, match=r"out of memory: [\d,]+ more bytes are needed, and 123 are free"):
+        fit(X, Y, device="cuda")
