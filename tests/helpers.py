@@ -5,7 +5,6 @@ import subprocess
 import sys
 import textwrap
 import tracemalloc
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +27,16 @@ def fit(X, y, layers=LAYERS, **options):
 
 
 def random_weights(rng, inputs, layers):
-    widths = [inputs, *(layer.units for layer in layers)]
-    return [(rng.standard_normal((a, b)) / a**0.5, rng.standard_normal(b) / 3) for a, b in pairwise(widths)]
+    weights = []
+    for layer in layers:
+        if isinstance(layer, bj.Dense):
+            weights.append(
+                (rng.standard_normal((inputs, layer.units)) / inputs**0.5, rng.standard_normal(layer.units) / 3)
+            )
+            inputs = layer.units
+        elif isinstance(layer, bj.BatchNorm | bj.LayerNorm):
+            weights.append(tuple(rng.uniform(0.5, 1.5, (4 if isinstance(layer, bj.BatchNorm) else 2, inputs))))
+    return weights
 
 
 def flat(weights):

@@ -3,14 +3,43 @@
 from importlib import import_module
 from types import ModuleType
 
+from backjit import schedules
+from backjit.custom import CustomActivation, CustomLoss
 from backjit.errors import DeviceError, DivergenceError
-from backjit.layers import Dense
+from backjit.layers import Activation, BatchNorm, Dense, Dropout, LayerNorm
+from backjit.losses import Quantile
 from backjit.model import Model
-from backjit.optimizers import SGD, Adam
+from backjit.optimizers import LBFGS, SGD, Adadelta, Adagrad, Adam, AdaMax, AdamW, Nadam, RMSprop
+from backjit.training.many import train_many
 from backjit.training.network import train
 from backjit.training.perceptron import train_perceptron
 
-__all__ = ["SGD", "Adam", "Dense", "DeviceError", "DivergenceError", "Model", "train", "train_perceptron"]
+__all__ = [
+    "LBFGS",
+    "SGD",
+    "Activation",
+    "AdaMax",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "BatchNorm",
+    "CustomActivation",
+    "CustomLoss",
+    "Dense",
+    "DeviceError",
+    "DivergenceError",
+    "Dropout",
+    "LayerNorm",
+    "Model",
+    "Nadam",
+    "Quantile",
+    "RMSprop",
+    "schedules",
+    "train",
+    "train_many",
+    "train_perceptron",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

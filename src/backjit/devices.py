@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset
 from backjit.data.sparse import Rows
+from backjit.descent import Descent
 from backjit.network import Network, Weights
-from backjit.optimizers import Optimizer
 from backjit.rules import Perceptron
 
 
@@ -72,7 +72,7 @@ class Engine(Protocol):
 
 class NetworkEngine(Engine, Protocol):
     network: Network
-    optimizer: Optimizer
+    descent: Descent
     steps: int
 
     def load(self, *state: Iterable[tuple[NDArray[Any], ...]]) -> None:
@@ -83,9 +83,10 @@ class NetworkEngine(Engine, Protocol):
     def weights(self) -> Weights: ...
 
     def loss(self, data: Dataset, batch_size: int, rows: NDArray[np.int64] | None) -> float:
-        """The mean loss of these rows, or of all. `batch_size` only says whose buffers to borrow."""
+        """The mean loss of these rows, or of all, without penalties. `batch_size` says whose buffers to borrow."""
 
-    def gradients(self, data: Dataset) -> tuple[float, Weights]: ...
+    def prober(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
+        """A function that gives these rows' mean loss and its gradient, with the penalties, at the current weights."""
 
 
 class PerceptronEngine(Engine, Protocol):
@@ -99,14 +100,31 @@ class PerceptronEngine(Engine, Protocol):
         """(inputs + 1, neurons): the weights that answer, or with `averaged=False` the latest ones."""
 
 
-def network_engine(network: Network, optimizer: Optimizer, setup: Setup) -> NetworkEngine:
+class Lesson(NamedTuple):
+    """The arguments of one engine's `learn`."""
+
+    engine: Engine
+    data: Dataset
+    orders: NDArray[np.int64]
+    totals: NDArray[np.float64]
+    batch_size: int
+
+
+def learn_together(lessons: list[Lesson]) -> list[Lesson]:
+    """Run in one grid those of a GPU's lessons that can share one, and return the others untouched."""
+    from backjit.cuda.grids import learn_in_grids
+
+    return learn_in_grids(lessons)
+
+
+def network_engine(network: Network, descent: Descent, setup: Setup) -> NetworkEngine:
     if setup.device == "cpu":
         from backjit.cpu.network.engine import CpuNetwork
 
-        return CpuNetwork(network, optimizer, setup)
+        return CpuNetwork(network, descent, setup)
     from backjit.cuda.network import CudaNetwork
 
-    return CudaNetwork(network, optimizer, setup)
+    return CudaNetwork(network, descent, setup)
 
 
 def perceptron_engine(perceptron: Perceptron, setup: Setup) -> PerceptronEngine:

@@ -1,12 +1,15 @@
 """Losses: formulas from one output and its target to that output's part of the loss, and the slope in its score."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from backjit.activations import softplus
+from backjit.arguments import one_of, real_number
+from backjit.custom import CustomLoss
 from backjit.formulas import Math, Value
 
-Link: TypeAlias = Literal["softmax", "sigmoid", "identity"]
+Link: TypeAlias = Literal["softmax", "sigmoid", "sign", "exp", "identity"]
 
 
 def cross_entropy(xp: Math, log_probability: Value, target: Value) -> tuple[Value, Value]:
@@ -31,6 +34,47 @@ def squared(xp: Math, score: Value, target: Value) -> tuple[Value, Value]:
     return 0.5 * error * error, error
 
 
+def absolute(xp: Math, score: Value, target: Value) -> tuple[Value, Value]:
+    """|z − t|"""
+    error = score - target
+    return xp.abs(error), xp.where(error > 0.0, 1.0, xp.where(error < 0.0, -1.0, 0.0))
+
+
+def huber(xp: Math, score: Value, target: Value) -> tuple[Value, Value]:
+    """Squared within 1 of the target, and absolute beyond (Huber, 1964)."""
+    error = score - target
+    slope = xp.maximum(xp.where(error > 1.0, 1.0, error), -1.0)
+    return slope * (error - 0.5 * slope), slope
+
+
+def poisson(xp: Math, score: Value, target: Value) -> tuple[Value, Value]:
+    """Half the deviance of a count t whose mean is eᶻ:  eᶻ − t + t·(log t − z)."""
+    slope = xp.exp(score) - target
+    return slope + target * (xp.log(xp.where(target > 0.0, target, 1.0)) - score), slope
+
+
+def hinge(xp: Math, score: Value, target: Value) -> tuple[Value, Value]:
+    """max(0, 1 − y·z), where y = ±1. Each class stands against the rest."""
+    sign = 2.0 * target - 1.0
+    shortfall = 1.0 - sign * score
+    return xp.maximum(shortfall, 0.0), xp.where(shortfall > 0.0, -sign, 0.0)
+
+
+@dataclass(frozen=True)
+class Quantile:
+    """The pinball loss, which is least where a share `q` of the targets lie below the answer."""
+
+    q: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "q", real_number("q", self.q, positive=True, below=1))
+
+    def __call__(self, xp: Math, score: Value, target: Value) -> tuple[Value, Value]:
+        error = score - target
+        slope = xp.where(error > 0.0, 1 - self.q, xp.where(error < 0.0, -self.q, 0.0))
+        return slope * error, slope
+
+
 class Loss(NamedTuple):
     """`link` turns scores into answers. Under a softmax, the formula is given log-probabilities for scores."""
 
@@ -42,4 +86,15 @@ LOSSES = {
     "cross_entropy": Loss(cross_entropy, "softmax"),
     "binary_cross_entropy": Loss(binary_cross_entropy, "sigmoid"),
     "squared": Loss(squared, "identity"),
+    "absolute": Loss(absolute, "identity"),
+    "huber": Loss(huber, "identity"),
+    "poisson": Loss(poisson, "exp"),
+    "hinge": Loss(hinge, "sign"),
 }
+LossChoice: TypeAlias = str | Quantile | CustomLoss
+
+
+def loss_of(choice: LossChoice) -> Loss:
+    if isinstance(choice, CustomLoss):
+        return Loss(choice.formula, "identity")  # type: ignore[arg-type]
+    return Loss(choice, "identity") if isinstance(choice, Quantile) else LOSSES[one_of("loss", choice, LOSSES)]

@@ -18,6 +18,7 @@ from backjit.learners.network import NetworkLearner
 from backjit.learners.perceptron import PerceptronLearner
 from backjit.learners.stream import Stream
 from backjit.network import Weights
+from backjit.optimizers import LBFGS
 
 PICKLE_FORMAT = 1
 
@@ -58,7 +59,7 @@ class Model:
 
     @property
     def converged(self) -> bool:
-        """For a perceptron, whether it gets every training row right. For a network, whether its patience ran out."""
+        """Whether a perceptron gets every training row right, or whether patience or L-BFGS stopped a network."""
         return self._learner.memory.converged
 
     @property
@@ -69,13 +70,14 @@ class Model:
         """A label for each row; a 0 or 1 for each of several labels; or the regressed numbers."""
         learner, meaning = self._learner, self._learner.memory.meaning
         if meaning.classes is None:
-            return self.decision_function(X)
+            answers = learner.regress(learner.ready(learner.read(X)))
+            return answers[:, 0] if answers.shape[1] == 1 else answers
         decided = learner.decide(learner.ready(learner.read(X)))
         return decided.astype(meaning.indicator) if meaning.task == "multilabel" else meaning.classes.take(decided)
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """(rows, classes): each class's probability. Rows sum to 1, unless the task is multilabel."""
-        if self._learner.memory.meaning.link == "identity":
+        if self._learner.memory.meaning.link not in ("softmax", "sigmoid"):
             raise ValueError(f"{self!r} has no probabilities: use decision_function, or train with a cross-entropy")
         return self._answer(X, "probabilities")
 
@@ -96,14 +98,17 @@ class Model:
         return self._learner.score(self._dataset(X, y, sample_weight, np.dtype(np.float64), unknown_labels=True))
 
     def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[float, Weights]:
-        """A network's mean loss on these rows, and its gradient in the form of `weights`."""
+        """A network's mean loss on these rows, and its gradient in the form of `weights`. Penalties are included.
+
+        Dropout is off, and batch norm uses these rows' own statistics.
+        """
         if not isinstance(learner := self._learner, NetworkLearner):
             raise TypeError(
                 "a perceptron learns from mistakes, and has no gradients: train a network of one Dense layer"
             )
         data = self._dataset(X, y, sample_weight, learner.dtype)
         with naming_bad_values(data, learner.dtype):
-            return learner.engine.gradients(data)
+            return learner.gradients(data)
 
     def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from these rows: one pass, in order, going on from all that was learned before.
@@ -112,6 +117,10 @@ class Model:
         """
         with self._updating:
             if self._stream is None:
+                if isinstance(self._learner, NetworkLearner) and isinstance(
+                    self._learner.engine.descent.optimizer, LBFGS
+                ):
+                    raise ValueError("LBFGS needs all the rows at once, so it cannot update: train with Adam or SGD")
                 self._stream = Stream(self._learner)
             self._stream.update(X, y, sample_weight)
         return self

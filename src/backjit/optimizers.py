@@ -1,23 +1,26 @@
-"""Optimisers. Formulas and defaults are those of `torch.optim`.
+"""Optimisers. Formulas and defaults are those of `torch.optim`, but for `LBFGS`, which is SciPy's.
 
 An optimiser is a rule and its coefficients. The rule is a formula for one weight, from its gradient and its state to
-its new state. The state is the weight itself, then whatever the rule remembers about it. Coefficients are the numbers
-that all weights share at one step; they are worked out ahead, in float64, for many steps at once.
+its new state. The state is the weight itself, then whatever the rule remembers about it; all of it stays zero under
+a gradient of zero. Coefficients are the numbers that all weights share at one step. They are worked out ahead, in
+float64, for many steps at once.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.arguments import flag, real_number
+from backjit.arguments import flag, real_number, whole_number
 from backjit.formulas import Math, Value
+from backjit.schedules import FromFunction, Schedule
 
 Values: TypeAlias = tuple[Value, ...]
-Steps: TypeAlias = NDArray[np.float64]
+ByStep: TypeAlias = NDArray[np.float64] | float
+Rate: TypeAlias = float | Schedule | Callable[[int], float]
 
 
 def descent(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
@@ -40,12 +43,60 @@ def nesterov(xp: Math, gradient: Value, state: Values, coefficients: Values) -> 
     return weight - rate * (gradient + momentum * velocity), velocity
 
 
+def follow(average: Value, latest: Value, pull: Value) -> Value:
+    """A moving average, whose decay is 1 − pull."""
+    return average + pull * (latest - average)
+
+
+def adagrad(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
+    """s ← s + g²;  w ← w − rate·g / (√s + ε)  (Duchi, Hazan and Singer, 2011)."""
+    (weight, squares), (rate, eps) = state, coefficients
+    squares = squares + gradient * gradient
+    return weight - rate * (gradient / (xp.sqrt(squares) + eps)), squares
+
+
+def adadelta(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
+    """v and u follow g² and Δ², where Δ = g·√((u + ε)/(v + ε));  w ← w − rate·Δ  (Zeiler, 2012)."""
+    (weight, power, moved), (rate, eps, pull) = state, coefficients
+    power = follow(power, gradient * gradient, pull)
+    change = gradient * xp.sqrt((moved + eps) / (power + eps))
+    return weight - rate * change, power, follow(moved, change * change, pull)
+
+
+def rmsprop(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
+    """v follows g²; then momentum on g / (√v + ε)  (Tieleman and Hinton, 2012)."""
+    (weight, power, *velocity), (rate, eps, pull, *momentum) = state, coefficients
+    power = follow(power, gradient * gradient, pull)
+    step = heavy_ball if momentum else descent
+    weight, *velocity = step(xp, gradient / (xp.sqrt(power) + eps), (weight, *velocity), (rate, *momentum))
+    return weight, power, *velocity
+
+
 def adam(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
-    """m and v follow g and g²;  w ← w − rate·m / (√v + ε)  (Kingma and Ba, 2014)."""
-    (weight, mean, power), (rate, eps, mean_pull, power_pull) = state, coefficients
-    mean = mean + mean_pull * (gradient - mean)
-    power = power + power_pull * (gradient * gradient - power)
-    return weight - rate * (mean / (xp.sqrt(power) + eps)), mean, power
+    """m and v follow g and g²;  w ← w − rate·m / (√v + ε)  (Kingma and Ba, 2014).
+
+    With a fourth state, v's peak takes its place: AMSGrad (Reddi, Kale and Kumar, 2018). With a fifth coefficient,
+    w first loses that share of itself: AdamW (Loshchilov and Hutter, 2017).
+    """
+    (weight, mean, power, *peak), (rate, eps, mean_pull, power_pull, *decay) = state, coefficients
+    mean, power = follow(mean, gradient, mean_pull), follow(power, gradient * gradient, power_pull)
+    peak = [xp.maximum(power, highest) for highest in peak]
+    weight = weight - decay[0] * weight if decay else weight
+    return weight - rate * (mean / (xp.sqrt(peak[0] if peak else power) + eps)), mean, power, *peak
+
+
+def adamax(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
+    """m follows g;  u ← max(β₂·u, |g| + ε);  w ← w − rate·m / u  (Kingma and Ba, 2014)."""
+    (weight, mean, size), (rate, eps, pull, decay) = state, coefficients
+    mean, size = follow(mean, gradient, pull), xp.maximum(xp.abs(gradient) + eps, decay * size)
+    return weight - rate * (mean / size), mean, size
+
+
+def nadam(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
+    """Adam with Nesterov's look ahead:  w ← w − (a·g + b·m) / (√v + ε)  (Dozat, 2016)."""
+    (weight, mean, power), (of_gradient, of_mean, eps, mean_pull, power_pull) = state, coefficients
+    mean, power = follow(mean, gradient, mean_pull), follow(power, gradient * gradient, power_pull)
+    return weight - (of_gradient * gradient + of_mean * mean) / (xp.sqrt(power) + eps), mean, power
 
 
 class Rule(NamedTuple):
@@ -58,28 +109,32 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class Optimizer(ABC):
-    """What `train` takes as `optimizer`."""
+    """`rate` is a number, one of `schedules`, or a function of the step's number, which counts from 0."""
 
-    rate: float = 1e-3
+    rate: Rate = 1e-3
 
     def __post_init__(self) -> None:
-        real_number("rate", self.rate)
+        if callable(self.rate):
+            object.__setattr__(self, "rate", FromFunction(self.rate))
+        elif not isinstance(self.rate, Schedule):
+            real_number("rate", self.rate)
+        for name in {"momentum", "rho", "alpha"} & vars(self).keys():
+            real_number(name, getattr(self, name), below=1)
+        for name in {"eps", "weight_decay", "momentum_decay"} & vars(self).keys():
+            real_number(name, getattr(self, name), positive=name == "eps")
+        if "betas" in vars(self):
+            betas = vars(self)["betas"]
+            if np.shape(betas) != (2,):
+                raise ValueError(f"betas must be a pair of numbers, not {betas!r}")
+            object.__setattr__(self, "betas", tuple(real_number("betas", beta, below=1) for beta in betas))
 
     @property
     @abstractmethod
     def rule(self) -> Rule: ...
 
     @abstractmethod
-    def coefficients(self, steps: Steps) -> tuple[Steps | float, ...]:
+    def coefficients(self, rate: ByStep, steps: NDArray[np.float64]) -> tuple[ByStep, ...]:
         """The rule's coefficients at these steps, which count from 1."""
-
-    def table(self, steps_done: int, steps: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        """The coefficients of the next steps, a row for each."""
-        table = np.empty((steps, self.rule.coefficients), dtype)
-        with np.errstate(over="ignore"):  # an infinite rate is reported as divergence
-            for column, values in enumerate(self.coefficients(np.arange(steps, dtype=np.float64) + (steps_done + 1))):
-                table[:, column] = values
-        return table
 
 
 @dataclass(frozen=True)
@@ -91,7 +146,6 @@ class SGD(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        real_number("momentum", self.momentum, below=1)
         if flag("nesterov", self.nesterov) and not self.momentum:
             raise ValueError("nesterov=True needs a momentum above 0, such as 0.9")
 
@@ -101,31 +155,141 @@ class SGD(Optimizer):
             return Rule(descent, states=1, coefficients=1)
         return Rule(nesterov if self.nesterov else heavy_ball, states=2, coefficients=2)
 
-    def coefficients(self, steps: Steps) -> tuple[Steps | float, ...]:
-        return (self.rate, self.momentum) if self.momentum else (self.rate,)
+    def coefficients(self, rate: ByStep, steps: NDArray[np.float64]) -> tuple[ByStep, ...]:
+        return (rate, self.momentum) if self.momentum else (rate,)
+
+
+@dataclass(frozen=True)
+class Adagrad(Optimizer):
+    """Each weight's steps shrink with all the gradient that it has had. Rare inputs keep large ones."""
+
+    rate: Rate = 1e-2
+    _: KW_ONLY
+    eps: float = 1e-10
+    rule = Rule(adagrad, states=2, coefficients=2)
+
+    def coefficients(self, rate: ByStep, steps: NDArray[np.float64]) -> tuple[ByStep, ...]:
+        return rate, self.eps
+
+
+@dataclass(frozen=True)
+class Adadelta(Optimizer):
+    """Steps sized by the recent steps, so that the rate hardly matters."""
+
+    rate: Rate = 1.0
+    _: KW_ONLY
+    rho: float = 0.9
+    eps: float = 1e-6
+    rule = Rule(adadelta, states=3, coefficients=3)
+
+    def coefficients(self, rate: ByStep, steps: NDArray[np.float64]) -> tuple[ByStep, ...]:
+        return rate, self.eps, 1 - self.rho
+
+
+@dataclass(frozen=True)
+class RMSprop(Optimizer):
+    """Steps scaled, weight by weight, by the recent size of the gradient."""
+
+    rate: Rate = 1e-2
+    _: KW_ONLY
+    alpha: float = 0.99
+    eps: float = 1e-8
+    momentum: float = 0
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(rmsprop, states=2 + bool(self.momentum), coefficients=3 + bool(self.momentum))
+
+    def coefficients(self, rate: ByStep, steps: NDArray[np.float64]) -> tuple[ByStep, ...]:
+        return (rate, self.eps, 1 - self.alpha, self.momentum)[: self.rule.coefficients]
 
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Steps scaled, weight by weight, by the recent size of the gradient."""
+    """RMSprop's scaling on a moving average of the gradient."""
 
+    amsgrad: bool = False
     _: KW_ONLY
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if np.shape(self.betas) != (2,):
-            raise ValueError(f"betas must be a pair of numbers, not {self.betas!r}")
-        object.__setattr__(self, "betas", tuple(real_number("betas", beta, below=1) for beta in self.betas))
-        real_number("eps", self.eps, positive=True)
-
     @property
     def rule(self) -> Rule:
-        return Rule(adam, states=3, coefficients=4)
+        return Rule(adam, states=3 + flag("amsgrad", self.amsgrad), coefficients=4)
 
-    def coefficients(self, steps: Steps) -> tuple[Steps | float, ...]:
+    def coefficients(self, rate: ByStep, steps: NDArray[np.float64]) -> tuple[ByStep, ...]:
         # Both averages start at zero. Their corrections for that fold into the rate and ε.
         first, second = self.betas
         root = np.sqrt(1 - second**steps)
-        return self.rate * root / (1 - first**steps), self.eps * root, 1 - first, 1 - second
+        return rate * root / (1 - first**steps), self.eps * root, 1 - first, 1 - second
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam, with each weight and bias losing rate·weight_decay of itself at each step."""
+
+    _: KW_ONLY
+    weight_decay: float = 1e-2
+
+    @property
+    def rule(self) -> Rule:
+        return super().rule._replace(coefficients=5)
+
+    def coefficients(self, rate: ByStep, steps: NDArray[np.float64]) -> tuple[ByStep, ...]:
+        return *super().coefficients(rate, steps), rate * self.weight_decay
+
+
+@dataclass(frozen=True)
+class AdaMax(Optimizer):
+    """Adam, scaled by the gradient's recent peak."""
+
+    rate: Rate = 2e-3
+    _: KW_ONLY
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    rule = Rule(adamax, states=3, coefficients=4)
+
+    def coefficients(self, rate: ByStep, steps: NDArray[np.float64]) -> tuple[ByStep, ...]:
+        return rate / (1 - self.betas[0] ** steps), self.eps, 1 - self.betas[0], self.betas[1]
+
+
+@dataclass(frozen=True)
+class Nadam(Optimizer):
+    """Adam with Nesterov's momentum, which warms up from β₁/2."""
+
+    rate: Rate = 2e-3
+    _: KW_ONLY
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    momentum_decay: float = 4e-3
+    rule = Rule(nadam, states=3, coefficients=5)
+
+    def coefficients(self, rate: ByStep, steps: NDArray[np.float64]) -> tuple[ByStep, ...]:
+        first, second = self.betas
+
+        def momentum(steps: NDArray[np.float64]) -> NDArray[np.float64]:
+            return first * (1 - 0.5 * 0.96 ** (steps * self.momentum_decay))
+
+        # The product of all the momenta so far is soon too small to change 1 − product.
+        products = momentum(np.arange(1, min(steps[-1], 40 / (1 - first)) + 1)).cumprod()
+        product, root = products[np.minimum(steps, len(products)).astype(int) - 1], np.sqrt(1 - second**steps)
+        of_gradient, of_mean = (
+            (1 - momentum(steps)) / (1 - product),
+            momentum(steps + 1) / (1 - product * momentum(steps + 1)),
+        )
+        return rate * root * of_gradient, rate * root * of_mean, self.eps * root, 1 - first, 1 - second
+
+
+@dataclass(frozen=True)
+class LBFGS:
+    """SciPy's L-BFGS-B on the full batch. An epoch is one iteration, and `memory` is the corrections that it keeps.
+
+    It stops when no part of the gradient is above `tolerance`, or the loss stops falling.
+    """
+
+    memory: int = 10
+    tolerance: float = 1e-5
+
+    def __post_init__(self) -> None:
+        whole_number("memory", self.memory, at_least=1)
+        real_number("tolerance", self.tolerance)

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from backjit.cpu.memory import address
 from backjit.cpu.scans import CENTRE, FACTOR, ROUNDING, SQUARES, WEIGHT, absorber
-from backjit.data.dataset import Dataset, raise_bad_value
+from backjit.data.dataset import Dataset, of_rows, raise_bad_value, require_finite_rows
 from backjit.data.sparse import Rows, SparseRows
 from backjit.limits import require_memory
 
 SCALINGS = ("standard", "robust")
 SETTLED_ROWS = 1000
 """In a stream, the statistics keep learning until they have seen this many rows."""
-NUMBERS_AT_ONCE = 1 << 24
+NUMBERS_AT_ONCE = 1 << 22
 QUARTILE_ROWS = 20_000
 """Quartiles come from at most this many rows, evenly spaced."""
 NORMAL_IQR = 1.3489795
@@ -48,17 +48,15 @@ class Scaler:
 
     def absorb(self, data: Dataset) -> None:
         """Learn from these rows, each by its weight."""
-        X, weights = data.inputs, None
-        if data.kept is not None or data.row_weights is not None:
-            weights, rows = np.zeros(len(X)), slice(None) if data.kept is None else data.kept
-            weights[rows] = 1 if data.row_weights is None else data.row_weights[rows]
+        X, weights = data.inputs, of_rows(data.row_weights, data.kept)
         if isinstance(X, SparseRows):
-            self._absorb_sparse(X, weights)
+            require_finite_rows(X, np.dtype(np.float64))
+            self._absorb_sparse(X if data.kept is None else X.take(data.kept), weights)
         else:
             step = max(1, NUMBERS_AT_ONCE // X.shape[1])
-            for start in range(0, len(X), step):
-                part = X[start : start + step]
-                self.absorbing(part, None if weights is None else weights[start:])(len(part))
+            for places in (slice(start, start + step) for start in range(0, len(data), step)):
+                part = X[places if data.kept is None else data.kept[places]]
+                self.absorbing(part, None if weights is None else weights[places])(len(part))
         if not np.isfinite(self.table[SQUARES, _columns_in(X) if isinstance(X, SparseRows) else slice(None)]).all():
             raise_bad_value(X, np.dtype(np.float64), data.kept)
         if self.kind == "robust" and not self.rows and not isinstance(X, SparseRows):
@@ -92,7 +90,7 @@ class Scaler:
         return np.vstack([table[:-1] / self.factors[:, None], table[-1] + np.einsum("i,ij", self.centres, table[:-1])])
 
     def _absorb_sparse(self, X: SparseRows, weights: NDArray[np.float64] | None) -> None:
-        values = X.narrowed(np.dtype(np.float64)).values
+        values = X.values.astype(np.float64)
         counts = 1.0 * (values != 0) if weights is None else (values != 0) * weights.repeat(np.diff(X.row_starts))
         squares, totals = self.table[SQUARES], self.table[WEIGHT]
         with np.errstate(over="ignore", invalid="ignore"):
@@ -104,7 +102,7 @@ class Scaler:
 
     def _use_quartiles(self, sample: NDArray[Any]) -> None:
         """The median, and the deviation that the quartiles imply. A column whose quartiles meet keeps its own."""
-        step = max(1, NUMBERS_AT_ONCE // 8 // len(sample))
+        step = max(1, NUMBERS_AT_ONCE // len(sample))
         for start in range(0, sample.shape[1], step):
             table = self.table[:, start : start + step]
             low, table[CENTRE], high = np.quantile(

@@ -30,7 +30,12 @@ def test_kernel_tests_pass_as(unit):
         assert UNIT.name == {unit!r}
         sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", *sys.argv[1:]]))
     """
-    files = ["tests/cpu/test_kernels.py", "tests/cpu/test_perceptron_kernels.py", "tests/cpu/test_elementary.py"]
+    files = [
+        "tests/cpu/test_kernels.py",
+        "tests/cpu/test_perceptron_kernels.py",
+        "tests/test_layers.py",
+        "tests/cpu/test_elementary.py",
+    ]
     python(code, *files, **(REAL_INSTRUCTIONS[unit] if native else {"BACKJIT_VECTOR_UNIT": unit}))
 
 

@@ -90,7 +90,8 @@ def test_children_forked_after_training_can_train():
 @pytest.mark.parametrize("batch_size", [1, "full"])
 def test_ctrl_c_ends_training_and_frees_the_pool(batch_size):
     code = f"""
-        import os, threading
+        import os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         from backjit.cpu.runner import POOL
         from tests.helpers import *
         X, y = blobs(20_000, 40)

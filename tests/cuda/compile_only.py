@@ -4,6 +4,7 @@ python -m tests.cuda.compile_only GROUP
 """
 
 import json
+import math
 import re
 import subprocess
 import sys
@@ -104,7 +105,13 @@ def small_nets():
     fit(X.astype(np.uint8), X[:, :3], every, loss="squared", scaling="standard", device="cuda")
     for loss, link in [(name, loss.link) for name, loss in LOSSES.items()]:
         model = fit(
-            X, y % 2, [bj.Dense(2 if link == "softmax" else 1)], loss=loss, classes=[0, 1], epochs=0, device="cuda"
+            X,
+            y % 2,
+            [bj.Dense(2 if link == "softmax" else 1)],
+            loss=loss,
+            classes=None if link == "exp" else [0, 1],
+            epochs=0,
+            device="cuda",
         )
         model.predict(X), model.gradients(X, y % 2)
         with suppress(ValueError):
@@ -125,6 +132,24 @@ def perceptrons():
             bj.train_perceptron(rows, y, epochs=1, device="cuda", **options)
     bj.train_perceptron(np.ones((3, 40_000), np.float32), [0, 1, 2], epochs=1, device="cuda")
     RemoteRows(0, (4, 4), (16, 4), np.dtype(np.float32), None, None)[:2]
+
+
+def descent():
+    X, y = blobs(64)
+    wavy = bj.CustomActivation(lambda z: math.sin(z) if z > 0 else z, lambda z: math.cos(z) if z > 0 else 1)
+    layers = [
+        bj.Dense(8),
+        bj.BatchNorm(),
+        bj.Activation("relu"),
+        bj.Dropout(0.1),
+        bj.Dense(4),
+        bj.LayerNorm(),
+        bj.Dense(3),
+    ]
+    fit(sparse.csr_array(X), y, layers, l1=0.1, clip_norm=1, optimizer=bj.Nadam(), device="cuda")
+    fit(X, y, [bj.Dense(3, wavy)], loss="hinge", epochs=0, device="cuda").predict(X)
+    for optimizer in (bj.Adagrad(), bj.Adadelta(), bj.RMSprop(momentum=0.5), bj.AdamW(amsgrad=True), bj.AdaMax()):
+        fit(X, y, [bj.Dense(1)], loss=bj.Quantile(0.2), optimizer=optimizer, device="cuda")
 
 
 def float64():

@@ -1,5 +1,6 @@
 """`device="cuda"` against the oracle and the CPU. It runs on a GPU, or in the simulator from `test_without_gpu.py`."""
 
+import math
 import pickle
 import sys
 from dataclasses import asdict
@@ -12,7 +13,7 @@ from scipy import sparse
 import backjit as bj
 from backjit.activations import ACTIVATIONS
 from backjit.cpu.shuffle import shuffled
-from tests.helpers import assert_close, assert_same_bits, blobs, fit, flat, random_weights, table
+from tests.helpers import LAYERS, assert_close, assert_same_bits, blobs, fit, flat, random_weights, table
 from tests.reference import network as reference
 from tests.reference import perceptron as perceptron_reference
 
@@ -24,11 +25,8 @@ except bj.DeviceError as error:
     pytest.skip(str(error), allow_module_level=True)
 
 from backjit.cuda.card import Card
-from backjit.cuda.feed import Feed
 from backjit.cuda.programs import Persistent
-from backjit.cuda.running import slice_table
 from backjit.cuda.shapes import SHAPES, Shapes
-from backjit.data.dataset import Dataset
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 TOLERANCE = {"float32": 3e-5, "float64": 1e-11}
@@ -306,9 +304,9 @@ def test_other_libraries_arrays(library):
 
 
 def test_a_run_of_steps_only_launches(regime, monkeypatch):
-    from backjit.cuda.programs import Tiled
+    from backjit.cuda.chains import Chain
 
-    for kind in (Persistent, Tiled):
+    for kind in (Persistent, Chain):
 
         def guarded(program, first, stop, run=kind.run):
             with pytest.MonkeyPatch.context() as patch:
@@ -320,25 +318,68 @@ def test_a_run_of_steps_only_launches(regime, monkeypatch):
     check_training(7, (3, 4, 2), 3)
 
 
-def test_a_grid_trains_independent_nets():
-    optimizer, count = bj.Adam(0.01), 3
-    models = [fit(X, Y, epochs=0, seed=seed, optimizer=optimizer, device="cuda") for seed in range(count)]
-    learner = models[0]._learner
-    net, data = learner.engine._net, Dataset(learner.memory.meaning, X, Y.astype(np.int32))
-    planes = [net.layout.pack(plane, np.float32) for model in models for plane in model._learner.engine.state()]
-    with CARD.current():
-        net, feed = net._replace(planes=CARD.upload(np.stack(planes))), Feed(CARD, learner.setup, data, len(X))
-        program, orders = (
-            Persistent(net, feed.source, True, optimizer.rule, 4, 3),
-            [shuffled(11, seed, 0, 1) for seed in range(count)],
-        )
-        coefficients = np.tile(optimizer.table(0, 3, np.float32), (count, 1))
-        program.prepare(feed.job(np.ravel(orders)), 11, slice_table(1, 11, 4, 4, applies=True), coefficients)
-        program.run(0, 3)
-        trained = CARD.read(net.planes, 0, net.planes.size).reshape(count, 3, -1)[:, 0]
-    for seed, plane in enumerate(trained):
-        alone = fit(X, Y, epochs=1, seed=seed, optimizer=optimizer, batch_size=4, device="cuda")
-        np.testing.assert_array_equal(flat(net.layout.unpack(plane)), flat(alone.weights))
+@pytest.mark.parametrize("shared", [{}, {"scaling": "standard", "sample_weight": 1 + Y}])
+def test_many_nets_share_one_grid(shared, monkeypatch):
+    runs = [{"seed": seed, "rows": np.arange(11) != seed, "optimizer": bj.Adam(0.01 * (1 + seed))} for seed in range(3)]
+    shared, grids, launch = (
+        shared | {"loss": "cross_entropy", "epochs": 2, "batch_size": 5, "device": "cuda"},
+        [],
+        Card.launch,
+    )
+    alone = [bj.train(LAYERS, X, Y, **shared, **run) for run in runs]
+    monkeypatch.setattr(Card, "launch", lambda card, *given: grids.append(given[0].blocks) or launch(card, *given))
+    *models, failure = bj.train_many(LAYERS, X, Y, [*runs, runs[0] | {"optimizer": bj.Adam(1e6)}], **shared)
+    assert grids[0] == 4
+    assert isinstance(failure, bj.DivergenceError)
+    for model, expected in zip(models, alone, strict=True):
+        assert_same_bits(model, expected)
+
+
+SWISH = bj.CustomActivation(
+    lambda z: z * math.atan(z) if z > 0 else z, lambda z: math.atan(z) + z / (1 + z * z) if z > 0 else 1
+)
+NORMED = [
+    bj.Dropout(0.2),
+    bj.BatchNorm(),
+    bj.Dense(4),
+    bj.BatchNorm(),
+    bj.Activation("tanh"),
+    bj.Dropout(0.3),
+    bj.Dense(3),
+    bj.LayerNorm(),
+]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"optimizer": kind()} for kind in (bj.Adagrad, bj.Adadelta, bj.RMSprop, bj.AdaMax, bj.Nadam)),
+        {"optimizer": bj.AdamW(bj.schedules.one_cycle(0.1), amsgrad=True)},
+        {"optimizer": bj.LBFGS(), "l2": 0.1},
+        {"l1": 0.01, "l2": 0.1, "clip_norm": 0.5, "optimizer": bj.SGD(0.1), "slice_rows": 2},
+        {"layers": NORMED, "optimizer": bj.SGD(0.1)},
+        {
+            "layers": [bj.Dense(4), bj.LayerNorm(), bj.Dropout(0.5), bj.Dense(3)],
+            "slice_rows": 2,
+            "optimizer": bj.SGD(0.1),
+        },
+        {"layers": [bj.Dense(4, SWISH), bj.Dense(3)], "loss": "hinge"},
+        {"layers": [bj.Dense(1)], "loss": "poisson"},
+        {"layers": [bj.Dense(1)], "loss": bj.Quantile(0.3)},
+        {"sparse": True, "scaling": "standard", "slice_rows": 2},
+    ],
+    ids=lambda options: repr(options)[:60],
+)
+def test_everything_that_descent_has_gives_the_cpus_results(options, monkeypatch):
+    options = {"epochs": 2, "batch_size": 5, "dtype": "float64"} | options
+    monkeypatch.setattr(SHAPES, "slice_rows", options.pop("slice_rows", SHAPES.slice_rows))
+    rows, y = sparse.csr_array(X[:6] * (X[:6] > 0)) if options.pop("sparse", False) else X[:6], Y[:6]
+    on_gpu, on_cpu = (fit(rows, y, device=device, **options) for device in ("cuda", "cpu"))
+    assert_close(on_gpu.weights, on_cpu.weights, 1e-9)
+    assert_close(on_gpu.history["loss"], on_cpu.history["loss"], 1e-9)
+    assert_close(on_gpu.decision_function(rows), on_cpu.decision_function(rows), 1e-9)
+    for found, expected in zip(on_gpu.gradients(rows, y), on_cpu.gradients(rows, y), strict=True):
+        assert_close(found, expected, 1e-9)
 
 
 def test_a_missing_card_and_a_full_one(monkeypatch):

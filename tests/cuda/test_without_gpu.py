@@ -12,14 +12,14 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": 0}
 
 
 @needs_numba_cuda
-@pytest.mark.parametrize("part", ["tiles or tensor or perceptron", "not (tiles or tensor or perceptron)"])
+@pytest.mark.parametrize("part", ["tiles or perceptron or descent", "not (tiles or perceptron or descent)"])
 def test_the_device_tests_pass_in_the_simulator(part):
     code = "import sys, pytest; sys.exit(pytest.main(['-q', '-x', '-p', 'no:cacheprovider', *sys.argv[1:]]))"
     assert " passed" in python(code, "tests/cuda/test_device.py", "-k", part, NUMBA_ENABLE_CUDASIM=1).stdout
 
 
 @needs_numba_cuda
-@pytest.mark.parametrize("group", ["small_nets", "large_nets", "perceptrons", "float64"])
+@pytest.mark.parametrize("group", ["small_nets", "large_nets", "perceptrons", "descent", "float64"])
 def test_every_kernel_assembles_without_spills_or_stray_float64(group):
     from cuda.pathfinder import find_nvidia_binary_utility
 
@@ -31,7 +31,7 @@ def test_every_kernel_assembles_without_spills_or_stray_float64(group):
     for report in reports:
         name, constants = report["name"], report["constants"]
         assert report["mma"] == ("tf32" in constants or "bfloat16" in constants)
-        if group != "float64":
+        if group != "float64" and "'sin'" not in constants:  # NVIDIA's own sine reduces huge angles in float64
             # Penalties on sparse rows are paid late, by a closed form that needs float64.
             sparse_penalty = ("int32" in constants and "shrinks=True" in constants) or (
                 name == "settle_weights" and "True, 128" in constants

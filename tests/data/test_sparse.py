@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import backjit as bj
-from tests.helpers import assert_close, assert_same_bits
+from tests.helpers import assert_close, assert_same_bits, peak_bytes
 
 RNG = np.random.default_rng(0)
 DENSE = RNG.integers(1, 4, (60, 30)) * (RNG.random((60, 30)) < 0.15)
@@ -95,3 +95,46 @@ def test_a_row_of_weight_zero_may_hold_anything():
     spoilt[18, 4] = np.nan
     options = {"sample_weight": keep, "scaling": "standard"}
     assert_same_bits(fit(sparse.csr_array(spoilt), **options), fit(sparse.csr_array(DENSE), **options))
+
+
+@pytest.mark.parametrize("optimizer", [bj.SGD(0.1), bj.Adam(0.01)], ids=repr)
+@pytest.mark.parametrize(
+    "options", [{"batch_size": 7}, {"batch_size": "full"}, {"batch_size": 7, "l2": 0.1, "threads": 2}]
+)
+@pytest.mark.parametrize("hidden", [[], [bj.Dense(29, "sigmoid"), bj.Dropout(0.1)]])
+def test_a_network_gives_the_model_of_the_dense_copy(hidden, options, optimizer):
+    rows, y, layers = np.tile(DENSE, (20, 1)), np.tile(Y, 20), [*hidden, bj.Dense(3)]
+    by_sparse, by_dense = (
+        bj.train(layers, held, y, loss="cross_entropy", optimizer=optimizer, epochs=2, **options)
+        for held in (with_int64(rows), rows)
+    )
+    assert_same_bits(by_sparse, by_dense)
+    assert_same_bits(by_sparse.update(DENSE, Y), by_dense.update(sparse.coo_array(DENSE), Y))
+    np.testing.assert_array_equal(by_dense.predict_proba(sparse.csc_array(DENSE)), by_sparse.predict_proba(DENSE))
+    assert_close(by_sparse.gradients(sparse.csr_array(rows), y)[1], by_dense.gradients(rows, y)[1], 0)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_scaled_network_takes_either_kind_of_row(form):
+    by_dense, by_sparse = (
+        bj.train([bj.Dense(3)], form(DENSE), Y, loss="cross_entropy", scaling="standard").update(held, Y)
+        for held in (DENSE, sparse.csr_array(DENSE))
+    )
+    assert_same_bits(by_dense, by_sparse)
+    assert_close(by_dense.decision_function(sparse.csr_array(DENSE)), by_dense.decision_function(DENSE), 1e-6)
+
+
+def test_sparse_rows_must_meet_a_dense_layer_first():
+    with pytest.raises(ValueError, match="X is sparse, so layers must start with Dense"):
+        bj.train([bj.Dropout(0.1), bj.Dense(3)], sparse.csr_array(DENSE), Y, loss="cross_entropy")
+
+
+@pytest.mark.unguarded
+def test_a_network_never_makes_sparse_rows_dense():
+    rows = sparse.random_array((2000, 100_000), density=1e-4, format="csr", rng=0)
+    assert (
+        peak_bytes(
+            lambda: bj.train([bj.Dense(2)], rows, np.arange(2000) % 2, loss="cross_entropy", epochs=1).predict(rows)
+        )
+        < 40e6
+    )

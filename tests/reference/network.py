@@ -1,7 +1,7 @@
 """A dense network, its losses and its optimisers, straight from the textbook."""
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax, ndtr, softmax
+from scipy.special import expit, huber, kl_div, log_expit, log_softmax, ndtr, softmax
 
 ALPHA, SCALE = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946
 
@@ -31,6 +31,10 @@ LOSSES = {  # each output's loss, and the derivative of a row's loss
     "cross_entropy": (lambda z, t: -t * log_softmax(z, axis=1), lambda z, t: softmax(z, axis=1) - t),
     "binary_cross_entropy": (lambda z, t: -t * log_expit(z) - (1 - t) * log_expit(-z), lambda z, t: expit(z) - t),
     "squared": (lambda z, t: (z - t) ** 2 / 2, lambda z, t: z - t),
+    "absolute": (lambda z, t: np.abs(z - t), lambda z, t: np.sign(z - t)),
+    "huber": (lambda z, t: huber(1, z - t), lambda z, t: np.clip(z - t, -1, 1)),
+    "poisson": (lambda z, t: kl_div(t, np.exp(z)), lambda z, t: np.exp(z) - t),
+    "hinge": (lambda z, t: np.maximum(0, 1 - (2 * t - 1) * z), lambda z, t: (1 - 2 * t) * ((2 * t - 1) * z < 1)),
 }
 
 
@@ -85,3 +89,21 @@ def train(layers, weights, X, targets, loss, optimizer, orders, batch_size, row_
                 memory = memories.setdefault((i, j), {})
                 weights[i][j] -= OPTIMIZERS[type(optimizer).__name__](optimizer, memory, slopes[i][j], step)
     return weights, history
+
+
+def forward_any(layers, weights, X, batch_statistics):
+    """The last outputs of layers of any kind, with dropout off."""
+    values, weights = np.asarray(X, float), iter(weights)
+    for layer in layers:
+        kind = type(layer).__name__
+        if kind == "Dense":
+            values = forward([layer], [next(weights)], values)[0][-1]
+        elif kind == "Activation":
+            values = ACTIVATIONS[layer.name][0](values)
+        elif kind != "Dropout":
+            scale, shift, *running = next(weights)
+            axis = 0 if kind == "BatchNorm" else 1
+            own = values.mean(axis, keepdims=True), values.var(axis, keepdims=True)
+            mean, variance = running if running and not batch_statistics else own
+            values = (values - mean) / np.sqrt(variance + layer.eps) * scale + shift
+    return values

@@ -93,7 +93,7 @@ def test_data_too_large_for_the_loss_is_not_blamed_on_the_rate():
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [
-        ({"layers": []}, ValueError, "layers is empty"),
+        ({"layers": []}, ValueError, "no Dense layer"),
         ({"layers": [100, 3]}, TypeError, "layers must be a list of layers"),
         ({"layers": [bj.Dense(3, "sigmoid")]}, ValueError, r"raw scores.*end in Dense\(3\)"),
         ({"layers": [bj.Dense(10**7), bj.Dense(10**7), bj.Dense(3)]}, ValueError, r"would take [\d,]{21} bytes"),

@@ -40,7 +40,8 @@ class Job(NamedTuple):
     order: int = 0  # int64 (epochs, rows): which rows to take; absent, they come as they lie
     targets: int = 0
     row_weights: int = 0
-    coefficients: int = 0  # the optimiser's, a row for each step; absent, the gradient is kept and not applied
+    steps_done: int = 0  # before this job
+    coefficients: int = 0  # the optimiser's, a row for each step
 
 
 class Slice(NamedTuple):
@@ -51,6 +52,7 @@ class Slice(NamedTuple):
     start: int  # its place in the job's order
     rows: int
     batch_rows: int
+    rows_before: int  # in its batch
     opens_batch: int
     closes_batch: int
     opens_run: int  # Python may have changed or read anything just before this slice

@@ -1,11 +1,11 @@
-"""The CPU's `formulas.Math`: elementary functions on vectors, without branches or calls to libm.
+"""The CPU's `formulas.Math`: elementary functions on vectors, without branches.
 
 In float32 and float64 alike, `exp`, `expm1`, `log`, `log1p` and `tanh` are within 4 ULP. `erfc` is within
 16 + x² ULP. Results below the smallest normal number are zero, and NaN comes through.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -29,6 +29,14 @@ def abs(x: Lanes) -> Lanes:
 
 def sqrt(x: Lanes) -> Lanes:
     return x.llvm("sqrt")
+
+
+def _by_libm(name: str) -> Callable[[Lanes], Lanes]:
+    """Lane by lane, and so several times slower. Only users' own formulas call these."""
+    return lambda x: x.llvm(name)
+
+
+atan, cos, sin = map(_by_libm, ("atan", "cos", "sin"))
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:

@@ -51,11 +51,11 @@ class CpuEngine(ABC):
             results = np.empty((count, max(width, 2) if kind == "probabilities" else width), self.setup.dtype)
         # Each caller takes a program of its own, so that threads never share buffers.
         source, size = self._source(X), 1 << min(count - 1, 4095).bit_length()
-        idle = self._idle[kind, depth, source.dtype, size]
+        idle = self._idle[kind, depth, source.dtype, source.sparse, size]
         try:
             program = idle.pop()
         except IndexError:
-            plan = self._answering(source, min(size, self._most_rows(TASK_ROWS)), kind, depth)
+            plan = self._answering(source, min(size, self._most_rows(TASK_ROWS, source)), kind, depth)
             program = Program(plan, self.setup.threads)
         program.run(Job(count, count, as_inputs(X), address(results), address(rows)))
         idle.append(program)
@@ -70,12 +70,18 @@ class CpuEngine(ABC):
     def _source(self, X: Rows) -> Source:
         if isinstance(X, RemoteRows):
             raise TypeError("X is on a GPU, but the model is on the CPU: pass device='cuda', or use model.to('cuda')")
-        return Source(X.columns.dtype if isinstance(X, SparseRows) else X.dtype, self.setup.scaling)
+        return (
+            Source(X.columns.dtype, None, sparse=True)
+            if isinstance(X, SparseRows)
+            else Source(X.dtype, self.setup.scaling)
+        )
 
-    def _most_rows(self, at_least: int) -> int:
+    def _most_rows(self, at_least: int, source: Source) -> int:
         """The longest slice."""
         wanted = max(at_least, TASK_ROWS * min(self.setup.threads or MOST_THREADS, MOST_THREADS))
-        return max(TILE_ROWS, min(wanted, SLICE_BYTES // (2 * sum(self._widths) * self.setup.dtype.itemsize)))
+        return max(
+            TILE_ROWS, min(wanted, SLICE_BYTES // (2 * sum(self._widths[source.sparse :]) * self.setup.dtype.itemsize))
+        )
 
 
 def size_of(array: NDArray[Any]) -> Callable[[], float]:
@@ -87,22 +93,24 @@ def size_of(array: NDArray[Any]) -> Callable[[], float]:
 class Feeder(ABC):
     """Learns from the first rows of a dataset that the caller refills, with all else worked out beforehand."""
 
-    def __init__(self, program: Program, data: Dataset, batch_size: int, planes: NDArray[Any], totals: int) -> None:
+    def __init__(
+        self, program: Program, data: Dataset, batch_size: int, planes: NDArray[Any], weights: NDArray[Any], totals: int
+    ) -> None:
         self._program, self._data, self._batch_size, self._planes = program, data, batch_size, planes
-        self._saved, self._totals, self._largest = planes.copy(), np.zeros(totals), size_of(planes[0])
-        self._largest_state = size_of(planes[1:])
-        self._loss, self._pinned = cast(Any, self._totals[-1:].data), dict[int, Callable[[int], bool]]()
+        self._saved, self._totals, self._largest = planes.copy(), np.zeros(totals), size_of(weights)
+        self._largest_state = size_of(planes.ravel()[weights.size :])
+        self._loss, self._pinned = cast(Any, self._totals[-1:].data), dict[int, Callable[[int, int], bool]]()
 
     @abstractmethod
     def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
         """Learn, unless the mean loss or a weight passes its limit. Then change nothing, and return False."""
 
-    def _try(self, rows: int, coefficients: int, most_loss: float, most_size: float) -> bool:
+    def _try(self, rows: int, steps_done: int, coefficients: int, most_loss: float, most_size: float) -> bool:
         if (run := self._pinned.get(rows)) is None:
             run = self._pinned[rows] = self._program.pin(job_on(self._data, rows, self._batch_size, self._totals, None))
         self._saved[...], self._loss[0], sound = self._planes, 0.0, False
         try:
-            sound = run(coefficients) and self._loss[0] <= most_loss * rows and self._largest() <= most_size
+            sound = run(steps_done, coefficients) and self._loss[0] <= most_loss * rows and self._largest() <= most_size
             sound = sound and self._largest_state() < math.inf
         finally:
             if not sound:

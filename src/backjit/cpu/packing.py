@@ -1,4 +1,4 @@
-"""How a dense layer's weights lie in memory: in the order that the tile reads them, for good.
+"""How weights lie in memory. A dense layer's are in the order that the tile reads them, for good.
 
 Columns are cut into panels, each one tile wide and stored whole. A panel opens with a tile's worth of rows whose
 first holds the biases; the weights follow, a row for each input. Padding is zero, and stays zero under every
@@ -6,7 +6,6 @@ optimiser because its gradient is zero.
 """
 
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,8 @@ from backjit.cpu.jit import helper
 from backjit.cpu.machine import TILE_ROWS, TILE_VECTORS, lanes_of
 from backjit.cpu.memory import padded
 from backjit.cpu.vectors import Matrix, at, with_pitch
+from backjit.layers import BatchNorm, Dense
+from backjit.network import Network
 
 BIAS_ROW = -TILE_ROWS
 
@@ -72,8 +73,47 @@ class Packing(NamedTuple):
         return np.concatenate(weights, axis=1), np.concatenate(biases)
 
 
-def lay_out(widths: tuple[int, ...], dtype: np.dtype[Any]) -> list[Packing]:
-    """One layer after another."""
-    packings = [Packing(0, inputs, units, lanes_of(dtype)) for inputs, units in pairwise(widths)]
-    starts = accumulate((packing.stop for packing in packings), initial=0)
-    return [packing._replace(start=start) for packing, start in zip(packings, starts, strict=False)]
+class NormPacking(NamedTuple):
+    """A normalising layer's scale and shift, and elsewhere any running mean and variance: two padded rows each."""
+
+    start: int
+    width: int
+    lanes: int
+    running: int | None = None
+
+    @property
+    def size(self) -> int:
+        return 2 * padded(self.width, self.lanes)
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.size
+
+    def matrix(self, address: int, itemsize: int) -> Matrix:
+        return Matrix(address + self.start * itemsize, self.size // 2)
+
+    def pack(self, flat: NDArray[Any], *arrays: NDArray[Any]) -> None:
+        for row, array in zip(self._rows(flat), arrays, strict=True):
+            row[:] = array
+
+    def unpack(self, flat: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+        return tuple(row.copy() for row in self._rows(flat))
+
+    def _rows(self, flat: NDArray[Any]) -> list[NDArray[Any]]:
+        starts = [self.start] if self.running is None else [self.start, self.running]
+        return [row for start in starts for row in flat[start : start + self.size].reshape(2, -1)[:, : self.width]]
+
+
+def lay_out(network: Network, dtype: np.dtype[Any]) -> tuple[list[Packing | NormPacking], int, int]:
+    """Each block's place; where all that the optimiser steps ends; and where the running statistics after it end."""
+    packings, lanes, stop = list[Packing | NormPacking](), lanes_of(dtype), 0
+    for _, layer, inputs in network.blocks:
+        packings.append(
+            Packing(stop, inputs, layer.units, lanes) if isinstance(layer, Dense) else NormPacking(stop, inputs, lanes)
+        )
+        stop = packings[-1].stop
+    stepped = stop
+    for number, (block, packing) in enumerate(zip(network.blocks, packings, strict=True)):
+        if isinstance(block.layer, BatchNorm) and isinstance(packing, NormPacking):
+            packings[number], stop = packing._replace(running=stop), stop + packing.size
+    return packings, stepped, stop

@@ -22,6 +22,7 @@ class Source(NamedTuple):
 
     dtype: np.dtype[Any]  # of dense values, or of sparse rows' columns
     scaling: NDArray[np.float64] | None
+    sparse: bool = False
 
 
 class Planner:
@@ -47,7 +48,7 @@ class Planner:
         return as_matrix(self.array((rows, pitch or pitch_for(width, self.dtype)), self.dtype))
 
     def gather(self, target: Matrix, copy_rows: int = 0) -> Call:
-        dtype, scaling = self.source
+        dtype, scaling, _ = self.source
         op = gather.gather(self.real, dtype.type, scaling is not None)
         return Call(op, gather.Gather(target, self.widths[0], address(scaling), copy_rows))
 
@@ -64,4 +65,10 @@ class Planner:
         vectors = TILE_VECTORS * (max(self.slice_rows, *self.widths[1:]) + 2 * lanes_of(self.dtype))
         # Moving a number in or out costs about as much as 16 multiplies.
         traffic = 16 * sum(self.widths) + 256
-        return Plan(phases, self.slice_rows, vectors * UNIT.vector_bytes, multiplies + traffic, self.buffers)
+        return Plan(
+            [phase for phase in phases if phase],
+            self.slice_rows,
+            vectors * UNIT.vector_bytes,
+            multiplies + traffic,
+            self.buffers,
+        )

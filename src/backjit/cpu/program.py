@@ -80,17 +80,17 @@ class Program:
         for _ in self.runs(job, epochs):
             pass
 
-    def pin(self, job: Job) -> Callable[[int], bool]:
+    def pin(self, job: Job) -> Callable[[int, int], bool]:
         """A short job that will be run again and again, with all the work of starting it done now.
 
-        The function takes the address of the coefficients, and tells whether every number was finite.
+        The function takes the steps done and the coefficients' address, and tells whether every number was finite.
         """
         slices = slices_in_epoch(job.rows, job.batch_size, self._plan.slice_rows)
         run = (ctypes.c_int64 * (RUN.size // 8))(*words(job), 0, slices, 1, 1, *self._fixed)
         work, start, clear, alarm = self._work, ctypes.addressof(run), self._counters.fill, self._counters[0].data
 
-        def run_again(coefficients: int) -> bool:
-            run[JOB_WORDS - 1] = coefficients
+        def run_again(steps_done: int, coefficients: int) -> bool:
+            run[JOB_WORDS - 2], run[JOB_WORDS - 1] = steps_done, coefficients
             clear(0)
             work(start, 0)
             return not alarm[0]

@@ -60,6 +60,7 @@ def slice_at(run: Run, number: int) -> Slice:
         start=epoch * job.rows + batch * job.batch_size + before,
         rows=rows,
         batch_rows=batch_rows,
+        rows_before=before,
         opens_batch=int(before == 0),
         closes_batch=int(before + rows == batch_rows),
         opens_run=int(number == run.first_slice),

@@ -10,16 +10,9 @@ from backjit.caching import once
 from backjit.cpu.jit import compile_kernel, helper
 from backjit.cpu.memory import address
 from backjit.cpu.vectors import matrix
+from backjit.randomness import GOLDEN, scramble
 
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-@helper
-def scramble(counter: np.uint64) -> np.uint64:
-    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
-    bits = (counter ^ counter >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
+helper(scramble)
 
 
 def shuffle(target: int, rows: int, key: np.uint64, first_epoch: int, epochs: int) -> None:

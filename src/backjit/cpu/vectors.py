@@ -250,6 +250,11 @@ def sum_of_lanes(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
 
 
 @intrinsic
+def lane_sum(_: Any, vector: Any) -> Intrinsic:
+    return vector.dtype(vector), lambda _, builder, __, values: sum_of_lanes(builder, values[0])
+
+
+@intrinsic
 def transpose(_: Any, source: Any, target: Any) -> Intrinsic:
     """Copy a square of lanes × lanes numbers, turning its rows into columns."""
     kind = VectorType(source.dtype)

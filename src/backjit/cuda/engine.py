@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.card import Card, card_holding, open_card
+from backjit.cuda.chains import Answering
 from backjit.cuda.feed import Feed, windows
 from backjit.cuda.kernels.rows import ROWS, START
-from backjit.cuda.programs import Answering, Net, Program
+from backjit.cuda.programs import Net, Program
 from backjit.cuda.running import slice_table
 from backjit.data.dataset import Dataset
 from backjit.data.remote import RemoteRows
@@ -92,14 +93,14 @@ def walk(
             yield offset + starts[first], results
 
 
-def answer_dense(
+def answer_by_chain(
     net: Net, setup: Setup, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None
 ) -> NDArray[Any]:
     feed, order = feed_of_rows(net.card, setup, X, rows)
     with net.card.current():
         program = Answering(net, feed.source, len(order), kind, depth)
     answers = np.empty((len(order), program.width), np.int32 if kind == "best" else setup.dtype)
-    slices = slice_table(1, len(order), len(order), program.slice_rows, applies=False)
+    slices = slice_table(1, len(order), len(order), program.slice_rows)
     for start, results in walk(net.card, program, feed, order, slices, None):
         answers[start : start + len(results) // program.width] = results.reshape(-1, program.width)
     return answers[:, 0] if kind == "best" else answers

@@ -90,9 +90,7 @@ class Feed:
                 self._card.write(values, X[start : start + rows], start * X.shape[1])
         if self.source.scaled:
             assert self._setup.scaling is not None
-            centres, factors = self._setup.scaling[:2]
-            high = centres.astype(self.source.wide)
-            buffers["scaling"].fill(np.stack([high, centres - high, factors]))
+            buffers["scaling"].fill(scaling_table(self._setup.scaling, self.source))
         buffers["labels" if targets.ndim == 1 else "targets"].fill(targets)
         if row_weights is not None:
             buffers["row_weights"].fill(row_weights)
@@ -102,6 +100,12 @@ class Feed:
         return Job(
             inputs, arrays["labels"], arrays["targets"], arrays["row_weights"], weighted, arrays["order"], self._alarm
         )
+
+
+def scaling_table(scaling: NDArray[np.float64], source: Source) -> NDArray[Any]:
+    centres, factors = scaling[:2]
+    high = centres.astype(source.wide)
+    return np.stack([high, centres - high, factors]).astype(source.wide)
 
 
 def windows(starts: NDArray[np.int64], rows: NDArray[np.int64], most_rows: int) -> Iterator[slice]:

@@ -30,7 +30,10 @@ MATH = SimpleNamespace(
     abs=_libdevice("fabs"),
     maximum=maximum,
     where=where,
-    **{name: _libdevice(name) for name in ("erfc", "exp", "expm1", "log", "log1p", "sqrt", "tanh")},
+    **{
+        name: _libdevice(name)
+        for name in ("atan", "cos", "erfc", "exp", "expm1", "log", "log1p", "sin", "sqrt", "tanh")
+    },
 )
 
 

@@ -1,60 +1,71 @@
 """Where a network's weights and buffers lie on the card."""
 
-from collections.abc import Iterable
-from itertools import accumulate, pairwise
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.kernels.dense import Layer
-from backjit.network import Weights
+from backjit.layers import BatchNorm, Dense
+from backjit.network import Network, Weights
 
 SMALL = 1 << 17
 """A network of fewer weights may live in shared memory, where odd pitches avoid conflicts between banks."""
 
 
 class Layout:
-    def __init__(self, widths: tuple[int, ...]) -> None:
-        self.widths = widths
-        self._small = sum(inputs * units for inputs, units in pairwise(widths)) < SMALL
-        self.pitches = [self._pitch(units) for units in widths[1:]]
-        sizes = ((inputs + 1) * pitch for inputs, pitch in zip(widths, self.pitches, strict=False))
-        *self.starts, self.plane = accumulate(sizes, initial=0)
+    """Each block has a table: (inputs + 1, units), or a norm's scale and shift. Running statistics follow them all."""
+
+    def __init__(self, network: Network) -> None:
+        self._blocks = blocks = network.blocks
+        self._widths = [network.inputs, *(network.widths[block.number + 1] for block in blocks)]
+        self._heights = [block.inputs + 1 if isinstance(block.layer, Dense) else 2 for block in blocks]
+        self._small = np.dot(self._heights, np.array(self._widths[1:], float)) < SMALL
+        self.pitches = [self._pitch(width) for width in self._widths[1:]]
+        *self.starts, self.stepped = accumulate(
+            (h * p for h, p in zip(self._heights, self.pitches, strict=True)), initial=0
+        )
+        sizes = (
+            2 * pitch * isinstance(block.layer, BatchNorm) for block, pitch in zip(blocks, self.pitches, strict=True)
+        )
+        *self.running, self.plane = accumulate(sizes, initial=self.stepped)
 
     def pack(self, weights: Iterable[tuple[NDArray[Any], ...]], dtype: np.dtype[Any]) -> NDArray[Any]:
         plane = np.zeros(self.plane, dtype)
-        for table, (W, b) in zip(self._tables(plane), weights, strict=True):
-            table[:-1], table[-1] = W, b
+        for views, arrays in zip(self._views(plane), weights, strict=True):
+            for view, array in zip(views, arrays, strict=True):
+                view[...] = array
         return plane
 
     def unpack(self, plane: NDArray[Any]) -> Weights:
-        return [(table[:-1].copy(), table[-1].copy()) for table in self._tables(plane)]
+        return [tuple(view.copy() for view in views) for views in self._views(plane)]
 
-    def layers(self, rows: int, start: int = 0) -> tuple[list[Layer], int]:
-        """Each layer's places, for buffers of this many rows from `start` on; and where those end."""
-        pitches = [self._pitch(width + 1) for width in self.widths]
+    def layers(self, rows: int, start: int = 0, sparse: bool = False) -> tuple[list[Layer], int]:
+        """Each block's places, for buffers of this many rows from `start` on; and where those end."""
+        pitches = [
+            0 if sparse else self._pitch(self._widths[0] + 1),
+            *(self._pitch(width + 1) for width in self._widths[1:]),
+        ]
         *places, end = accumulate((rows * pitch for pitch in pitches + pitches[1:]), initial=start)
         values, deltas = places[: len(pitches)], [0, *places[len(pitches) :]]
+        sides = list(zip(values, deltas, pitches, strict=True))
         return [
-            Layer(
-                inputs,
-                units,
-                self.starts[i],
-                self.pitches[i],
-                values[i],
-                deltas[i],
-                pitches[i],
-                values[i + 1],
-                deltas[i + 1],
-                pitches[i + 1],
-            )
-            for i, (inputs, units) in enumerate(pairwise(self.widths))
+            Layer(block.inputs, self._widths[i + 1], self.starts[i], self.pitches[i], *sides[i], *sides[i + 1])
+            for i, block in enumerate(self._blocks)
         ], end
 
     def _pitch(self, width: int) -> int:
         return width | 1 if self._small or width < 8 else -(-width // 8) * 8
 
-    def _tables(self, plane: NDArray[Any]) -> Iterable[NDArray[Any]]:
-        for (inputs, units), start, pitch in zip(pairwise(self.widths), self.starts, self.pitches, strict=True):
-            yield plane[start : start + (inputs + 1) * pitch].reshape(-1, pitch)[:, :units]
+    def _views(self, plane: NDArray[Any]) -> Iterator[tuple[NDArray[Any], ...]]:
+        for i, block in enumerate(self._blocks):
+            size, pitch = self._heights[i] * self.pitches[i], self.pitches[i]
+            starts = (self.starts[i], self.running[i]) if isinstance(block.layer, BatchNorm) else (self.starts[i],)
+            tables = [plane[start : start + size].reshape(-1, pitch)[:, : self._widths[i + 1]] for start in starts]
+            yield (
+                (tables[0][:-1], tables[0][-1])
+                if isinstance(block.layer, Dense)
+                else tuple(row for table in tables for row in table)
+            )

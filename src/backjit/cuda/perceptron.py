@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.card import Launch
-from backjit.cuda.engine import CudaEngine, answer_dense, feed_of_rows
+from backjit.cuda.engine import CudaEngine, answer_by_chain, feed_of_rows
 from backjit.cuda.feed import Buffer, Feed, blocks_for
 from backjit.cuda.kernels import perceptron as kernels
 from backjit.cuda.layout import Layout
@@ -16,11 +16,13 @@ from backjit.cuda.running import Runs
 from backjit.cuda.shapes import SHAPES
 from backjit.data.dataset import Dataset
 from backjit.data.sparse import Rows
+from backjit.descent import Descent
 from backjit.devices import PerceptronState, Setup
 from backjit.errors import DeviceError, NotFiniteError
 from backjit.layers import Dense
 from backjit.limits import require_memory
 from backjit.network import Network
+from backjit.optimizers import SGD
 from backjit.rules import CHANGES, LOSS, MISTAKES, Perceptron
 
 RESULTS_AT_ONCE = 1 << 24
@@ -33,7 +35,7 @@ class CudaPerceptron(CudaEngine):
         self.perceptron, self.steps, self._runs = perceptron, 0, Runs(first=1024)
         inputs, count, dtype, card = perceptron.inputs, perceptron.neurons, setup.dtype, self._card
         self._states, self._catches_up = 2 if perceptron.averages else 1, perceptron.sparse and perceptron.shrinks
-        self._plane, layout = count * (inputs + 1), Layout((inputs, count))
+        self._plane, layout = count * (inputs + 1), Layout(network := Network(inputs, (Dense(count),), "squared"))
         require_memory((self._states + 1) * self._plane * dtype.itemsize, f"{count:,} neurons of {inputs:,} inputs")
         if perceptron.joint and count * dtype.itemsize > card.shared_bytes:
             raise DeviceError(
@@ -55,7 +57,8 @@ class CudaPerceptron(CudaEngine):
             # It answers as a network of one layer would.
             self._net = Net(
                 card,
-                Network(inputs, (Dense(count),), "squared"),
+                network,
+                Descent(SGD()),
                 layout,
                 card.upload(np.zeros(layout.plane, dtype)),
                 None,
@@ -108,7 +111,7 @@ class CudaPerceptron(CudaEngine):
         with self._card.current():
             self._settle(averaged=True)
             if not self.perceptron.sparse:
-                return answer_dense(self._net, self.setup, X, kind, depth, rows)
+                return answer_by_chain(self._net, self.setup, X, kind, depth, rows)
             parts = self._score_sparse(*feed_of_rows(self._card, self.setup, X, rows))
             return np.concatenate(
                 [scores.argmax(axis=1).astype(np.int32) if kind == "best" else scores for scores in parts]

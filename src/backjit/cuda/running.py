@@ -10,7 +10,7 @@ RUN_SECONDS = 0.1
 """Python sees Ctrl-C only between runs."""
 
 
-def slice_table(epochs: int, rows: int, batch_size: int, slice_rows: int, applies: bool) -> NDArray[np.int64]:
+def slice_table(epochs: int, rows: int, batch_size: int, slice_rows: int, steps_done: int = 0) -> NDArray[np.int64]:
     """A row for each slice, with the columns that `kernels.rows` names."""
     batch_starts = np.arange(0, rows, batch_size, dtype=np.int64)
     starts = (batch_starts[:, None] + np.arange(0, min(rows, batch_size), slice_rows)).ravel()
@@ -18,8 +18,10 @@ def slice_table(epochs: int, rows: int, batch_size: int, slice_rows: int, applie
     batch = starts // batch_size
     batch_rows, before = np.minimum(batch_size, rows - batch_starts[batch]), starts - batch_starts[batch]
     counts = np.minimum(slice_rows, batch_rows - before)
-    epoch = np.column_stack([starts, counts, batch_rows, batch, before == 0, applies & (before + counts == batch_rows)])
-    later = np.arange(epochs)[:, None, None] * np.array([rows, 0, 0, len(batch_starts), 0, 0])
+    epoch = np.column_stack(
+        [starts, counts, batch_rows, batch, before == 0, before + counts == batch_rows, before, steps_done + batch]
+    )
+    later = np.arange(epochs)[:, None, None] * np.array([rows, 0, 0, len(batch_starts), 0, 0, 0, len(batch_starts)])
     table: NDArray[np.int64] = (epoch + later).reshape(-1, epoch.shape[1])
     return table
 

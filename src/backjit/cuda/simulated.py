@@ -2,15 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from scipy.special import erfc
 
 from backjit.cuda.shapes import SHAPES
+from backjit.formulas import on_numpy
 
-MATH = SimpleNamespace(**vars(np), erfc=erfc)
 _OFFERS: dict[int, Any] = {}
 
 
@@ -27,7 +25,7 @@ def _exchange(offer: Any, lanes: int) -> tuple[int, list[Any]]:
 def lift(formula: Callable[..., Any], results: int) -> Any:
     def run(*numbers: Any) -> tuple[Any, ...]:
         with np.errstate(all="ignore"):
-            return tuple(map(type(numbers[0]), formula(MATH, *numbers)))
+            return tuple(map(type(numbers[0]), formula(on_numpy(), *numbers)))
 
     return run
 

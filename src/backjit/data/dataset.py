@@ -50,6 +50,7 @@ def make_dataset(
     dtype: np.dtype[Any],
     sample_weight: Any = None,
     may_be_empty: bool = False,
+    rows: Any = None,
 ) -> Dataset:
     """`meaning` is that of a model, or a function that finds it from `y`. Rows of weight zero are dropped."""
     y = as_array("y", y)
@@ -57,20 +58,33 @@ def make_dataset(
         raise ValueError(f"y must have 1 or 2 dimensions, but its shape is {y.shape}")
     if len(y) != len(inputs):
         raise ValueError(f"X has {len(inputs)} rows, but y has {len(y)}")
-    weights, kept = None if sample_weight is None else _sample_weights(sample_weight, len(inputs)), None
+    weights = None if sample_weight is None else _sample_weights(sample_weight, len(inputs))
+    kept = None if rows is None else _row_numbers(rows, len(inputs))
     if weights is not None and not weights.all():
-        kept = np.flatnonzero(weights)
+        kept = np.flatnonzero(weights) if kept is None else kept[weights[kept] > 0]
         if not len(kept) and not may_be_empty:
             raise ValueError("sample_weight is zero for all rows, which leaves nothing to learn from")
-        y = y.copy()  # a dropped row brings no class and no fault, and the others keep their numbers
-        y[weights == 0] = y[weights.argmax()]
-        if isinstance(inputs, SparseRows):
-            inputs = replace(
-                inputs, values=np.where((weights > 0).repeat(np.diff(inputs.row_starts)), inputs.values, 0)
-            )
+    if kept is not None:  # a dropped row brings no class and no fault, and the others keep their numbers
+        dropped, y = np.bincount(kept, minlength=len(y)) == 0, y.copy()
+        y[dropped] = y[dropped.argmin()]
+        if isinstance(inputs, SparseRows) and not np.isfinite(inputs.values).all():
+            inputs = replace(inputs, values=np.where(dropped.repeat(np.diff(inputs.row_starts)), 0, inputs.values))
     if not isinstance(meaning, Meaning):
         meaning = meaning(y)
     return Dataset(meaning, inputs, meaning.targets(y, dtype), weights, kept)
+
+
+def _row_numbers(value: Any, count: int) -> NDArray[np.int64]:
+    rows = as_array("rows", value)
+    if rows.dtype == np.bool_ and rows.shape == (count,):
+        rows = np.flatnonzero(rows)
+    if rows.ndim != 1 or not len(rows) or rows.dtype.kind not in "iu":
+        raise ValueError(
+            f"rows must be one or more row numbers, or a mask of {count}, not {rows.dtype} of shape {rows.shape}"
+        )
+    if rows.min() < 0 or rows.max() >= count:
+        raise ValueError(f"rows must be from 0 to {count - 1}, but runs from {rows.min()} to {rows.max()}")
+    return np.array(rows, np.int64)  # a copy, since a callback could change the caller's under a kernel
 
 
 def _sample_weights(value: Any, rows: int) -> NDArray[np.float64]:

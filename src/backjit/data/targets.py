@@ -33,7 +33,12 @@ class Meaning:
         table = as_finite("y", y, dtype).reshape(len(y), -1)
         if table.shape[1] != self.outputs:
             raise ValueError(f"y has {table.shape[1]} columns, but the last layer has {self.outputs} units")
-        if self.link != "identity":
+        if self.link == "exp" and table.min() < 0:
+            index = first_true(table < 0)
+            raise ValueError(
+                f"{place('y', index)} is {table[index]}, but loss='poisson' needs counts, which are not negative"
+            )
+        if self.link not in ("identity", "exp"):
             _require_probabilities(table, sum_to_one=self.link == "softmax")
         return table
 
@@ -74,7 +79,9 @@ class Meaning:
 
 def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any) -> Meaning:
     """Work out the task from the loss's link, the shape of `y`, and the user's `classes`."""
-    if link == "identity" and classes is None:
+    if link == "exp" and classes is not None:
+        raise ValueError("loss='poisson' regresses counts, so it takes no classes")
+    if link in ("identity", "exp") and classes is None:
         return Meaning("regression", link, outputs)
     if outputs > MOST_CLASSES:
         raise ValueError(f"the last layer has {outputs} units, but a classifier may have at most {MOST_CLASSES}")
@@ -82,7 +89,7 @@ def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any) -> Mea
         names = np.arange(y.shape[1]) if classes is None else as_labels("classes", classes)
         if len(names) != y.shape[1] or len(find_classes(names)) != len(names):
             raise ValueError(f"classes must name each of the {y.shape[1]} columns of y once, but is {names!r:.200}")
-        if link == "sigmoid":
+        if link in ("sigmoid", "sign"):
             return Meaning(
                 "multilabel", link, outputs, names.copy(), y.dtype.name if y.dtype.kind in "biuf" else "int64"
             )
@@ -95,7 +102,7 @@ def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any) -> Mea
             f"{source} has {count} classes and the last layer has {outputs} units, but binary cross-entropy takes "
             "2 classes, or a column of 0 and 1 for each label: use loss='cross_entropy'"
         )
-    fitting = (1,) if link == "sigmoid" else (count, 1) if link == "identity" and count == 2 else (count,)
+    fitting = (1,) if link == "sigmoid" else (count, 1) if link != "softmax" and count == 2 else (count,)
     if outputs not in fitting:
         advice = f"end in Dense({fitting[0]})"
         if link == "softmax" and outputs > count:
@@ -127,7 +134,7 @@ def _is_table(y: NDArray[Any]) -> bool:
 def _require_probabilities(table: NDArray[Any], sum_to_one: bool) -> None:
     if table.min() < 0 or table.max() > 1:
         index = first_true((table < 0) | (table > 1))
-        raise ValueError(f"{place('y', index)} is {table[index]}, but a cross-entropy needs targets from 0 to 1")
+        raise ValueError(f"{place('y', index)} is {table[index]}, but this loss needs targets from 0 to 1")
     if sum_to_one and (off := np.abs((sums := table.sum(axis=1)) - 1) > 1e-3).any():
         index = first_true(off)
         raise ValueError(

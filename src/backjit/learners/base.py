@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset, of_rows, raise_bad_value
 from backjit.data.inputs import Columns, as_inputs
-from backjit.data.sparse import Rows
+from backjit.data.sparse import Rows, SparseRows, as_sparse_rows
 from backjit.data.targets import Meaning
 from backjit.data.weighting import Weighting
 from backjit.devices import Engine, Setup
@@ -22,6 +22,8 @@ from backjit.scaling import Scaler
 
 STEPS_AT_ONCE = 1 << 14
 """A long epoch goes to the device in parts, since each step may need a row of the optimiser's coefficients."""
+NUMBERS_AT_ONCE = 1 << 20
+"""Sparse rows that must be centred, or meet weights laid out for dense ones, go in dense pieces of this size."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Memory:
     scaler: Scaler | None
     weighting: Weighting
     course: Course
+    sparse: bool  # whether it was first trained on sparse rows
     history: dict[str, list[Any]] = field(default_factory=dict)
     converged: bool = False
 
@@ -71,7 +74,13 @@ class Learner(ABC):
 
     @property
     @abstractmethod
-    def rate(self) -> float: ...
+    def advice(self) -> str:
+        """For a user whose training has diverged."""
+
+    @property
+    def watches_epochs(self) -> bool:
+        """Whether each epoch's learning depends on the history before it."""
+        return False
 
     @property
     def can_diverge(self) -> bool:
@@ -80,7 +89,7 @@ class Learner(ABC):
     @property
     def keeps_sparse(self) -> bool:
         """Whether sparse rows stay sparse on their way to the engine."""
-        return False
+        return self.memory.sparse
 
     @abstractmethod
     def weights(self) -> Weights: ...
@@ -109,19 +118,34 @@ class Learner(ABC):
     def describe(self) -> list[str]:
         """The lines of a summary."""
 
-    @abstractmethod
-    def ready(self, X: Rows) -> Rows:
-        """Rows in the form that the engine takes."""
+    def end_epoch(self) -> None:  # noqa: B027 (there need be nothing to do)
+        """The history is complete up to now."""
 
     def read(self, X: Any) -> Rows:
-        return as_inputs(X, self.width, self.memory.columns)
+        """A model that was trained on sparse rows takes later ones in that form too."""
+        rows = as_inputs(X, self.width, self.memory.columns)
+        if self.memory.sparse and not isinstance(rows, SparseRows) and self._needs_sparse:
+            from scipy.sparse import csr_array
+
+            return as_sparse_rows(csr_array(rows[:]))
+        return rows
+
+    def ready(self, X: Rows) -> Rows:
+        """Rows in the form that the engine takes."""
+        if not (isinstance(X, SparseRows) and self.keeps_sparse):
+            return X
+        return X.narrowed(self.dtype, None if self.memory.scaler is None else self.memory.scaler.factors)
+
+    def pieces(self, data: Dataset) -> Iterator[Dataset]:
+        """The rows in order, in whole batches, and dense if they must be."""
+        if not self._must_densify(data.inputs):
+            yield data
+            return
+        for rows, dense in self._dense_pieces(data.inputs, data.kept, self.batch_size(len(data))):
+            yield Dataset(data.meaning, dense, data.targets[rows], of_rows(data.row_weights, rows))
 
     def prepared(self, data: Dataset) -> Dataset:
         return replace(data, inputs=self.ready(data.inputs))
-
-    def pieces(self, data: Dataset) -> Iterator[Dataset]:
-        """The rows in order, dense if the model was trained on dense rows."""
-        yield data
 
     def batch_size(self, rows: int) -> int:
         return self.memory.course.batch_size or rows
@@ -138,10 +162,22 @@ class Learner(ABC):
     def answer(
         self, X: Rows, kind: str, rows: NDArray[np.int64] | None = None, depth: int | None = None
     ) -> NDArray[Any]:
+        if self._must_densify(X):
+            return np.concatenate(
+                [self.answer(dense, kind, depth=depth) for _, dense in self._dense_pieces(X, rows, 1)]
+            )
         try:
             return self.engine.answer(X, kind, depth or self.depth, rows)
         except NotFiniteError:
             raise_bad_value(X, self.dtype, rows)
+
+    def regress(self, X: Rows, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
+        scores = self.answer(X, "values", rows)
+        if self.memory.meaning.link == "exp":
+            if scores.max() >= np.log(np.finfo(self.dtype).max):
+                raise_bad_value(X, self.dtype, rows)
+            np.exp(scores, out=scores)
+        return scores
 
     def decide(self, X: Rows, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
         """Class numbers (rows,), or for multilabel a yes or no (rows, labels)."""
@@ -158,7 +194,7 @@ class Learner(ABC):
             data.meaning.task,
         )
         if task == "regression":
-            return r_squared(self.answer(data.inputs, "values", data.kept).astype(float), wanted, weights)
+            return r_squared(self.regress(data.inputs, data.kept).astype(float), wanted, weights)
         if not data.labelled:
             wanted = wanted >= 0.5 if task == "multilabel" else wanted.argmax(axis=1)
         return accuracy(self.decide(data.inputs, data.kept), wanted, weights)
@@ -166,6 +202,24 @@ class Learner(ABC):
     @property
     def _threshold(self) -> float:
         return 0.0
+
+    @property
+    def _needs_sparse(self) -> bool:
+        return True
+
+    def _must_densify(self, X: Rows) -> bool:
+        return isinstance(X, SparseRows) and not self.keeps_sparse
+
+    def _dense_pieces(
+        self, X: Any, rows: NDArray[np.int64] | None, unit: int
+    ) -> Iterator[tuple[NDArray[np.int64], Rows]]:
+        X.narrowed(np.dtype(np.float64))  # so that a bad value is named by its own row
+        rows, step = (
+            np.arange(len(X), dtype=np.int64) if rows is None else rows,
+            max(1, NUMBERS_AT_ONCE // self.width // unit) * unit,
+        )
+        for start in range(0, len(rows), step):
+            yield rows[start : start + step], as_inputs(X.take(rows[start : start + step]).to_scipy().toarray())
 
     def _rows_at_once(self, batch_size: int) -> int:
         return STEPS_AT_ONCE * batch_size

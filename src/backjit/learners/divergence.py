@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import NoReturn
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset, require_finite_rows
+from backjit.data.sparse import SparseRows
 from backjit.errors import DivergenceError
 from backjit.learners.base import Learner
 
@@ -26,7 +28,7 @@ class Watch:
     """
 
     def __init__(self, learner: Learner, data: Dataset, floor: float, go_back: Callable[[], None]) -> None:
-        self._learner, self._data, self._go_back, self.floor = learner, data, go_back, floor
+        self._learner, self.data, self._go_back, self.floor = learner, data, go_back, floor
 
     def allows(self, loss: float) -> bool:
         """Whether training may go on from an epoch, or the start of one, with this loss."""
@@ -35,9 +37,9 @@ class Watch:
     def check_finite(self, when: str) -> None:
         """Whether the model can still answer."""
         if not self._learner.can_diverge:
-            if not math.isfinite(self._learner.engine.largest(self._data.inputs)):
+            if not math.isfinite(self._learner.engine.largest(self.data.inputs)):
                 self.blame_rate(when, f"the weights overflowed {self._learner.dtype}")
-        elif not math.isfinite(loss := self._loss(self._data.sample(SAMPLE_ROWS))):
+        elif not math.isfinite(loss := self._loss(self.data.sample(SAMPLE_ROWS))):
             self.fail(when, loss)
 
     def check_end(self, losses: list[float], name: Callable[[int], str]) -> None:
@@ -46,9 +48,9 @@ class Watch:
         if not learner.can_diverge:
             self.check_finite(name(len(losses) - 1))
             return
-        if losses[-1] <= bound and self._loss(self._data.sample(SAMPLE_ROWS)) <= bound:
+        if losses[-1] <= bound and self._loss(self.data.sample(SAMPLE_ROWS)) <= bound:
             return
-        if not (loss := self._loss(self._data.kept)) <= AT_THE_END * self._untrained:
+        if not (loss := self._loss(self.data.kept)) <= AT_THE_END * self._untrained:
             high = (index for index, seen in enumerate(losses) if seen > AT_THE_END * self._untrained)
             self.fail(name(next(high, len(losses) - 1)), loss)
 
@@ -56,13 +58,18 @@ class Watch:
         self.blame_rate(when, f"the loss went from {self._untrained:.3g} to {loss:.3g}")
 
     def blame_rate(self, when: str, what: str) -> NoReturn:
-        raise DivergenceError(f"training diverged in {when}: {what}. Try a rate below {self._learner.rate:g}.")
+        raise DivergenceError(f"training diverged in {when}: {what}. {self._learner.advice}")
 
     def _loss(self, rows: NDArray[np.int64] | None) -> float:
         try:
-            return self._learner.loss(self._data, rows)
+            if self._learner.keeps_sparse or not isinstance(self.data.inputs, SparseRows):
+                return self._learner.loss(self.data, rows)
+            pieces = self._learner.pieces(replace(self.data, kept=rows))
+            return sum(self._learner.loss(piece, None) * len(piece) for piece in pieces) / len(
+                self.data.inputs if rows is None else rows
+            )
         except ValueError:  # the scores overflowed, unless the rows themselves are at fault
-            require_finite_rows(self._data.inputs, self._learner.dtype, self._data.kept)
+            require_finite_rows(self.data.inputs, self._learner.dtype, self.data.kept)
             return math.inf
 
     @cached_property
@@ -71,7 +78,7 @@ class Watch:
         now = engine.checkpoint()
         self._go_back()
         try:
-            loss = self._loss(self._data.kept)
+            loss = self._loss(self.data.kept)
         finally:
             engine.restore(now)
         if not math.isfinite(loss):

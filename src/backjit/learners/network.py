@@ -8,27 +8,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset
-from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import Meaning
+from backjit.descent import Descent
 from backjit.devices import NetworkEngine, Setup, network_engine
+from backjit.layers import Dense
 from backjit.learners.base import Learner, Memory, widen
 from backjit.network import Network, Weights
-from backjit.optimizers import Optimizer
+from backjit.scaling import SETTLED_ROWS
+from backjit.schedules import Schedule
 
 
 class NetworkLearner(Learner):
     engine: NetworkEngine
     total_count = 1
 
-    def __init__(self, network: Network, optimizer: Optimizer, memory: Memory, setup: Setup) -> None:
+    def __init__(self, network: Network, descent: Descent, memory: Memory, setup: Setup) -> None:
+        if memory.sparse and not isinstance(network.layers[0], Dense):
+            raise ValueError(f"X is sparse, so layers must start with Dense, not {network.layers[0]!r}")
         super().__init__(memory, setup)
-        self.engine = network_engine(network, optimizer, self.setup)
+        self.engine = network_engine(network, descent, self.setup)
         self.width, self.depth = network.inputs, len(network.layers)
         memory.history.setdefault("loss", [])
 
     @property
-    def rate(self) -> float:
-        return self.engine.optimizer.rate
+    def advice(self) -> str:
+        rate = getattr(self.engine.descent.optimizer, "rate", None)
+        if rate is None:
+            return "Try scaling='standard', or dtype='float64'."
+        return f"Try a lower rate than {rate!r}." if isinstance(rate, Schedule) else f"Try a rate below {rate:g}."
+
+    @property
+    def watches_epochs(self) -> bool:
+        return self.engine.descent.watches_epochs
+
+    @property
+    def keeps_sparse(self) -> bool:
+        return self.memory.sparse or (self.memory.scaler is None and isinstance(self.engine.network.layers[0], Dense))
+
+    def end_epoch(self) -> None:
+        history = self.memory.history
+        self.engine.descent.end_epoch(history.get("validation_loss", history["loss"])[-1])
+
+    def gradients(self, data: Dataset) -> tuple[float, Weights]:
+        if self._must_densify(data.inputs):
+            raise TypeError("X is sparse, but this network centres or normalises its inputs: pass X.toarray()")
+        return self.engine.prober(data)()
 
     def weights(self) -> Weights:
         return self.engine.weights()
@@ -45,20 +69,21 @@ class NetworkLearner(Learner):
 
     def grow(self, meaning: Meaning) -> None:
         old, before, state = self.engine, self.memory.meaning, self.engine.state()
+        last = old.network.layers[-1]
+        if not isinstance(last, Dense) or (before.outputs == 1 and last.activation not in (None, "identity")):
+            raise ValueError(
+                f"y has a new class, but a network that ends in {last!r} cannot grow: name all in classes="
+            )
         if before.outputs == 1:  # one output for two classes becomes two that give the same answers
-            if (last := old.network.layers[-1]).activation not in (None, "identity"):
-                raise ValueError(
-                    f"y has a new class, but a network that ends in {last!r} cannot grow: name all in classes="
-                )
             W, b = state[0][-1]
-            pair = ([-W / 2, W / 2], [-b / 2, b / 2]) if before.link == "sigmoid" else ([-W, W], [1 - b, b])
+            pair = ([-W / 2, W / 2], [-b / 2, b / 2]) if before.link != "identity" else ([-W, W], [1 - b, b])
             for number, plane in enumerate(state):
                 plane[-1] = tuple(np.hstack(halves) * (number == 0) for halves in pair)
         for plane in state:
             plane[-1] = tuple(widen(array, before, meaning) for array in plane[-1])
-        layers = (*old.network.layers[:-1], replace(old.network.layers[-1], units=meaning.outputs))
+        layers = (*old.network.layers[:-1], replace(last, units=meaning.outputs))
         loss = "cross_entropy" if before.link == "sigmoid" else old.network.loss
-        engine = network_engine(replace(old.network, layers=layers, loss=loss), old.optimizer, self.setup)
+        engine = network_engine(replace(old.network, layers=layers, loss=loss), old.descent, self.setup)
         engine.load(*state)
         engine.steps = old.steps
         self.engine, self.memory.meaning = engine, meaning
@@ -66,29 +91,36 @@ class NetworkLearner(Learner):
     def to_plain(self) -> dict[str, Any]:
         engine = self.engine
         network = engine.network.inputs, engine.network.layers, engine.network.loss
-        return {"network": network, "optimizer": engine.optimizer, "state": engine.state(), "steps": engine.steps}
+        return {
+            "network": network,
+            "descent": dict(vars(engine.descent)),
+            "state": engine.state(),
+            "steps": engine.steps,
+        }
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], memory: Memory, setup: Setup) -> "NetworkLearner":
-        learner = cls(Network(*plain["network"]), plain["optimizer"], memory, setup)
+        learner = cls(Network(*plain["network"]), Descent(**plain["descent"]), memory, setup)
         learner.engine.load(*plain["state"])
         learner.engine.steps = plain["steps"]
         return learner
 
     def describe(self) -> list[str]:
         network = self.engine.network
-        counts = [sum(map(math.prod, shapes)) for shapes in network.shapes]
+        counts = {block.number: sum(map(math.prod, block.shapes[:2])) for block in network.blocks}
         rows = [("layer", "outputs", "parameters"), ("input", f"{network.inputs:,}", "")]
-        rows += [(repr(layer), f"{layer.units:,}", f"{n:,}") for layer, n in zip(network.layers, counts, strict=True)]
-        rows.append(("total", "", f"{sum(counts):,}"))
+        rows += [
+            (repr(layer), f"{network.widths[i + 1]:,}", f"{counts.get(i, 0):,}")
+            for i, layer in enumerate(network.layers)
+        ]
+        rows.append(("total", "", f"{sum(counts.values()):,}"))
+        descent = self.engine.descent
+        extras = "".join(
+            f", {name}={value:g}" for name in ("l1", "l2", "clip_norm") if (value := getattr(descent, name))
+        )
         first, second, third = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = [f"{a:{first}}  {b:>{second}}  {c:>{third}}".rstrip() for a, b, c in rows]
-        return [*lines, f"{self.memory.meaning.task} by {network.loss}, with {self.engine.optimizer!r}"]
-
-    def ready(self, X: Rows) -> Rows:
-        if isinstance(X, SparseRows):
-            raise TypeError("X is a sparse matrix, but a network needs dense rows: pass X.toarray()")
-        return X
+        return [*lines, f"{self.memory.meaning.task} by {network.loss}, with {descent.optimizer!r}{extras}"]
 
     def __repr__(self) -> str:
         network = self.engine.network
@@ -97,3 +129,8 @@ class NetworkLearner(Learner):
     @property
     def _threshold(self) -> float:
         return 0.5 if self.memory.meaning.link == "identity" else 0.0
+
+    @property
+    def _needs_sparse(self) -> bool:
+        """Only statistics that are still learning care."""
+        return self.memory.scaler is not None and self.memory.scaler.rows < SETTLED_ROWS

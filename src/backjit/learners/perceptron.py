@@ -1,6 +1,5 @@
 """A perceptron, learning."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,16 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset, of_rows
-from backjit.data.inputs import as_inputs
-from backjit.data.sparse import Rows, SparseRows, as_sparse_rows
 from backjit.data.targets import Meaning, require_one_label
 from backjit.devices import PerceptronEngine, PerceptronState, Setup, perceptron_engine
-from backjit.learners.base import Learner, Memory, widen
+from backjit.learners.base import NUMBERS_AT_ONCE, Learner, Memory, widen
 from backjit.network import Weights
 from backjit.rules import CHANGES, LOSS, MISTAKES, Perceptron
-
-NUMBERS_AT_ONCE = 1 << 20
-"""Sparse rows reach a perceptron that was trained on dense ones in dense pieces of this size."""
 
 
 class PerceptronLearner(Learner):
@@ -31,16 +25,12 @@ class PerceptronLearner(Learner):
             memory.history.setdefault(name, [])
 
     @property
-    def rate(self) -> float:
-        return self.engine.perceptron.rate
+    def advice(self) -> str:
+        return f"Try a rate below {self.engine.perceptron.rate:g}."
 
     @property
     def can_diverge(self) -> bool:
         return self.engine.perceptron.rule == "delta"
-
-    @property
-    def keeps_sparse(self) -> bool:
-        return self.engine.perceptron.sparse
 
     def weights(self, averaged: bool = True) -> Weights:
         table, scaler = self.engine.table(averaged), self.memory.scaler
@@ -117,52 +107,14 @@ class PerceptronLearner(Learner):
             ", ".join(f"{name}={value:.3g}" for name, value in settings.items() if value),
         ]
 
-    def read(self, X: Any) -> Rows:
-        """The first rows that a perceptron sees fix the layout of its weights. Later rows are brought to that form."""
-        rows = super().read(X)
-        if self.keeps_sparse and not isinstance(rows, SparseRows):
-            from scipy.sparse import csr_array
-
-            return as_sparse_rows(csr_array(rows[:]))
-        return rows
-
     def prepared(self, data: Dataset) -> Dataset:
         require_one_label(data.targets)
         return super().prepared(data)
-
-    def ready(self, X: Rows) -> Rows:
-        if not (isinstance(X, SparseRows) and self.keeps_sparse):
-            return X
-        return X.narrowed(self.dtype, None if self.memory.scaler is None else self.memory.scaler.factors)
-
-    def pieces(self, data: Dataset) -> Iterator[Dataset]:
-        if not self._must_densify(data.inputs):
-            yield data
-            return
-        for rows, dense in self._dense_pieces(data.inputs, data.kept):
-            yield Dataset(data.meaning, dense, data.targets[rows], of_rows(data.row_weights, rows))
-
-    def answer(
-        self, X: Rows, kind: str, rows: NDArray[np.int64] | None = None, depth: int | None = None
-    ) -> NDArray[Any]:
-        answer = super().answer
-        if not self._must_densify(X):
-            return answer(X, kind, rows)
-        return np.concatenate([answer(dense, kind) for _, dense in self._dense_pieces(X, rows)])
 
     def __repr__(self) -> str:
         perceptron = self.engine.perceptron
         neurons = "1 neuron" if perceptron.neurons == 1 else f"{perceptron.neurons} {perceptron.multiclass} neurons"
         return f"perceptron of {neurons} on {perceptron.inputs:,} inputs, rule={perceptron.rule!r}"
-
-    def _must_densify(self, X: Rows) -> bool:
-        return isinstance(X, SparseRows) and not self.keeps_sparse
-
-    def _dense_pieces(self, X: Any, rows: NDArray[np.int64] | None) -> Iterator[tuple[NDArray[np.int64], Rows]]:
-        X.narrowed(np.dtype(np.float64))  # so that a bad value is named by its own row
-        rows, step = np.arange(len(X), dtype=np.int64) if rows is None else rows, max(1, NUMBERS_AT_ONCE // self.width)
-        for start in range(0, len(rows), step):
-            yield rows[start : start + step], as_inputs(X.take(rows[start : start + step]).to_scipy().toarray())
 
     def _rows_at_once(self, batch_size: int) -> int:
         return 1 << 62

@@ -55,7 +55,11 @@ class Stream:
             undo.pop_all()
         memory.converged = False
         if self._tray is None and len(data) <= TRAY_ROWS and not isinstance(data.inputs, SparseRows):
-            self._tray = Tray(learner) if data.labelled or data.meaning.task == "regression" else None
+            self._tray = (
+                Tray(learner)
+                if data.labelled or (data.meaning.task, data.meaning.link) == ("regression", "identity")
+                else None
+            )
 
     def _learn(self, data: Dataset, before: Any) -> None:
         learner, engine, totals = self._learner, self._learner.engine, np.zeros((1, self._learner.total_count))

@@ -54,7 +54,7 @@ def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = Non
     layers = model.weights
     if not -len(layers) <= whole_number("layer", layer) < len(layers):
         raise ValueError(f"layer must be from {-len(layers)} to {len(layers) - 1}, not {layer}")
-    units, ax = layers[layer][0].T, axes_or_new(ax)
+    units, ax = np.atleast_2d(layers[layer][0].T), axes_or_new(ax)
     is_last = layer % len(layers) == len(layers) - 1 and model.classes is not None
     names = [str(name) for name in model.classes[-len(units) :]] if is_last and model.classes is not None else []
     reach = (

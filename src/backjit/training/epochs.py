@@ -1,18 +1,21 @@
-"""The loop over epochs. It hands a device as much work at a time as memory and the onlookers allow."""
+"""One model's training, epoch by epoch. It hands a device as much at a time as memory and the onlookers allow."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.shuffle import shuffled
-from backjit.data.dataset import Dataset, naming_bad_values
+from backjit.data.dataset import Dataset, naming_bad_values, require_finite_rows
+from backjit.data.sparse import SparseRows
 from backjit.learners.base import STEPS_AT_ONCE, Learner
 from backjit.learners.divergence import Watch
+from backjit.model import Model
 from backjit.network import Weights
 from backjit.training.progress import Progress
-from backjit.training.validation import Judge
+from backjit.training.validation import Judge, Measure, validation_measures
 
 ROWS_AT_ONCE = 1 << 17
 """Short epochs go to the device together, up to this many rows."""
@@ -26,35 +29,89 @@ def orders_of(learner: Learner, data: Dataset, first_epoch: int, epochs: int) ->
     return data.rows_at(np.tile(np.arange(rows, dtype=np.int64), (epochs, 1)))
 
 
-def run_epochs(
-    learner: Learner,
-    data: Dataset,
-    epochs: int,
-    start: Weights | None,
-    judge: Judge | None,
-    callback: Callable[[], object] | None,
-    progress: Progress,
-) -> None:
-    rows, history, done, over = len(data), learner.memory.history, 0, False
-    watch = Watch(learner, data, data.meaning.blank_loss(data.targets), partial(learner.start_from, start))
-    steps = -(-rows // learner.batch_size(rows))
-    together = 1 if judge or callback else max(1, min(ROWS_AT_ONCE // rows, STEPS_AT_ONCE // steps))
-    with naming_bad_values(data, learner.dtype):
-        while done < epochs and not over:
-            totals = np.zeros((min(together, epochs - done), learner.total_count))
-            for share in learner.learn(data, orders_of(learner, data, done, len(totals)), totals):
-                progress.show(done + share * len(totals), history)
-                if not watch.allows(totals[:, -1].max() / rows):
-                    epoch = next(i for i, total in enumerate(totals[:, -1]) if not watch.allows(total / rows))
-                    watch.fail(f"epoch {done + epoch + 1}", totals[epoch, -1] / rows)
-            over = learner.record(totals, rows)
-            done = len(next(iter(history.values())))
-            if judge or callback:  # they must not meet overflowing scores first, and blame the input
-                watch.check_finite(f"epoch {done}")
-            if judge and judge.out_of_patience():
-                over = learner.memory.converged = True
-            progress.show(done, history)
-            over = bool(callback and callback()) or over
-        watch.check_end(history.get("loss") or [0.0] * done, lambda index: f"epoch {index + 1}")
-    if judge:
-        judge.restore_best()
+class Training:
+    """`data` is prepared for the learner. `own_measures` pick the best epoch where no rows are held out."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        data: Dataset,
+        held_out: Dataset | None,
+        start: Weights | None,
+        *,
+        epochs: int,
+        patience: int | None,
+        metric: Any,
+        callback: Callable[[Model], object] | None,
+        own_measures: dict[str, Measure] | None = None,
+    ) -> None:
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function of the model, not {callback!r}")
+        if held_out is None and (metric is not None or (patience is not None and not own_measures)):
+            raise ValueError("patience and metric need rows to judge by: pass validation=0.1, or validation=(X, y)")
+        if held_out is not None and isinstance(held_out.inputs, SparseRows) != isinstance(data.inputs, SparseRows):
+            raise TypeError("X and the X of validation must be both dense or both sparse")
+        self.learner, self.data, self.model, self._callback = learner, data, Model(learner), callback
+        self.epochs, self.done, self.is_over = epochs, 0, not epochs
+        measures = own_measures if held_out is None else validation_measures(self.model, learner, held_out, metric)
+        self._judge = Judge(learner, measures, patience) if measures else None
+        self._watch = Watch(learner, data, data.meaning.blank_loss(data.targets), partial(learner.start_from, start))
+        learner.start_from(start)
+        if not epochs and learner.memory.scaler is None:  # nothing else will read the rows
+            require_finite_rows(data.inputs, learner.dtype, data.kept)
+
+    def run(self, progress: Progress) -> Model:
+        with naming_bad_values(self.data, self.learner.dtype):
+            while not self.is_over:
+                orders, totals = self.next_epochs()
+                for share in self.learner.learn(self.data, orders, totals):
+                    progress.show(self.done + share * len(totals), self.model.history)
+                    self._check(totals)
+                self.end_epochs(totals)
+                progress.show(self.done, self.model.history)
+            return self.finish()
+
+    def next_epochs(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Their orders, and their totals to be filled."""
+        learner, rows = self.learner, len(self.data)
+        together = max(1, min(ROWS_AT_ONCE // rows, STEPS_AT_ONCE // -(-rows // learner.batch_size(rows))))
+        count = 1 if self._judge or self._callback or learner.watches_epochs else min(together, self.epochs - self.done)
+        return orders_of(learner, self.data, self.done, count), np.zeros((count, learner.total_count))
+
+    def end_epochs(self, totals: NDArray[np.float64]) -> None:
+        learner = self.learner
+        self._check(totals)
+        ended = learner.record(totals, len(self.data))
+        self.done = len(next(iter(self.model.history.values())))
+        if self._judge or self._callback:  # they must not meet overflowing scores first, and blame the input
+            self._watch.check_finite(f"epoch {self.done}")
+        if self._judge and self._judge.out_of_patience():
+            ended = learner.memory.converged = True
+        learner.end_epoch()
+        self.is_over = bool(self._callback and self._callback(self.model)) or ended or self.done >= self.epochs
+
+    def finish(self) -> Model:
+        if self.done:
+            self._watch.check_end(self.model.history.get("loss") or [0.0] * self.done, lambda i: f"epoch {i + 1}")
+        if self._judge:
+            self._judge.restore_best()
+        self.learner.engine.rest()
+        return self.model
+
+    def share(self, data: Dataset) -> None:
+        """Take equal data in place of its own."""
+        self.data = self._watch.data = data
+
+    def merit(self) -> float:
+        """What restarts are compared by. Higher is better."""
+        if self._judge:
+            return self._judge.best
+        return (
+            -self.learner.loss(self.data, self.data.kept) if self.learner.can_diverge else self.learner.score(self.data)
+        )
+
+    def _check(self, totals: NDArray[np.float64]) -> None:
+        losses = totals[:, -1] / len(self.data)
+        if not self._watch.allows(losses.max()):
+            epoch = next(i for i, loss in enumerate(losses) if not self._watch.allows(loss))
+            self._watch.fail(f"epoch {self.done + epoch + 1}", losses[epoch])

@@ -1,9 +1,9 @@
-"""The steps that every training function takes, from the user's arguments to a trained model."""
+"""What every training function makes of the user's arguments."""
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,15 @@ from numpy.typing import NDArray
 from backjit.arguments import device_name, flag, float_type, one_of, whole_number
 from backjit.data.arrays import as_finite
 from backjit.data.dataset import Dataset, make_dataset, require_finite_rows
-from backjit.data.inputs import as_inputs, column_names
-from backjit.data.sparse import SparseRows
+from backjit.data.inputs import Columns, as_inputs
+from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import Meaning
 from backjit.data.weighting import find_weighting
 from backjit.devices import Setup
-from backjit.learners.base import Course, Learner, Memory
-from backjit.model import Model
+from backjit.learners.base import Course, Memory
 from backjit.network import Weights
 from backjit.scaling import SCALINGS, Scaler
-from backjit.training.epochs import run_epochs
-from backjit.training.progress import Progress
-from backjit.training.validation import Judge, Measure, hold_out, is_fraction, validation_measures
+from backjit.training.validation import hold_out, is_fraction
 
 
 def make_setup(device: object, dtype: object, threads: object, precision: object = None) -> Setup:
@@ -55,9 +52,17 @@ class Material:
     held_out: Dataset | None
     memory: Memory
 
+    def restarted(self, number: int) -> Memory:
+        """A memory of its own for each restart, with a seed of its own."""
+        if not number:
+            return self.memory
+        course = replace(self.memory.course, seed=self.memory.course.seed + number)
+        return replace(self.memory, course=course, scaler=deepcopy(self.memory.scaler), history={})
+
 
 def gather_material(
-    X: Any,
+    inputs: Rows,
+    columns: Columns,
     y: Any,
     meaning: Callable[[NDArray[Any]], Meaning],
     course: Course,
@@ -67,10 +72,11 @@ def gather_material(
     class_weight: Any,
     validation: Any,
     scaling: str | None,
+    rows: Any = None,
 ) -> Material:
-    inputs, columns, held = as_inputs(X), column_names(X), None
+    held = None
     scaler = None if scaling is None else Scaler.blank(one_of("scaling", scaling, SCALINGS), inputs.shape[1])
-    data = make_dataset(inputs, y, meaning, dtype, sample_weight)
+    data = make_dataset(inputs, y, meaning, dtype, sample_weight, rows=rows)
     if is_fraction(validation):
         data, held = hold_out(data, validation, course.seed)
     elif validation is not None:
@@ -84,16 +90,20 @@ def gather_material(
     if scaler is not None:
         scaler.absorb(data)
     held = None if held is None else weighting.centred_on(held).apply(held, dtype)
-    return Material(data, held, Memory(data.meaning, columns, scaler, weighting, course))
+    return Material(
+        data, held, Memory(data.meaning, columns, scaler, weighting, course, isinstance(inputs, SparseRows))
+    )
 
 
 def check_weights(weights: Any, shapes: list[tuple[tuple[int, ...], ...]], dtype: np.dtype[Any]) -> Weights | None:
     if weights is None:
         return None
     if not isinstance(weights, Sequence) or not all(isinstance(arrays, Sequence) for arrays in weights):
-        raise TypeError("initial_weights must be a list with a pair (W, b) for each layer, like model.weights")
+        raise TypeError(
+            "initial_weights must be like model.weights: a list with a tuple, such as (W, b), for each layer"
+        )
     if len(weights) != len(shapes):
-        raise ValueError(f"initial_weights has {len(weights)} entries, but there are {len(shapes)} layers")
+        raise ValueError(f"initial_weights has {len(weights)} entries, but there are {len(shapes)} layers with weights")
     checked = []
     for number, (arrays, needed) in enumerate(zip(weights, shapes, strict=True)):
         name = f"initial_weights[{number}]"
@@ -101,38 +111,3 @@ def check_weights(weights: Any, shapes: list[tuple[tuple[int, ...], ...]], dtype
         if (found := tuple(array.shape for array in checked[-1])) != needed:
             raise ValueError(f"{name} has shapes {found}, but the model needs {needed}")
     return checked
-
-
-def fit(
-    learner: Learner,
-    data: Dataset,
-    held_out: Dataset | None,
-    start: Weights | None,
-    progress: Progress,
-    *,
-    epochs: int,
-    patience: int | None,
-    metric: Any,
-    callback: Callable[[Model], object] | None,
-    own_measures: dict[str, Measure] | None = None,
-) -> Model:
-    """`data` is prepared for the learner. `own_measures` pick the best epoch where no rows are held out."""
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function of the model, not {callback!r}")
-    if held_out is None and (metric is not None or (patience is not None and not own_measures)):
-        raise ValueError("patience and metric need rows to judge by: pass validation=0.1, or validation=(X, y)")
-    model = Model(learner)
-    if held_out is not None and isinstance(held_out.inputs, SparseRows) != isinstance(data.inputs, SparseRows):
-        raise TypeError("X and the X of validation must be both dense or both sparse")
-    measures = own_measures if held_out is None else validation_measures(model, learner, held_out, metric)
-    judge = Judge(learner, measures, patience) if measures else None
-    learner.start_from(start)
-    if epochs:
-        progress.epochs = epochs
-        run_epochs(
-            learner, data, epochs, start, judge, None if callback is None else partial(callback, model), progress
-        )
-        learner.engine.rest()
-    elif learner.memory.scaler is None:  # nothing else will read the rows
-        require_finite_rows(data.inputs, learner.dtype, data.kept)
-    return model

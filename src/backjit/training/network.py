@@ -1,30 +1,38 @@
 """`train`: exactly the network and the training that the caller spells out."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from backjit.arguments import whole_number
+from backjit.arguments import real_number, whole_number
+from backjit.data.inputs import Columns, as_inputs, column_names
 from backjit.data.targets import find_meaning
-from backjit.layers import Dense
+from backjit.descent import Descent
+from backjit.errors import DivergenceError
+from backjit.layers import BatchNorm, Dropout, Layer
 from backjit.learners.network import NetworkLearner
-from backjit.losses import LOSSES
+from backjit.losses import LossChoice
 from backjit.model import Model
 from backjit.network import Network, check_layers
-from backjit.optimizers import Adam, Optimizer
-from backjit.training.fitting import check_weights, fit, gather_material, make_course, make_setup
+from backjit.optimizers import LBFGS, Adam, Optimizer
+from backjit.training.epochs import Training
+from backjit.training.fitting import check_weights, gather_material, make_course, make_setup
+from backjit.training.lbfgs import LbfgsTraining
 from backjit.training.progress import showing_progress
+from backjit.training.together import best_of, run_together
 
 
 def train(
-    layers: Sequence[Dense],
+    layers: Sequence[Layer],
     X: Any,
     y: Any,
     *,
-    loss: str,
-    optimizer: Optimizer = Adam(),  # noqa: B008 (it is frozen)
+    loss: LossChoice,
+    optimizer: Optimizer | LBFGS = Adam(),  # noqa: B008 (it is frozen)
     epochs: int = 10,
     batch_size: int | Literal["full"] = 128,
     shuffle: bool = True,
@@ -36,6 +44,11 @@ def train(
     patience: int | None = None,
     metric: str | Callable[[Model, Any, Any], float] | None = None,
     scaling: Literal["standard", "robust"] | None = None,
+    l1: float = 0,
+    l2: float = 0,
+    clip_norm: float | None = None,
+    restarts: int = 1,
+    rows: Any = None,
     initial_weights: Sequence[Sequence[Any]] | None = None,
     dtype: DTypeLike = "float32",
     precision: Literal["bfloat16", "tf32"] | None = None,
@@ -48,11 +61,12 @@ def train(
 
     Args:
         layers: From first to last. The last gives raw scores, and the input's width comes from `X`.
-        X: (rows, columns) of real numbers: an array of any dtype or layout, nested lists, a frame, or an array
-            on the GPU.
+        X: (rows, columns) of real numbers: an array of any dtype or layout, nested lists, a frame, a sparse
+            matrix, or an array on the GPU.
         y: A label for each row; or (rows, units) of probabilities or of 0 and 1; or numbers to regress.
-        loss: "cross_entropy", "binary_cross_entropy" or "squared". The last regresses, unless `classes` is given.
-        optimizer: `Adam(...)` or `SGD(...)`.
+        loss: "cross_entropy", "binary_cross_entropy" or "hinge" to classify; "poisson" for counts; or "squared",
+            "absolute", "huber", `Quantile(q)` or a `CustomLoss`, which regress unless `classes` is given.
+        optimizer: Such as `Adam(1e-3)`, `SGD(schedules.cosine(0.1), 0.9)` or `LBFGS()`.
         epochs: Passes over the rows.
         batch_size: Rows in each step, or "full". A short last batch is kept.
         shuffle: Whether each epoch takes the rows in a new order.
@@ -64,6 +78,10 @@ def train(
         patience: Stop after this many epochs without a new best.
         metric: What decides the best: "loss", "accuracy", "r2", or a function of (model, X, y) where higher is better.
         scaling: "standard" or "robust" centres and scales each column. The model remembers it.
+        l1, l2: The loss gains l1·Σ|W| + l2/2·ΣW², over the weights of dense layers. Biases are exempt.
+        clip_norm: A gradient, penalties included, whose norm is larger is scaled down to this.
+        restarts: Train from this many seeds, counting up from `seed`, and keep the best by validation or by loss.
+        rows: The numbers of the rows to train on, which may repeat, or a mask. It is X[rows] without the copy.
         initial_weights: In the form of `Model.weights`. By default they are random.
         dtype: "float32" or "float64", for weights and arithmetic.
         precision: "bfloat16" or "tf32" multiplies on a GPU's tensor cores, and keeps float32 weights and sums. The CPU
@@ -77,34 +95,61 @@ def train(
         ValueError, TypeError: The message names the argument and the cause.
         DivergenceError: The loss is not finite, or is many times that of the untrained model.
     """
-    layers, epochs = check_layers(layers, loss), whole_number("epochs", epochs, at_least=0)
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {optimizer!r}")
-    setup, course = make_setup(device, dtype, threads, precision), make_course(batch_size, shuffle, seed)
+    options = SimpleNamespace(**locals())
     with showing_progress(progress) as bar:
-        material = gather_material(
-            X,
-            y,
-            partial(find_meaning, link=LOSSES[loss].link, outputs=layers[-1].units, classes=classes),
-            course,
-            setup.dtype,
-            sample_weight=sample_weight,
-            class_weight=class_weight,
-            validation=validation,
-            scaling=scaling,
+        options.X = as_inputs(X)
+        trainings = prepare(options, column_names(X))
+        outcome = best_of(trainings, run_together(trainings, threads, bar))
+    if isinstance(outcome, DivergenceError):
+        raise outcome
+    return outcome
+
+
+def prepare(options: SimpleNamespace, columns: Columns) -> list[Training]:
+    """A training for each restart. `options` has all the arguments of `train`, with `X` checked."""
+    (layers, outputs), epochs = (
+        check_layers(options.layers, options.loss),
+        whole_number("epochs", options.epochs, at_least=0),
+    )
+    network, searches = Network(options.X.shape[1], layers, options.loss), isinstance(options.optimizer, LBFGS)
+    setup = make_setup(options.device, options.dtype, options.threads, options.precision)
+    course = make_course("full" if searches else options.batch_size, options.shuffle, options.seed)
+    if course.batch_size == 1 and network.has(BatchNorm):
+        raise ValueError("BatchNorm needs a batch_size of at least 2: use LayerNorm for single rows")
+    descent, restarts = _make_descent(options, network), whole_number("restarts", options.restarts, at_least=1)
+    start = check_weights(options.initial_weights, network.shapes, setup.dtype)
+    if start and restarts > 1:
+        raise ValueError("restarts begin from random weights, so they cannot go with initial_weights")
+    material = gather_material(
+        options.X,
+        columns,
+        options.y,
+        partial(find_meaning, link=network.objective.link, outputs=outputs, classes=options.classes),
+        course,
+        setup.dtype,
+        **{name: getattr(options, name) for name in ("sample_weight", "class_weight", "validation", "scaling", "rows")},
+    )
+    steps = -(-len(material.training) // (course.batch_size or len(material.training)))
+    descent = replace(descent, epoch_steps=steps, total_steps=steps * epochs)
+    descent.rates(0, 1)  # a schedule that cannot work says so now
+    learners = [
+        NetworkLearner(network, replace(descent, seed=memory.course.seed), memory, setup)
+        for memory in map(material.restarted, range(restarts))
+    ]
+    data, stopping = (
+        learners[0].prepared(material.training),
+        {name: getattr(options, name) for name in ("patience", "metric", "callback")},
+    )
+    kind = LbfgsTraining if searches else Training
+    return [kind(learner, data, material.held_out, start, epochs=epochs, **stopping) for learner in learners]
+
+
+def _make_descent(options: SimpleNamespace, network: Network) -> Descent:
+    if not isinstance(optimizer := options.optimizer, Optimizer | LBFGS):
+        raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {optimizer!r}")
+    clip_norm = None if options.clip_norm is None else real_number("clip_norm", options.clip_norm, positive=True)
+    if isinstance(optimizer, LBFGS) and (clip_norm or network.has(Dropout | BatchNorm)):
+        raise ValueError(
+            "LBFGS needs the true gradient of one fixed loss, so it takes no clip_norm, Dropout or BatchNorm"
         )
-        network = Network(material.training.inputs.shape[1], layers, loss)
-        start = check_weights(initial_weights, network.shapes, setup.dtype)
-        learner = NetworkLearner(network, optimizer, material.memory, setup)
-        data = learner.prepared(material.training)
-        return fit(
-            learner,
-            data,
-            material.held_out,
-            start,
-            bar,
-            epochs=epochs,
-            patience=patience,
-            metric=metric,
-            callback=callback,
-        )
+    return Descent(optimizer, real_number("l1", options.l1), real_number("l2", options.l2), clip_norm)

@@ -9,14 +9,18 @@ from numpy.typing import DTypeLike, NDArray
 
 from backjit.arguments import one_of, real_number, whole_number
 from backjit.data.dataset import Dataset, of_rows, require_finite_rows
+from backjit.data.inputs import as_inputs, column_names
 from backjit.data.sparse import SparseRows
 from backjit.data.targets import Meaning, classes_of, require_one_label
+from backjit.errors import DivergenceError
 from backjit.learners.perceptron import PerceptronLearner
 from backjit.model import Model
 from backjit.rules import RULES, Perceptron
 from backjit.scaling import SETTLED_ROWS, Scaler
-from backjit.training.fitting import check_weights, fit, gather_material, make_course, make_setup
+from backjit.training.epochs import Training
+from backjit.training.fitting import check_weights, gather_material, make_course, make_setup
 from backjit.training.progress import showing_progress
+from backjit.training.together import best_of, run_together
 
 WORK_BUDGET = 2e10
 """Without `epochs`, training ends after about this many multiplies, or as much in other work."""
@@ -48,6 +52,7 @@ def train_perceptron(
     validation: float | tuple[Any, Any] | None = None,
     patience: int | None = None,
     metric: str | Callable[[Model, Any, Any], float] | None = None,
+    restarts: int = 1,
     initial_weights: Sequence[Sequence[Any]] | None = None,
     dtype: DTypeLike = "float32",
     threads: int | None = None,
@@ -86,10 +91,12 @@ def train_perceptron(
         raise ValueError(
             "rule='delta' learns from every row and neuron, so it takes no margin and no multiclass='joint'"
         )
+    restarts = whole_number("restarts", restarts, at_least=1)
     setup, course = make_setup(device, dtype, threads), make_course(1, shuffle, seed)
     with showing_progress(progress) as bar:
         material = gather_material(
-            X,
+            as_inputs(X),
+            column_names(X),
             y,
             partial(_find_meaning, classes=classes),
             course,
@@ -102,27 +109,28 @@ def train_perceptron(
         data, memory = material.training, material.memory
         if learning_rate is None:
             learning_rate = _stable_rate(data, memory.scaler) if rule == "delta" else 1.0
-        width, neurons, sparse = data.inputs.shape[1], data.meaning.outputs, isinstance(data.inputs, SparseRows)
+        width, neurons = data.inputs.shape[1], data.meaning.outputs
         rate = real_number("learning_rate", learning_rate, positive=True)
-        learner = PerceptronLearner(
-            Perceptron(width, neurons, sparse, rule, multiclass, init, rate, margin, l1, l2), memory, setup
-        )
-        data = learner.prepared(data)
-        model = fit(
-            learner,
-            data,
-            material.held_out,
-            check_weights(initial_weights, [((width, neurons), (neurons,))], np.dtype(np.float64)),
-            bar,
-            epochs=_epochs_in_budget(data, learner.engine.perceptron)
-            if epochs is None
-            else whole_number("epochs", epochs, 0),
-            patience=patience,
-            metric=metric,
-            callback=callback,
-            own_measures={"accuracy": partial(learner.score, data)} if rule == "pocket" else None,
-        )
-        memory.converged = bool(memory.history["mistakes"]) and learner.makes_no_mistake(data)
+        perceptron = Perceptron(width, neurons, memory.sparse, rule, multiclass, init, rate, margin, l1, l2)
+        learners = [PerceptronLearner(perceptron, material.restarted(number), setup) for number in range(restarts)]
+        data = learners[0].prepared(data)
+        epochs = _epochs_in_budget(data, perceptron) if epochs is None else whole_number("epochs", epochs, at_least=0)
+        start = check_weights(initial_weights, [((width, neurons), (neurons,))], np.dtype(np.float64))
+        make = partial(Training, epochs=epochs, patience=patience, metric=metric, callback=callback)
+        trainings = [
+            make(
+                one,
+                data,
+                material.held_out,
+                start,
+                own_measures={"accuracy": partial(one.score, data)} if rule == "pocket" else None,
+            )
+            for one in learners
+        ]
+        if isinstance(model := best_of(trainings, run_together(trainings, threads, bar)), DivergenceError):
+            raise model
+        best = next(learner for learner, training in zip(learners, trainings, strict=True) if training.model is model)
+        best.memory.converged = bool(model.history["mistakes"]) and best.makes_no_mistake(data)
     return model
 
 

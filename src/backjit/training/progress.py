@@ -17,9 +17,11 @@ class Progress:
 
     def __init__(self, delay: float | None) -> None:
         self.epochs, self._due = 0, None if delay is None else monotonic() + delay
+        self.done = 0.0
         self._bar: Any = None
 
     def show(self, epochs_done: float, history: dict[str, list[float]]) -> None:
+        self.done = epochs_done
         if self._due is None or monotonic() < self._due:
             return
         if self._bar is None:

@@ -20,8 +20,8 @@ Measure = Callable[[], float]
 def hold_out(data: Dataset, fraction: object, seed: int) -> tuple[Dataset, Dataset]:
     """The rows for training and for validation. Each class gives its share, but never its last row."""
     share = real_number("validation", fraction, positive=True, below=1)
-    rows = data.rows_at(np.random.default_rng([seed, 1]).permutation(len(data)))
-    groups = data.targets[rows] if data.labelled else np.zeros(len(rows), np.int32)
+    rows = np.random.default_rng([seed, 1]).permutation(len(data))
+    groups = data.targets[data.rows_at(rows)] if data.labelled else np.zeros(len(rows), np.int32)
     rows, sizes = rows[groups.argsort(kind="stable")], np.bincount(groups)
     ends = sizes.cumsum()
     # Rounding running totals spreads the odd rows over the classes.
@@ -29,7 +29,7 @@ def hold_out(data: Dataset, fraction: object, seed: int) -> tuple[Dataset, Datas
     held = np.arange(len(rows)) - (ends - sizes).repeat(sizes) < taken.repeat(sizes)
     if not held.any():
         raise ValueError(f"validation={share:g} of {len(rows)} rows holds none out: raise it, or pass (X, y)")
-    return replace(data, kept=np.sort(rows[~held])), replace(data, kept=np.sort(rows[held]))
+    return replace(data, kept=data.rows_at(np.sort(rows[~held]))), replace(data, kept=data.rows_at(np.sort(rows[held])))
 
 
 def is_fraction(validation: object) -> bool:
@@ -47,7 +47,7 @@ class Judge:
         self._learner, self._measures = learner, measures
         self._patience = math.inf if patience is None else whole_number("patience", patience, at_least=1)
         self._sign = -1 if next(reversed(measures)).endswith("loss") else 1
-        self._best, self._waited, self._checkpoint = -math.inf, 0, None
+        self.best, self._waited, self._checkpoint = -math.inf, 0, None
 
     def out_of_patience(self) -> bool:
         """Judge the epoch that has just ended."""
@@ -57,8 +57,8 @@ class Judge:
                 raise ValueError(f"metric must return a number, but returned {value!r:.80}")
             self._learner.memory.history.setdefault(name, []).append(float(value))
         self._waited += 1
-        if self._sign * value > self._best:
-            self._best, self._waited, self._checkpoint = self._sign * value, 0, self._learner.engine.checkpoint()
+        if self._sign * value > self.best:
+            self.best, self._waited, self._checkpoint = self._sign * value, 0, self._learner.engine.checkpoint()
         return self._waited >= self._patience
 
     def restore_best(self) -> None:

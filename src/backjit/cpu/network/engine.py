@@ -1,7 +1,7 @@
 """The CPU's `devices.NetworkEngine`."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,25 +15,20 @@ from backjit.cpu.planning import Source
 from backjit.cpu.program import Plan, Program
 from backjit.data.dataset import Dataset
 from backjit.data.sparse import Rows
+from backjit.descent import Descent
 from backjit.devices import Setup
-from backjit.network import Network, Weights
-from backjit.optimizers import Optimizer
+from backjit.layers import BatchNorm
+from backjit.network import Mode, Network, Weights
 
 STEPS_AHEAD = 1024
 """A stream works out the optimiser's coefficients for this many steps at a time."""
 
 
-class Programs(NamedTuple):
-    stepping: Program
-    measuring: Program
-    gradient: NDArray[Any] | None
-
-
 class CpuNetwork(CpuEngine):
-    def __init__(self, network: Network, optimizer: Optimizer, setup: Setup) -> None:
+    def __init__(self, network: Network, descent: Descent, setup: Setup) -> None:
         super().__init__(setup, network.widths)
-        self.network, self.optimizer, self.steps = network, optimizer, 0
-        self._parameters = Parameters(network, setup.dtype, optimizer.rule.states)
+        self.network, self.descent, self.steps = network, descent, 0
+        self._parameters = Parameters(network, setup.dtype, descent.rule.states)
 
     def load(self, *state: Iterable[tuple[NDArray[Any], ...]]) -> None:
         for plane, weights in zip(self._parameters.planes, state, strict=False):
@@ -52,47 +47,64 @@ class CpuNetwork(CpuEngine):
         self._parameters.planes[...], self.steps = checkpoint
 
     def largest(self, X: Rows | None = None, whole_state: bool = False) -> float:
-        return size_of(self._parameters.planes[: None if whole_state else 1])()
+        return size_of(self._parameters.planes if whole_state else self._parameters.weights)()
 
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
     ) -> Iterator[float]:
         epochs, rows = orders.shape
-        coefficients = self.optimizer.table(self.steps, epochs * parts(rows, batch_size), self.setup.dtype)
-        job = job_on(data, rows, min(batch_size, rows), totals, orders)._replace(coefficients=address(coefficients))
-        yield from self._kept_programs(data, batch_size).stepping.runs(job, epochs)
+        coefficients = self.descent.table(self.steps, epochs * parts(rows, batch_size), self.setup.dtype)
+        job = job_on(data, rows, min(batch_size, rows), totals, orders)._replace(
+            steps_done=self.steps, coefficients=address(coefficients)
+        )
+        key, planner = self._planner_for(data, batch_size)
+        if (*key, "stepping") not in self._learning:
+            self._learning[*key, "stepping"] = self._program(planner.learning(data.labelled, Mode.LEARNING, key[-1]))
+        try:
+            yield from self._learning[*key, "stepping"].runs(job, epochs)
+        except BaseException:
+            self.rest()  # a batch that was cut short may have left a sparse gradient behind
+            raise
         self.steps += len(coefficients)
 
     def loss(self, data: Dataset, batch_size: int, rows: NDArray[np.int64] | None) -> float:
-        return self._mean_loss(self._kept_programs(data, batch_size).measuring, data, rows)
+        key, planner = self._planner_for(data, batch_size)
+        if (*key, "measuring") not in self._learning:
+            self._learning[*key, "measuring"] = self._program(planner.measuring(data.labelled))
+        return self._mean_loss(self._learning[*key, "measuring"], data, rows)
 
-    def gradients(self, data: Dataset) -> tuple[float, Weights]:
-        stepping, _, gradient = self._programs(data, len(data), keeps_gradient=True)
+    def prober(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
+        planner = self._planner(data, len(data))
+        program, gradient = self._program(planner.learning(data.labelled, Mode.PROBING, len(data))), planner.gradient
         assert gradient is not None
-        return self._mean_loss(stepping, data, data.kept), self._parameters.unpack(gradient)
+        return lambda: (self._mean_loss(program, data, data.kept), self._parameters.unpack(gradient))
 
     def feeder(self, data: Dataset, batch_size: int) -> Feeder:
         batch_size = min(batch_size, len(data) + 1)
-        return NetworkFeeder(self, self._programs(data, batch_size).stepping, data, batch_size, self._parameters.planes)
+        program = self._program(self._planner(data, batch_size).learning(data.labelled, Mode.LEARNING, batch_size))
+        return NetworkFeeder(self, program, data, batch_size, self._parameters)
 
     def _answering(self, source: Source, slice_rows: int, kind: str, depth: int) -> Plan:
-        return NetworkPlanner(self.network, self._parameters, source, slice_rows).answering(kind, depth)
+        return NetworkPlanner(
+            self.network, self.descent, self._parameters, source, slice_rows, wants_slopes=False
+        ).answering(kind, depth)
 
-    def _kept_programs(self, data: Dataset, batch_size: int) -> Programs:
-        key = self._source(data.inputs).dtype, data.labelled, min(batch_size, 1 << len(data).bit_length())
+    def _program(self, plan: Plan) -> Program:
+        return Program(plan, self.setup.threads)
+
+    def _planner_for(self, data: Dataset, batch_size: int) -> tuple[tuple[Any, ...], NetworkPlanner]:
+        """A planner that is kept, under a key that ends in the largest batch that it serves."""
+        source = self._source(data.inputs)
+        key = source.dtype, source.sparse, data.labelled, min(batch_size, 1 << len(data).bit_length())
         if key not in self._learning:
-            self._learning[key] = self._programs(data, key[2])
-        programs: Programs = self._learning[key]
-        return programs
+            self._learning[key] = self._planner(data, key[-1])
+        return key, self._learning[key]
 
-    def _programs(self, data: Dataset, batch_size: int, keeps_gradient: bool = False) -> Programs:
-        """They serve any batch up to this size."""
-        slices = parts(batch_size, self._most_rows(SLICE_ROWS))
+    def _planner(self, data: Dataset, batch_size: int) -> NetworkPlanner:
+        source = self._source(data.inputs)
+        slices = 1 if self.network.has(BatchNorm) else parts(batch_size, self._most_rows(SLICE_ROWS, source))
         slice_rows = padded(parts(batch_size, slices), TILE_ROWS)
-        planner = NetworkPlanner(self.network, self._parameters, self._source(data.inputs), slice_rows)
-        gradient = self._parameters.new_plane() if keeps_gradient or slices > 1 else None
-        plans = planner.learning(self.optimizer.rule, data.labelled, gradient, batch_size == 1 and not keeps_gradient)
-        return Programs(Program(plans[0], self.setup.threads), Program(plans[1], self.setup.threads), gradient)
+        return NetworkPlanner(self.network, self.descent, self._parameters, source, slice_rows, wants_slopes=True)
 
     def _mean_loss(self, program: Program, data: Dataset, order: NDArray[np.int64] | None) -> float:
         total, rows = np.zeros(1), len(data.inputs if order is None else order)
@@ -102,9 +114,9 @@ class CpuNetwork(CpuEngine):
 
 class NetworkFeeder(Feeder):
     def __init__(
-        self, engine: CpuNetwork, program: Program, data: Dataset, batch_size: int, planes: NDArray[Any]
+        self, engine: CpuNetwork, program: Program, data: Dataset, batch_size: int, parameters: Parameters
     ) -> None:
-        super().__init__(program, data, batch_size, planes, totals=1)
+        super().__init__(program, data, batch_size, parameters.planes, parameters.weights, totals=1)
         self._engine = engine
         self._look_ahead()
 
@@ -113,11 +125,11 @@ class NetworkFeeder(Feeder):
         if not 0 <= done <= STEPS_AHEAD - steps:
             self._look_ahead()
             done = 0
-        if sound := self._try(rows, self._start + done * self._stride, most_loss, most_size):
+        if sound := self._try(rows, self._engine.steps, self._start + done * self._stride, most_loss, most_size):
             self._engine.steps += steps
         return sound
 
     def _look_ahead(self) -> None:
         self._first_step = self._engine.steps
-        self._table = self._engine.optimizer.table(self._first_step, STEPS_AHEAD, self._planes.dtype)
+        self._table = self._engine.descent.table(self._first_step, STEPS_AHEAD, self._planes.dtype)
         self._start, self._stride = address(self._table), self._table.strides[0]

@@ -16,8 +16,8 @@ class Parameters:
     """Planes of one layout: the weights, then each thing that the optimiser remembers about them."""
 
     def __init__(self, network: Network, dtype: np.dtype[Any], states: int) -> None:
-        self.dtype, self.packings = dtype, lay_out(network.widths, dtype)
-        size = pitch_for(self.packings[-1].stop, dtype)
+        self.dtype, (self.packings, self.stepped, stop) = dtype, lay_out(network, dtype)
+        size = pitch_for(stop, dtype)
         # One plane more, for a gradient or for the weights on their way in or out.
         require_memory((states + 1) * size * dtype.itemsize, f"layers of widths {network.widths}")
         self.planes = allocate((states, size), dtype)
@@ -26,6 +26,11 @@ class Parameters:
 
     def new_plane(self) -> NDArray[Any]:
         return allocate(self.planes.shape[1:], self.dtype)
+
+    @property
+    def weights(self) -> NDArray[Any]:
+        """All that the optimiser steps."""
+        return self.planes[0, : self.stepped]
 
     def pack(self, plane: NDArray[Any], weights: Iterable[tuple[NDArray[Any], ...]]) -> None:
         for packing, arrays in zip(self.packings, weights, strict=True):

@@ -1,127 +1,300 @@
 """Which ops a network needs, in what order, on which buffers."""
 
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Call
-from backjit.cpu.machine import BLOCK_INPUTS, TILE_ROWS
-from backjit.cpu.memory import address, padded, parts
+from backjit.cpu.machine import BLOCK_INPUTS, TILE_ROWS, lanes_of
+from backjit.cpu.memory import address, as_matrix, padded, parts
 from backjit.cpu.network.parameters import Parameters
-from backjit.cpu.ops import dense, loss, single_row
+from backjit.cpu.ops import dense, elementwise, loss, norms, single_row, sparse, whole
+from backjit.cpu.packing import NormPacking
 from backjit.cpu.planning import ABSENT, Planner, Source
 from backjit.cpu.program import Plan
 from backjit.cpu.vectors import Matrix
-from backjit.losses import LOSSES
-from backjit.network import Network
-from backjit.optimizers import Rule
+from backjit.descent import Descent
+from backjit.layers import Activation, BatchNorm, Dense, Dropout, LayerNorm
+from backjit.network import Block, Mode, Network
+from backjit.randomness import layer_key
 
 SHARED_WEIGHTS = 1 << 14
 """At a batch size of 1, threads share a first layer that has at least this many weights."""
 
 
+class Buffers(NamedTuple):
+    values: Matrix
+    deltas: Matrix
+
+
+class Stage(NamedTuple):
+    """A block, with the buffers that it reads and those that it writes."""
+
+    block: Block
+    index: int  # among the blocks
+    before: Buffers
+    after: Buffers
+
+
+class Phases(list[list[Call]]):
+    def by_rows(self, *calls: Call) -> None:
+        self[-1] += calls
+
+    def apart(self, *calls: Call) -> None:
+        """These calls share out something other than rows, so all before them must be done, and all after must wait."""
+        self += [list(calls), []]
+
+
 class NetworkPlanner(Planner):
-    def __init__(self, network: Network, parameters: Parameters, source: Source, slice_rows: int) -> None:
-        super().__init__(parameters.dtype, source, slice_rows, network.widths, parameters.planes)
-        self.network, self.parameters = network, parameters
-        self.values = [self.buffer(width) for width in self.widths]
-        self.products = [packing.inputs * packing.units for packing in parameters.packings]
+    def __init__(
+        self,
+        network: Network,
+        descent: Descent,
+        parameters: Parameters,
+        source: Source,
+        slice_rows: int,
+        wants_slopes: bool,
+    ) -> None:
+        widths = (0 if source.sparse else network.inputs, *network.widths[1:])
+        super().__init__(parameters.dtype, source, slice_rows, widths, parameters.planes)
+        self.network, self.descent, self.parameters, self.wants_slopes = network, descent, parameters, wants_slopes
+        self.first, self.stages = Buffers(self.buffer(widths[0]), ABSENT), list[Stage]()
+        for index, block in enumerate(network.blocks):
+            width = widths[block.number + 1]
+            after = Buffers(self.buffer(width), self.buffer(width) if wants_slopes else ABSENT)
+            self.stages.append(Stage(block, index, self.stages[-1].after if index else self.first, after))
+        self.products = [widths[block.number] * getattr(block.layer, "units", 32) for block in network.blocks]
+        self.gradient: NDArray[Any] | None = None
+        self._norms: dict[int, norms.Norm] = {}
 
     def answering(self, kind: str, depth: int) -> Plan:
-        write = self.write(kind, self.values[depth], self.widths[depth], LOSSES[self.network.loss].link)
-        return self.plan([[*self._forward([ABSENT] * depth), write]], sum(self.products[:depth]))
+        phases, last = self._forward(Mode.ANSWERING, depth)
+        phases.by_rows(self.write(kind, last.values, self.widths[depth], self.network.objective.link))
+        return self.plan(phases, sum(self.products))
 
-    def learning(
-        self, rule: Rule, labelled: bool, gradient: NDArray[Any] | None, single_rows: bool
-    ) -> tuple[Plan, Plan]:
-        """A plan that takes steps, and one that only measures the loss.
+    def measuring(self, labelled: bool) -> Plan:
+        """The loss, without penalties, as prediction would have it."""
+        phases, _ = self._forward(Mode.ANSWERING, len(self.network.layers))
+        compare, tally = self._judge(labelled)
+        phases.by_rows(compare)
+        phases.apart(tally)
+        return self.plan(phases, sum(self.products))
 
-        A step has two phases. Rows are shared out for forward and backward, then weights for gradient and update.
-        """
-        deltas, losses = [self.buffer(width) for width in self.widths[1:]], self.buffer(self.slice_rows, rows=1)
-        compare_op = loss.compare(self.real, LOSSES[self.network.loss], labelled)
-        compare = Call(compare_op, loss.Compare(self.values[-1], deltas[-1], losses, self.widths[-1]))
-        measure, tally = [*self._forward(deltas), compare], Call(loss.tally(self.real), loss.Tally(losses))
-        forward = sum(self.products)
-        if single_rows:  # moving a weight costs about as much as 8 multiplies
-            stepping = self.plan(self._single_row(deltas, rule, [compare, tally]), 8 * rule.states * forward)
-        else:
-            step = [[*measure, *self._backward(deltas)], [tally, *self._update(deltas, rule, gradient)]]
-            stepping = self.plan(step, 3 * forward - self.products[0] + 8 * rule.states * forward // self.slice_rows)
-        return stepping, self.plan([measure, [tally]], forward)
+    def learning(self, labelled: bool, mode: Mode, batch_size: int) -> Plan:
+        """Rows are shared out for forward and backward, then weights for gradient and update. Probing takes no step."""
+        descent, learns, only_dense = self.descent, mode == Mode.LEARNING, not self.network.has(BatchNorm | LayerNorm)
+        fused = learns and not descent.needs_whole_gradient
+        moves = 8 * descent.rule.states * self.parameters.stepped  # moving a number costs about as much as 8 multiplies
+        if (
+            fused
+            and batch_size == 1
+            and all(isinstance(layer, Dense) for layer in self.network.layers)
+            and not self.source.sparse
+        ):
+            return self.plan(self._single_row(labelled), moves)
+        if not (fused and only_dense) or batch_size > self.slice_rows or self.source.sparse:
+            self.buffers.append(gradient := self.parameters.new_plane())
+            self.gradient = gradient
+        phases, _ = self._forward(mode, len(self.network.layers))
+        compare, tally = self._judge(labelled)
+        phases.by_rows(compare)
+        for stage in self.stages[:0:-1]:
+            (phases.apart if isinstance(stage.block.layer, BatchNorm) else phases.by_rows)(self._backward(stage, mode))
+        phases.apart(tally, *(call for stage in self.stages for call in self._update(stage, mode, fused)))
+        self._whole_gradient(phases, learns, fused)
+        return self.plan(phases, 3 * sum(self.products) - self.products[0] + moves // min(batch_size, self.slice_rows))
 
-    def _single_row(self, deltas: list[Matrix], rule: Rule, judge: list[Call]) -> list[list[Call]]:
+    def _forward(self, mode: Mode, depth: int) -> tuple[Phases, Buffers]:
+        phases, buffers = Phases([[] if self.source.sparse else [self.gather(self.first.values)]]), self.first
+        stages = iter(self.stages)
+        for number, layer in enumerate(self.network.layers[:depth]):
+            in_place = elementwise.InPlace(*buffers, self.widths[number], buffers.deltas != ABSENT)
+            if isinstance(layer, Activation):
+                phases.by_rows(Call(elementwise.activate(self.real, layer.nonlinearity.formula), in_place))
+            elif isinstance(layer, Dropout):
+                if mode == Mode.LEARNING:
+                    key = layer_key(self.descent.seed, number)
+                    phases.by_rows(
+                        Call(elementwise.drop(self.real), in_place._replace(key=key, threshold=layer.threshold))
+                    )
+            else:
+                buffers = (stage := next(stages)).after
+                if isinstance(layer, Dense):
+                    phases.by_rows(self._dense_forward(stage, layer))
+                elif isinstance(layer, BatchNorm):
+                    phases.apart(Call(norms.batch_forward(self.real), self._norm(stage, mode)))
+                else:
+                    phases.by_rows(Call(norms.layer_forward(self.real), self._norm(stage, mode)))
+        return phases, buffers
+
+    def _dense_forward(self, stage: Stage, layer: Dense) -> Call:
+        activation = layer.nonlinearity.formula
+        if self.source.sparse and not stage.index:
+            return Call(sparse.forward(self.real, self.source.dtype.type, activation), self._sparse(stage, layer))
+        arguments = dense.Forward(
+            inputs=stage.before.values,
+            weights=self.parameters.matrices[stage.index],
+            outputs=stage.after.values,
+            slopes=stage.after.deltas,
+            depth=stage.block.inputs,
+            units=layer.units,
+            wants_slopes=self.wants_slopes,
+        )
+        return Call(dense.forward(self.real, activation), arguments)
+
+    def _judge(self, labelled: bool) -> tuple[Call, Call]:
+        last, losses = self.stages[-1].after, self.buffer(self.slice_rows, rows=1)
+        compare = Call(
+            loss.compare(self.real, self.network.objective, labelled), loss.Compare(*last, losses, self.widths[-1])
+        )
+        return compare, Call(loss.tally(self.real), loss.Tally(losses))
+
+    def _backward(self, stage: Stage, mode: Mode) -> Call:
+        if not isinstance(layer := stage.block.layer, Dense):
+            op = norms.batch_backward if isinstance(layer, BatchNorm) else norms.layer_backward
+            return Call(op(self.real), self._norm(stage, mode))
+        weights = self.parameters.matrices[stage.index]
+        return Call(
+            dense.backward(self.real),
+            dense.Backward(stage.after.deltas, weights, stage.before.deltas, stage.block.inputs, layer.units),
+        )
+
+    def _update(self, stage: Stage, mode: Mode, applies: bool) -> list[Call]:
+        if not isinstance(layer := stage.block.layer, Dense):
+            return [Call(norms.gradient(self.real), self._norm(stage, mode))]
+        if self.source.sparse and not stage.index:
+            touched = address(self.array((stage.block.inputs,), np.uint8))
+            arguments = self._sparse(stage, layer)._replace(touched=touched, applies=applies)
+            ops = [sparse.scatter(self.real, self.source.dtype.type)]
+            return [
+                Call(op, arguments) for op in ops + ([sparse.step(self.real, self.descent.rule)] if applies else [])
+            ]
+        height = TILE_ROWS + stage.block.inputs
+        update = dense.Update(
+            inputs=stage.before.values,
+            ones=self._constants([1] * TILE_ROWS)._replace(pitch=0),
+            deltas=stage.after.deltas,
+            weights=self.parameters.matrices[stage.index],
+            gradient=self._gradient_of(stage),
+            applies=applies,
+            plane=self.parameters.planes.shape[1],
+            depth=stage.block.inputs,
+            units=layer.units,
+            block=padded(parts(height, parts(height, BLOCK_INPUTS)), TILE_ROWS),
+            row_bytes=0 if stage.index else self.row_bytes,
+        )
+        return [Call(dense.update(self.real, self.descent.rule), update)]
+
+    def _whole_gradient(self, phases: Phases, learns: bool, fused: bool) -> None:
+        """If dense layers have stepped already, only the normalising layers are left."""
+        descent, parameters = self.descent, self.parameters
+        spans = [(packing.start, packing.stop) for packing in parameters.packings if isinstance(packing, NormPacking)]
+        if fused and not spans:
+            return
+        arguments = whole.Whole(
+            weights=as_matrix(parameters.planes),
+            gradient=Matrix(address(self.gradient), 0),
+            penalised=self._penalised() if descent.penalises else ABSENT,
+            settings=self._constants([descent.l1, descent.l2, descent.clip_norm or 0]),
+            sums=address(self.array((parts(parameters.stepped, whole.BLOCK), 2), np.float64)),
+            plane=parameters.planes.shape[1],
+            start=0,
+            stop=parameters.stepped,
+            penalises=descent.penalises,
+            clips=descent.clip_norm is not None,
+        )
+        last = [Call(whole.tally(self.real), arguments)] if descent.penalises else []
+        if descent.needs_whole_gradient:
+            phases.apart(Call(whole.measure(self.real), arguments))
+        if learns:
+            step = whole.step(self.real, descent.rule)
+            last += [
+                Call(step, arguments._replace(start=a, stop=b))
+                for a, b in (spans if fused else [(0, parameters.stepped)])
+            ]
+        phases.apart(*last)
+
+    def _single_row(self, labelled: bool) -> list[list[Call]]:
         advances, retreats, shared = list[Call](), list[Call](), self.products[0] >= SHARED_WEIGHTS
-        for number, layer in enumerate(self.network.layers):
-            inputs, weights, depth = self.values[number], self.parameters.matrices[number], self.widths[number]
+        for block, index, before, after in self.stages:
+            layer, weights = cast(Dense, block.layer), self.parameters.matrices[index]
             advance = single_row.Advance(
-                inputs=inputs,
+                inputs=before.values,
                 weights=weights,
-                outputs=self.values[number + 1],
-                deltas=deltas[number],
+                outputs=after.values,
+                deltas=after.deltas,
                 plane=self.parameters.planes.shape[1],
-                depth=depth,
+                depth=block.inputs,
                 units=layer.units,
-                shared=shared and number == 0,
+                shared=shared and not index,
                 flushes=False,
-                row_bytes=self.row_bytes if number == 0 else 0,
+                row_bytes=0 if index else self.row_bytes,
             )
             retreat = single_row.Retreat(
-                deltas[number], weights, deltas[number - 1], inputs, depth, layer.units, number > 0
+                after.deltas, weights, before.deltas, before.values, block.inputs, layer.units, index > 0
             )
-            advances.append(Call(single_row.advance(self.real, layer.nonlinearity.formula, rule), advance))
+            advances.append(Call(single_row.advance(self.real, layer.nonlinearity.formula, self.descent.rule), advance))
             retreats.insert(0, Call(single_row.retreat(self.real), retreat))
         flushes = [Call(op, cast(Any, arguments)._replace(flushes=True, shared=False)) for op, arguments in advances]
-        phases = [[self.gather(self.values[0])], advances[:1], [*advances[1:], *judge, *retreats, *flushes]]
+        phases = [
+            [self.gather(self.first.values)],
+            advances[:1],
+            [*advances[1:], *self._judge(labelled), *retreats, *flushes],
+        ]
         return phases if shared else [[call for phase in phases for call in phase]]
 
-    def _forward(self, slopes: list[Matrix]) -> list[Call]:
-        calls = [self.gather(self.values[0])]
-        for number, layer_slopes in enumerate(slopes):
-            layer = self.network.layers[number]
-            arguments = dense.Forward(
-                inputs=self.values[number],
-                weights=self.parameters.matrices[number],
-                outputs=self.values[number + 1],
-                slopes=layer_slopes,
-                depth=self.widths[number],
-                units=layer.units,
-                wants_slopes=layer_slopes != ABSENT,
-            )
-            calls.append(Call(dense.forward(self.real, layer.nonlinearity.formula), arguments))
-        return calls
+    def _sparse(self, stage: Stage, layer: Dense) -> sparse.SparseLayer:
+        return sparse.SparseLayer(
+            weights=self.parameters.matrices[0],
+            outputs=stage.after.values,
+            deltas=stage.after.deltas,
+            gradient=self._gradient_of(stage),
+            touched=0,
+            applies=False,
+            plane=self.parameters.planes.shape[1],
+            depth=stage.block.inputs,
+            units=layer.units,
+            wants_slopes=self.wants_slopes,
+        )
 
-    def _backward(self, deltas: list[Matrix]) -> list[Call]:
-        calls = []
-        for number in range(len(deltas) - 1, 0, -1):
-            arguments = dense.Backward(
-                deltas=deltas[number],
-                weights=self.parameters.matrices[number],
-                earlier_deltas=deltas[number - 1],
-                inputs=self.widths[number],
-                units=self.widths[number + 1],
+    def _norm(self, stage: Stage, mode: Mode) -> norms.Norm:
+        layer, width, lanes = stage.block.layer, stage.block.inputs, lanes_of(self.dtype)
+        packing, weights = (
+            cast(NormPacking, self.parameters.packings[stage.index]),
+            self.parameters.matrices[stage.index],
+        )
+        if stage.index not in self._norms:
+            self._norms[stage.index] = norms.Norm(
+                inputs=stage.before.values,
+                standardised=self.buffer(width) if self.wants_slopes else ABSENT,
+                outputs=stage.after.values,
+                deltas=stage.after.deltas,
+                earlier_deltas=stage.before.deltas,
+                weights=weights,
+                gradient=ABSENT,
+                running=weights._replace(
+                    address=address(self.parameters.planes) + (packing.running or 0) * self.dtype.itemsize
+                ),
+                inverses=self.buffer(width, rows=1) if isinstance(layer, BatchNorm) else self.buffer(lanes),
+                mask=self._constants([1] * width + [0] * lanes),
+                settings=self._constants([cast(LayerNorm, layer).eps, getattr(layer, "momentum", 0)]),
+                width=width,
+                mode=mode,
+                wants_slopes=self.wants_slopes,
             )
-            calls.append(Call(dense.backward(self.real), arguments))
-        return calls
+        return self._norms[stage.index]._replace(mode=mode, gradient=self._gradient_of(stage))
 
-    def _update(self, deltas: list[Matrix], rule: Rule, gradient: NDArray[Any] | None) -> list[Call]:
-        ones = np.ones(TILE_ROWS, self.real)
-        self.buffers += [ones] if gradient is None else [ones, gradient]
-        calls = []
-        for number, packing in enumerate(self.parameters.packings):
-            height = TILE_ROWS + packing.inputs
-            arguments = dense.Update(
-                inputs=self.values[number],
-                ones=Matrix(address(ones), 0),
-                deltas=deltas[number],
-                weights=self.parameters.matrices[number],
-                gradient=packing.matrix(address(gradient), ones.itemsize),
-                plane=self.parameters.planes.shape[1],
-                depth=packing.inputs,
-                units=packing.units,
-                block=padded(parts(height, parts(height, BLOCK_INPUTS)), TILE_ROWS),
-                row_bytes=self.row_bytes if number == 0 else 0,
-            )
-            calls.append(Call(dense.update(self.real, rule), arguments))
-        return calls
+    def _gradient_of(self, stage: Stage) -> Matrix:
+        return self.parameters.packings[stage.index].matrix(address(self.gradient), self.dtype.itemsize)
+
+    def _penalised(self) -> Matrix:
+        self.buffers.append(mask := self.parameters.new_plane())
+        self.parameters.pack(mask, self.network.penalised())
+        return Matrix(address(mask), 0)
+
+    def _constants(self, numbers: list[Any]) -> Matrix:
+        row = self.array((1, len(numbers)), self.dtype)
+        with np.errstate(over="ignore"):
+            row[0] = numbers
+        return as_matrix(row)

@@ -114,7 +114,8 @@ class Update(NamedTuple):
     ones: Matrix  # the input that a bias is the weight of
     deltas: Matrix  # (rows, units)
     weights: Matrix  # packed (depth, units), and the rest of the optimiser's state at steps of `plane`
-    gradient: Matrix  # packed; touched only by a batch of several slices, or a job without coefficients
+    gradient: Matrix  # packed; touched only by a batch of several slices, or if the rule is not applied here
+    applies: int
     plane: int
     depth: int
     units: int
@@ -130,7 +131,7 @@ def update(real: Real, rule: Rule) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         layer = arguments[0]
         applies, table = (
-            task.slice.closes_batch and task.job.coefficients,
+            task.slice.closes_batch and layer.applies,
             matrix(task.job.coefficients, coefficient_count, real),
         )
         # Work is measured in columns of tiles. This task's lies from `skip` to `limit`, counted from the next panel.

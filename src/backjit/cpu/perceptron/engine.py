@@ -122,13 +122,13 @@ class CpuPerceptron(CpuEngine):
 
 class PerceptronFeeder(Feeder):
     def __init__(self, engine: CpuPerceptron, program: Program, data: Dataset, slice_rows: int, state: State) -> None:
-        super().__init__(program, data, slice_rows, state.planes, totals=3)
+        super().__init__(program, data, slice_rows, state.planes, state.planes[0], totals=3)
         self._engine, self._seen = engine, state.seen.data
 
     def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
         seen, sound = self._seen[0], False
         try:
-            sound = self._try(rows, 0, most_loss, most_size)
+            sound = self._try(rows, 0, 0, most_loss, most_size)
         finally:
             if not sound:
                 self._seen[0] = seen

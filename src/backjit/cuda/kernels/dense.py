@@ -9,7 +9,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from backjit.cuda.jit import helper
-from backjit.cuda.kernels.rows import APPLIES, BATCH_ROWS, OPENS, ROWS, SLICE_FIELDS, START, STEP, Job
+from backjit.cuda.kernels.rows import (
+    BATCH_ROWS,
+    CLOSES,
+    OPENS,
+    ROWS,
+    ROWS_BEFORE,
+    SLICE_FIELDS,
+    START,
+    STEP,
+    STEPS_DONE,
+    Job,
+)
 from backjit.cuda.primitives import lift
 from backjit.losses import Loss
 from backjit.optimizers import Rule
@@ -39,7 +50,9 @@ class Slice(NamedTuple):
     batch_rows: int
     step: int
     opens: int
-    applies: int  # whether the optimiser takes a step; else the gradient is kept
+    closes: int
+    rows_before: int  # in its batch
+    steps_done: int  # in all of training
 
 
 class Product(NamedTuple):
@@ -68,7 +81,9 @@ def slice_at(table: Any, number: int) -> Slice:
         table[at + BATCH_ROWS],
         table[at + STEP],
         table[at + OPENS],
-        table[at + APPLIES],
+        table[at + CLOSES],
+        table[at + ROWS_BEFORE],
+        table[at + STEPS_DONE],
     )
 
 

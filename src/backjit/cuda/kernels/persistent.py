@@ -25,7 +25,7 @@ from backjit.cuda.kernels.dense import (
     slice_at,
     stepper,
 )
-from backjit.cuda.kernels.rows import Job, Source, reader
+from backjit.cuda.kernels.rows import Inputs, Job, Source, reader
 from backjit.cuda.primitives import raw
 from backjit.losses import Loss
 from backjit.optimizers import Rule
@@ -46,6 +46,7 @@ class Nets(NamedTuple):
     steps: int
     losses: Any  # (nets, places), like the job's order
     places: int
+    strides: tuple[int, int, int, int]  # from net to net in the job's scaling, labels, targets and row weights
 
 
 def multiplier(real: Any) -> Any:
@@ -74,6 +75,18 @@ def patches_in(product: Product) -> int:
     return (product.rows + DOWN - 1) // DOWN * ((product.columns + ACROSS - 1) // ACROSS)
 
 
+@helper
+def _job_of(job: Job, net: int, strides: tuple[int, int, int, int]) -> Job:
+    values, first, row_step, column_step, columns, row_starts, scaling = job.inputs
+    inputs = Inputs(values, first, row_step, column_step, columns, row_starts, scaling[net * strides[0] :])
+    labels, targets, weights = (
+        job.labels[net * strides[1] :],
+        job.targets[net * strides[2] :],
+        job.row_weights[net * strides[3] :],
+    )
+    return Job(inputs, labels, targets, weights, job.is_weighted, job.order, job.alarm)
+
+
 @kernel
 def train(
     source: Source,
@@ -89,9 +102,10 @@ def train(
     read, activate, compare = reader(source), activator(activations), comparer(real, loss, labelled)
     multiply, (coefficients_at, step_weight) = multiplier(real), stepper(rule)
 
-    def steps(job: Job, nets: Nets, first_slice: int, stop_slice: int) -> None:
+    def steps(shared_job: Job, nets: Nets, first_slice: int, stop_slice: int) -> None:
         shared, sums = raw(cuda.shared.array(0, numba_real)), cuda.local.array((DOWN, ACROSS), numba_real)
         net, thread, depth = cuda.blockIdx.x, cuda.threadIdx.x, nets.activations.size
+        job = _job_of(shared_job, net, nets.strides)
         planes = raw(nets.planes[net * states * nets.plane :])
         weights, others = shared if resident else planes, shared if resident > 1 else planes
         for number in range(thread, resident * nets.plane, threads):

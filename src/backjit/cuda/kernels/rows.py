@@ -10,7 +10,7 @@ from backjit.cuda.primitives import raw
 
 CENTRE_HIGH, CENTRE_LOW, FACTOR = range(3)
 """The rows of a table of scaling. A centre is the sum of two floats, so that float32 loses nothing to a large one."""
-START, ROWS, BATCH_ROWS, STEP, OPENS, APPLIES, SLICE_FIELDS = range(7)
+START, ROWS, BATCH_ROWS, STEP, OPENS, CLOSES, ROWS_BEFORE, STEPS_DONE, SLICE_FIELDS = range(9)
 """The columns of a table of slices: a batch, or as much of one as the buffers hold."""
 
 

@@ -50,8 +50,9 @@ class Stage(NamedTuple):
 class Parameters(NamedTuple):
     planes: Any  # (states, plane)
     plane: int
-    gradient: Any  # a plane; touched only by slices that do not both open a batch and apply it
+    gradient: Any  # a plane; touched only by a batch of several slices, or if products do not apply the rule
     coefficients: Any
+    applies: int  # whether a product applies the rule; else it leaves the gradient whole
 
 
 @kernel
@@ -86,7 +87,7 @@ def _epilogue(kind: int, formula: Any) -> Any:
     def finish_update(stage: Stage, parameters: Parameters, batch: Any, i: int, j: int, total: Any) -> None:
         at = stage.layer.weights + i * stage.layer.weight_pitch + j
         gradient = total if batch.opens else total + parameters.gradient[at]
-        if batch.applies:
+        if batch.closes and parameters.applies:
             coefficients = coefficients_at(parameters.coefficients, batch.step)
             step_weight(raw(parameters.planes), raw(parameters.planes), at, parameters.plane, gradient, coefficients)
         else:

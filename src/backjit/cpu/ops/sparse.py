@@ -1,0 +1,158 @@
+"""A first dense layer on sparse rows. It makes the sums that dense rows would, in the same order, less the zeros."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from backjit.cpu.calls import Kernel, Real, Task, op, source_row
+from backjit.cpu.jit import helper
+from backjit.cpu.machine import lanes_of
+from backjit.cpu.packing import BIAS_ROW, panel, panel_width
+from backjit.cpu.tiles import finish_vector, planes
+from backjit.cpu.vectors import (
+    Formula,
+    Matrix,
+    add_times,
+    apply_pair,
+    at,
+    load,
+    matrix,
+    pointer,
+    splat,
+    splat_row,
+    store,
+)
+from backjit.optimizers import Rule, descent
+
+
+class SparseLayer(NamedTuple):
+    weights: Matrix  # packed (depth, units), and the rest of the optimiser's state at steps of `plane`
+    outputs: Matrix  # (rows, units)
+    deltas: Matrix  # (rows, units)
+    gradient: Matrix  # packed
+    touched: int  # uint8 (depth): the inputs that this batch has had
+    applies: int
+    plane: int
+    depth: int
+    units: int
+    wants_slopes: int
+
+
+@op(SparseLayer)
+def forward(real: Real, index: type[np.integer[Any]], activation: Callable[..., Any]) -> Kernel:
+    lanes, activate = lanes_of(real), Formula(activation)
+
+    def kernel(arguments: Any, task: Task) -> None:
+        layer, inputs = arguments[0], task.job.inputs
+        starts, columns, values = (
+            pointer(inputs.row_starts, np.int64),
+            pointer(inputs.columns, index),
+            pointer(inputs.values, real),
+        )
+        for row in range(task.first, task.stop):
+            start, stop, unit = starts[source_row(task, row)], starts[source_row(task, row) + 1], 0
+            while unit < layer.units:
+                width = panel_width(layer.units - unit, lanes)
+                weights = panel(layer.weights, unit, width)
+                for across in range(0, width, lanes):
+                    total = load(weights, BIAS_ROW, across)
+                    for entry in range(start, stop):
+                        total = add_times(total, splat(values[entry]), load(weights, columns[entry], across))
+                    value, slope = apply_pair(activate, total)
+                    store(layer.outputs, row, unit + across, value)
+                    if layer.wants_slopes:
+                        store(layer.deltas, row, unit + across, slope)
+                unit += width
+
+    return kernel
+
+
+@helper
+def own_inputs(task: Task, depth: int) -> tuple[int, int]:
+    """Tasks share out the inputs. The first also has the bias, as input −1."""
+    return depth * task.share // task.shares - (task.share == 0), depth * (task.share + 1) // task.shares
+
+
+@helper
+def weight_row(weights: Any, number: int) -> Any:
+    return at(weights, BIAS_ROW if number < 0 else number, 0)
+
+
+@helper
+def add_row(target: Any, factor: Any, source: Any, width: int, lanes: int) -> None:
+    across = 0
+    while across < width:
+        store(target, 0, across, add_times(load(target, 0, across), factor, load(source, 0, across)))
+        across += lanes
+
+
+@op(SparseLayer)
+def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
+    """gradient += rows.T @ deltas. Where `step` follows, it has left the gradient zero; else this clears it."""
+    lanes = lanes_of(real)
+
+    def kernel(arguments: Any, task: Task) -> None:
+        layer, inputs = arguments[0], task.job.inputs
+        starts, columns, values = (
+            pointer(inputs.row_starts, np.int64),
+            pointer(inputs.columns, index),
+            pointer(inputs.values, real),
+        )
+        (first, stop), touched, unit = own_inputs(task, layer.depth), pointer(layer.touched, np.uint8), 0
+        while unit < layer.units:
+            width = panel_width(layer.units - unit, lanes)
+            gradient = panel(layer.gradient, unit, width)
+            for number in range(first, stop if task.slice.opens_batch and not layer.applies else first):
+                for across in range(0, width, lanes):
+                    store(weight_row(gradient, number), 0, across, splat(real(0)))
+            for row in range(task.slice.rows):
+                deltas, end = at(layer.deltas, row, unit), starts[source_row(task, row) + 1]
+                for entry in range(starts[source_row(task, row)], end):
+                    if first <= columns[entry] < stop:
+                        touched[columns[entry]] = 1
+                        add_row(at(gradient, columns[entry], 0), splat(values[entry]), deltas, width, lanes)
+                if first < 0:
+                    add_row(weight_row(gradient, first), splat(real(1)), deltas, width, lanes)
+            unit += width
+
+    return kernel
+
+
+@op(SparseLayer)
+def step(real: Real, rule: Rule) -> Kernel:
+    """An input that the batch lacks steps on a gradient of zero, which is not read. Plain descent skips it."""
+    lanes, step_weights, states, coefficient_count = lanes_of(real), Formula(rule.formula), *rule[1:]
+    moves_on_zero = rule.formula is not descent
+
+    def kernel(arguments: Any, task: Task) -> None:
+        if not task.slice.closes_batch:
+            return
+        layer, zero = arguments[0], splat(real(0))
+        (first, stop), touched, unit = own_inputs(task, layer.depth), pointer(layer.touched, np.uint8), 0
+        coefficients = splat_row(
+            matrix(task.job.coefficients, coefficient_count, real), task.slice.step, coefficient_count
+        )
+        while unit < layer.units:
+            width = panel_width(layer.units - unit, lanes)
+            weights, gradients = panel(layer.weights, unit, width), panel(layer.gradient, unit, width)
+            for number in range(first, stop):
+                has_gradient = number < 0 or touched[number] != 0
+                if has_gradient or moves_on_zero:
+                    state, gradient, across = (
+                        planes(weight_row(weights, number), layer.plane, states),
+                        weight_row(gradients, number),
+                        0,
+                    )
+                    while across < width:
+                        total = zero
+                        if has_gradient:
+                            total = load(gradient, 0, across)
+                            store(gradient, 0, across, zero)
+                        finish_vector(total, across, step_weights, (state, coefficients), state)
+                        across += lanes
+            unit += width
+        for number in range(max(0, first), stop):
+            touched[number] = 0
+
+    return kernel

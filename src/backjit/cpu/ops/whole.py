@@ -1,0 +1,121 @@
+"""Steps that need the whole gradient first: add the penalties, measure the norm, and apply the rule.
+
+The parameters are one flat array here. It is cut into blocks by its size alone, and the blocks' sums are added in
+order, so threads change no bit.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from backjit.cpu.calls import Kernel, Real, Task, op
+from backjit.cpu.jit import helper
+from backjit.cpu.machine import lanes_of
+from backjit.cpu.memory import parts
+from backjit.cpu.tiles import finish_vector, planes
+from backjit.cpu.vectors import (
+    Formula,
+    Matrix,
+    add_times,
+    apply,
+    apply_pair,
+    lane_sum,
+    load,
+    matrix,
+    pointer,
+    splat,
+    splat_row,
+    store,
+)
+from backjit.descent import clip_factor, penalty
+from backjit.optimizers import Rule
+
+BLOCK = 2048
+L1, L2, CLIP_NORM = range(3)
+PENALTY, SQUARES = range(2)
+PENALISE, CLIP_FACTOR = Formula(penalty), Formula(clip_factor)
+
+
+class Whole(NamedTuple):
+    weights: Matrix  # (1, size), and the rest of the optimiser's state at steps of `plane`
+    gradient: Matrix  # (1, size)
+    penalised: Matrix  # (1, size): 1 for a weight that penalties apply to, else 0
+    settings: Matrix  # (1, 3): L1, L2 and CLIP_NORM
+    sums: int  # float64 (blocks, 2): PENALTY and SQUARES
+    plane: int
+    start: int
+    stop: int
+    penalises: int
+    clips: int
+
+
+@helper
+def own_blocks(task: Task, whole: Whole) -> range:
+    """None until the batch's gradient is complete."""
+    blocks = parts(whole.stop - whole.start, BLOCK) if task.slice.closes_batch else 0
+    return range(blocks * task.share // task.shares, blocks * (task.share + 1) // task.shares)
+
+
+@helper
+def total_of(whole: Whole, column: int) -> float:
+    sums, total = matrix(whole.sums, 2, np.float64), 0.0
+    for block in range(parts(whole.stop - whole.start, BLOCK)):
+        total += sums[block, column]
+    return total
+
+
+@op(Whole)
+def measure(real: Real) -> Kernel:
+    lanes = lanes_of(real)
+
+    def kernel(arguments: Any, task: Task) -> None:
+        whole = arguments[0]
+        sums, (l1, l2) = matrix(whole.sums, 2, np.float64), splat_row(whole.settings, 0, 2)
+        for block in own_blocks(task, whole):
+            penalties, squares, start = splat(real(0)), splat(real(0)), whole.start + block * BLOCK
+            for at in range(start, min(whole.stop, start + BLOCK), lanes):
+                gradient = load(whole.gradient, 0, at)
+                if whole.penalises:
+                    value, slope = apply_pair(
+                        PENALISE, load(whole.weights, 0, at) * load(whole.penalised, 0, at), l1, l2
+                    )
+                    penalties, gradient = penalties + value, gradient + slope
+                    store(whole.gradient, 0, at, gradient)
+                squares = add_times(squares, gradient, gradient)
+            sums[block, PENALTY], sums[block, SQUARES] = lane_sum(penalties), lane_sum(squares)
+
+    return kernel
+
+
+@op(Whole)
+def tally(real: Real) -> Kernel:
+    """Each of the batch's rows bears the penalty."""
+
+    def kernel(arguments: Any, task: Task) -> None:
+        if task.share == 0 and task.slice.closes_batch:
+            pointer(task.job.results, np.float64)[task.slice.epoch] += (
+                total_of(arguments[0], PENALTY) * task.slice.batch_rows
+            )
+
+    return kernel
+
+
+@op(Whole)
+def step(real: Real, rule: Rule) -> Kernel:
+    lanes, step_weights, states, coefficient_count = lanes_of(real), Formula(rule.formula), *rule[1:]
+
+    def kernel(arguments: Any, task: Task) -> None:
+        whole, factor = arguments[0], splat(real(1))
+        if whole.clips and task.slice.closes_batch:
+            factor = apply(CLIP_FACTOR, splat(real(total_of(whole, SQUARES))), splat(whole.settings[0, CLIP_NORM]))
+        table, state = (
+            matrix(task.job.coefficients, coefficient_count, real),
+            planes(whole.weights, whole.plane, states),
+        )
+        reads = (state, splat_row(table, task.slice.step, coefficient_count))
+        for block in own_blocks(task, whole):
+            start = whole.start + block * BLOCK
+            for at in range(start, min(whole.stop, start + BLOCK), lanes):
+                finish_vector(factor * load(whole.gradient, 0, at), at, step_weights, reads, state)
+
+    return kernel

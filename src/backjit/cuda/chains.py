@@ -1,0 +1,218 @@
+"""Programs that are a chain of launches for each slice, replayed as a graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from backjit.cuda.card import Launch
+from backjit.cuda.feed import blocks_for
+from backjit.cuda.jit import Kernel
+from backjit.cuda.kernels import layers as kernels
+from backjit.cuda.kernels import tiled, whole
+from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE, Layer
+from backjit.cuda.kernels.rows import Job, Source
+from backjit.cuda.programs import Net, Program
+from backjit.cuda.shapes import SHAPES
+from backjit.layers import Activation, BatchNorm, Dense, Dropout, LayerNorm
+from backjit.network import Mode
+from backjit.randomness import layer_key
+
+
+class Chain(Program):
+    """The first slice makes its launches one by one, which compiles them. A graph replays the rest."""
+
+    def __init__(self, net: Net, source: Source, most_rows: int, mode: Mode) -> None:
+        super().__init__(net)
+        self._source, self._real, self._mode, self._sparse = source, source.real, mode, source.columns is not None
+        fitting = SHAPES.slice_bytes // (net.layout.layers(1, sparse=self._sparse)[1] * net.planes.dtype.itemsize)
+        needs_whole_batch = mode != Mode.ANSWERING and net.network.has(BatchNorm)
+        self.slice_rows = most_rows if needs_whole_batch else max(1, min(most_rows, SHAPES.slice_rows, fitting))
+        self._layers, size = net.layout.layers(self.slice_rows, sparse=self._sparse)
+        self._norms: dict[int, kernels.Norm] = {}
+        for index, (block, layer) in enumerate(zip(net.network.blocks, self._layers, strict=True)):
+            if not isinstance(block.layer, Dense):
+                inverses, settings = (
+                    size + self.slice_rows * layer.output_pitch,
+                    (block.layer.eps, getattr(block.layer, "momentum", 0)),
+                )
+                self._norms[index] = kernels.Norm(
+                    size, inverses, net.layout.running[index], *map(self._real, settings), int(mode)
+                )  # type: ignore[call-arg]
+                size = inverses + max(self.slice_rows, layer.units)
+        self._buffers, self._cursor = net.card.empty(size, net.planes.dtype), net.card.empty(2, np.int64)
+        self.gradient, self._applies = net.card.empty(1, net.planes.dtype), False
+        self._launches: list[Launch] = []
+        self._is_new = True
+        self._replay: Callable[[], None] | None = None
+
+    def run(self, first: int, stop: int) -> None:
+        for _ in range(first, stop):
+            if self._is_new:
+                self._card.launch_all(self._launches)
+                self._is_new = False
+            else:
+                self._replay = self._replay or self._card.record(self._launches)
+                self._replay()
+
+    def _bind(self, job: Job, places: int, steps: int) -> None:
+        self._card.write(self._cursor, np.zeros(2, np.int64))
+        launches = self._plan(job, places)
+        if _identity(launches) != _identity(self._launches):
+            self._launches, self._replay, self._is_new = launches, None, True
+
+    def _plan(self, job: Job, places: int) -> list[Launch]:
+        raise NotImplementedError
+
+    def _forward(self, job: Job, depth: int) -> tuple[list[Launch], Layer]:
+        """The launches, and a layer whose outputs are the last ones."""
+        first, index = self._layers[0], -1
+        inputs = first._replace(inputs=0) if self._sparse else first
+        launches = [
+            self._striding(tiled.gather(self._source, SHAPES.block), self.slice_rows * inputs.inputs, inputs, job)
+        ]
+        last = first._replace(units=first.inputs, outputs=first.values, output_pitch=first.input_pitch)
+        for number, layer in enumerate(self._net.network.layers[:depth]):
+            if isinstance(layer, Dense | BatchNorm | LayerNorm):
+                last = self._layers[index := index + 1]
+                launches.append(self._block_forward(index, layer, job))
+            elif isinstance(layer, Activation) or self._mode == Mode.LEARNING:
+                threshold, formula = (
+                    (layer.threshold, None) if isinstance(layer, Dropout) else (0, layer.nonlinearity.formula)
+                )
+                dropping = layer_key(self._net.descent.seed, number), threshold, self._real(2**32 / (2**32 - threshold))
+                span = kernels.InPlace(
+                    last.outputs, last.deltas, last.output_pitch, last.units, int(index >= 0), *dropping
+                )
+                kernel = kernels.elementwise(self._real, formula, SHAPES.block)
+                launches.append(self._striding(kernel, self.slice_rows * last.units, last, span))
+        return launches, last
+
+    def _block_forward(self, index: int, layer: Dense | BatchNorm | LayerNorm, job: Job) -> Launch:
+        places = self._layers[index]
+        if not isinstance(layer, Dense):
+            return self._by_line(kernels.normalise, index, isinstance(layer, BatchNorm))
+        if self._sparse and not index:
+            kernel = kernels.sparse_forward(self._source, layer.nonlinearity.formula, SHAPES.block)
+            return self._striding(kernel, self.slice_rows * places.units, places, self._parameters(), job)
+        return self._product(FORWARD, places, layer.nonlinearity.formula)
+
+    def _stage(self, layer: Layer) -> tiled.Stage:
+        return tiled.Stage(layer, self._buffers, self._slices.array, self._cursor)
+
+    def _parameters(self) -> tiled.Parameters:
+        return tiled.Parameters(
+            self._net.planes, self._net.layout.plane, self.gradient, self._coefficients.array, int(self._applies)
+        )
+
+    def _striding(self, kernel: Kernel, count: int, layer: Layer, *arguments: Any) -> Launch:
+        return Launch(kernel, blocks_for(self._card, count), (self._stage(layer), *arguments))
+
+    def _a_thread_each(self, kernel: Kernel, count: int, layer: Layer, *arguments: Any) -> Launch:
+        return Launch(kernel, -(-count // SHAPES.block), (self._stage(layer), *arguments))
+
+    def _by_line(self, factory: Callable[..., Kernel], index: int, by_column: bool) -> Launch:
+        layer, kernel = self._layers[index], factory(self._real, by_column, SHAPES.block)
+        return self._a_thread_each(
+            kernel, layer.units if by_column else self.slice_rows, layer, self._parameters(), self._norms[index]
+        )
+
+    def _product(self, kind: int, layer: Layer, formula: Any) -> Launch:
+        """The large tile does more for each load, if there are enough of them to fill the card."""
+        net, rows = self._net, layer.inputs + 1 if kind == UPDATE else self.slice_rows
+        columns = layer.inputs if kind == BACKWARD else layer.units
+        small = SHAPES.tensor_tile if net.precision else SHAPES.small_tile
+        large = SHAPES.large_tile if SHAPES.large_tile.lanes == small.lanes and self._real is np.float32 else small
+        blocks = {tile: -(-rows // tile.size[0]) * -(-columns // tile.size[1]) for tile in (small, large)}
+        tile = large if 2 * blocks[large] >= self._card.processors and columns > small.size[1] else small
+        kernel, shared = tiled.multiply(self._real, kind, formula, tile, net.precision), tiled.shared_places(tile)[-1]
+        return Launch(
+            kernel, blocks[tile], (self._stage(layer), self._parameters()), shared * net.planes.dtype.itemsize
+        )
+
+
+class Learning(Chain):
+    """Forward and the loss; unless answering, backward and the gradient; and if learning, the step."""
+
+    def __init__(self, net: Net, source: Source, labelled: bool, mode: Mode, batch_size: int) -> None:
+        super().__init__(net, source, batch_size, mode)
+        card, descent, dtype, self._labelled = net.card, net.descent, net.planes.dtype, labelled
+        self._applies = mode == Mode.LEARNING and not (descent.needs_whole_gradient or self._norms or self._sparse)
+        if mode == Mode.ANSWERING or (self._applies and batch_size <= self.slice_rows):
+            return
+        self.gradient = card.upload(np.zeros(net.layout.plane, dtype))
+        self._measuring_blocks = min(blocks_for(card, net.layout.stepped), card.processors)
+        mask = net.layout.pack(net.network.penalised(), dtype) if descent.needs_whole_gradient else np.zeros(1, dtype)
+        sums = card.upload(np.ones(1 + 2 * self._measuring_blocks * SHAPES.block, dtype))
+        l1, l2, clip_norm = map(self._real, (descent.l1, descent.l2, descent.clip_norm or 0))
+        self._whole = whole.Whole(net.layout.stepped, card.upload(mask), l1, l2, clip_norm, sums)
+
+    def _plan(self, job: Job, places: int) -> list[Launch]:
+        network, losses = self._net.network, self.results.hold(places)
+        launches, last = self._forward(job, len(network.layers))
+        compare = tiled.compare(self._source, network.objective, self._labelled, SHAPES.block)
+        launches.append(self._a_thread_each(compare, self.slice_rows, last, job, losses))
+        if self._mode == Mode.ANSWERING:
+            return launches
+        for index in range(len(self._layers) - 1, 0, -1):
+            if index in self._norms:
+                launches.append(
+                    self._by_line(kernels.norm_backward, index, isinstance(network.blocks[index].layer, BatchNorm))
+                )
+            else:
+                launches.append(self._product(BACKWARD, self._layers[index], None))
+        launches += [self._gradient_of(index, layer, job) for index, layer in enumerate(self._layers)]
+        return launches if self._applies else launches + self._whole_gradient(last, losses)
+
+    def _gradient_of(self, index: int, layer: Layer, job: Job) -> Launch:
+        if index in self._norms:
+            kernel = kernels.norm_gradient(self._real, SHAPES.block)
+            return self._a_thread_each(kernel, layer.units, layer, self._parameters(), self._norms[index])
+        if self._sparse and not index:
+            blocks = 1 << (2 * self._card.processors).bit_length() - 1
+            return Launch(
+                kernels.sparse_gradient(self._source, SHAPES.block),
+                blocks,
+                (self._stage(layer), self._parameters(), job),
+            )
+        return self._product(UPDATE, layer, self._net.descent.rule)
+
+    def _whole_gradient(self, last: Layer, losses: Any) -> list[Launch]:
+        descent, stage, launches = self._net.descent, self._stage(last), []
+        if descent.needs_whole_gradient:
+            launches.append(
+                Launch(
+                    whole.measure(self._real, SHAPES.block),
+                    self._measuring_blocks,
+                    (stage, self._parameters(), self._whole),
+                )
+            )
+            launches.append(Launch(whole.tally(self._real, SHAPES.warp), 1, (stage, self._whole, losses)))
+        if self._mode == Mode.LEARNING:
+            step = whole.step(self._real, descent.rule, SHAPES.block)
+            launches.append(self._striding(step, self._whole.size, last, self._parameters(), self._whole))
+        return launches
+
+
+class Answering(Chain):
+    def __init__(self, net: Net, source: Source, rows: int, kind: str, depth: int) -> None:
+        super().__init__(net, source, rows, Mode.ANSWERING)
+        self._kind, self._depth, units = kind, depth, net.network.widths[depth]
+        self.width = 1 if kind == "best" else max(units, 2) if kind == "probabilities" else units
+
+    def _plan(self, job: Job, places: int) -> list[Launch]:
+        launches, last = self._forward(job, self._depth)
+        write = tiled.answer(self._real, self._kind, self._net.network.objective.link, SHAPES.block)
+        return [
+            *launches,
+            self._a_thread_each(
+                write, self.slice_rows, last, job.alarm, self.results.hold(self.slice_rows * self.width)
+            ),
+        ]
+
+
+def _identity(value: Any) -> Any:
+    """Equal for launches that a graph would record the same."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_identity, value))
+    return value if isinstance(value, int | np.floating) else id(value)

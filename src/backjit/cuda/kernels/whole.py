@@ -1,0 +1,73 @@
+"""Steps that need the whole gradient first: add the penalties, measure the norm, and apply the rule."""
+
+from typing import Any, NamedTuple
+
+from numba import cuda
+
+from backjit.cuda.jit import kernel
+from backjit.cuda.kernels.dense import slice_at, stepper
+from backjit.cuda.kernels.tiled import NOW, Parameters, Stage
+from backjit.cuda.primitives import lift, raw, warp_sum
+from backjit.descent import clip_factor, penalty
+from backjit.optimizers import Rule
+
+
+class Whole(NamedTuple):
+    size: int
+    penalised: Any  # 1 for a weight that penalties apply to, else 0
+    l1: Any
+    l2: Any
+    clip_norm: Any  # 0 for none
+    sums: Any  # the factor on the gradient; then each thread's penalty, and each thread's squares
+
+
+@kernel
+def measure(real: Any, threads: int) -> Any:
+    penalise = lift(penalty, 2)
+
+    def measure_parts(stage: Stage, parameters: Parameters, whole: Whole) -> None:
+        weights, gradient, penalties, squares = raw(parameters.planes), raw(parameters.gradient), real(0), real(0)
+        for at in range(
+            cuda.grid(1), whole.size if slice_at(stage.slices, stage.cursor[NOW]).closes else 0, cuda.gridsize(1)
+        ):
+            value, slope = penalise(weights[at] * whole.penalised[at], whole.l1, whole.l2)
+            gradient[at] = total = gradient[at] + slope
+            penalties, squares = penalties + value, squares + total * total
+        whole.sums[1 + cuda.grid(1)], whole.sums[1 + cuda.gridsize(1) + cuda.grid(1)] = penalties, squares
+
+    return measure_parts, threads
+
+
+@kernel
+def tally(real: Any, lanes: int) -> Any:
+    """One warp. Each of the batch's rows bears the penalty, which is booked to this slice's first."""
+    factor_for = lift(clip_factor, 1)
+
+    def add_parts(stage: Stage, whole: Whole, losses: Any) -> None:
+        batch, count, penalties, squares = (
+            slice_at(stage.slices, stage.cursor[NOW]),
+            whole.sums.size // 2,
+            real(0),
+            real(0),
+        )
+        for part in range(1 + cuda.threadIdx.x, 1 + count, lanes):
+            penalties, squares = penalties + whole.sums[part], squares + whole.sums[count + part]
+        penalties, squares = warp_sum(penalties), warp_sum(squares)
+        if cuda.threadIdx.x == 0:
+            losses[batch.start] += penalties * real(batch.batch_rows)
+            whole.sums[0] = factor_for(squares, whole.clip_norm)[0] if whole.clip_norm > real(0) else real(1)
+
+    return add_parts, lanes
+
+
+@kernel
+def step(real: Any, rule: Rule, threads: int) -> Any:
+    coefficients_at, step_weight = stepper(rule)
+
+    def step_all(stage: Stage, parameters: Parameters, whole: Whole) -> None:
+        batch, planes = slice_at(stage.slices, stage.cursor[NOW]), raw(parameters.planes)
+        coefficients = coefficients_at(parameters.coefficients, batch.step)
+        for at in range(cuda.grid(1), whole.size if batch.closes else 0, cuda.gridsize(1)):
+            step_weight(planes, planes, at, parameters.plane, whole.sums[0] * parameters.gradient[at], coefficients)
+
+    return step_all, threads

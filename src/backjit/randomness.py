@@ -1,0 +1,30 @@
+"""Random numbers as plain functions of a counter, which every device compiles. Nothing depends on threads."""
+
+import numpy as np
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def scramble(counter: np.uint64) -> np.uint64:
+    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
+    bits = (counter ^ counter >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)
+
+
+def row_key(layer_key: int, step: int, row: int) -> np.uint32:
+    """The key of one row of one step's batch."""
+    of_step = scramble(np.uint64(layer_key) + GOLDEN * np.uint64(step))
+    return np.uint32(scramble(of_step + GOLDEN * np.uint64(row)) >> np.uint64(32))
+
+
+def is_dropped(key: np.uint32, column: int, threshold: np.uint32) -> np.bool_:
+    """True with a chance of threshold / 2³². It is MurmurHash3's finaliser, whose 32-bit arithmetic vectorises."""
+    bits = np.uint32(key + np.uint32(np.uint32(column) * np.uint32(0x9E3779B9)))
+    bits = np.uint32(np.uint32(bits ^ bits >> np.uint32(16)) * np.uint32(0x85EBCA6B))
+    bits = np.uint32(np.uint32(bits ^ bits >> np.uint32(13)) * np.uint32(0xC2B2AE35))
+    return np.uint32(bits ^ bits >> np.uint32(16)) < threshold
+
+
+def layer_key(seed: int, layer: int) -> int:
+    return int(np.random.SeedSequence([seed, 2, layer]).generate_state(1, np.uint64)[0]) >> 1

@@ -1,0 +1,68 @@
+"""L-BFGS: SciPy's search, on a device's gradients."""
+
+import math
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.dataset import naming_bad_values
+from backjit.learners.network import NetworkLearner
+from backjit.model import Model
+from backjit.network import Weights
+from backjit.optimizers import LBFGS
+from backjit.training.epochs import Training
+from backjit.training.progress import Progress
+
+
+class LbfgsTraining(Training):
+    """An epoch is one iteration, and its loss is that of the weights that it ends with."""
+
+    learner: NetworkLearner
+
+    def run(self, progress: Progress) -> Model:
+        from scipy.optimize import minimize
+
+        engine, settings = self.learner.engine, self.learner.engine.descent.optimizer
+        assert isinstance(settings, LBFGS)
+        if self.is_over:
+            return self.finish()
+        probe = engine.prober(self.data)
+
+        def evaluate(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+            self._load(point)
+            loss, gradients = probe()
+            return (loss, _flat(gradients)) if math.isfinite(loss) else (math.inf, np.zeros_like(point))
+
+        def end_iteration(intermediate_result: Any) -> None:
+            self._load(intermediate_result.x)
+            self.end_epochs(np.array([[intermediate_result.fun * len(self.data)]]))
+            progress.show(self.done, self.model.history)
+            if self.is_over:
+                raise StopIteration
+
+        options = {
+            "maxcor": settings.memory,
+            "gtol": settings.tolerance,
+            "maxiter": self.epochs + 1,
+            "maxfun": 2**31 - 1,
+        }
+        with naming_bad_values(self.data, self.learner.dtype):
+            result = minimize(
+                evaluate, _flat(engine.weights()), jac=True, method="L-BFGS-B", callback=end_iteration, options=options
+            )
+            self._load(result.x)
+            self._check(np.array([[result.fun * len(self.data)]]))
+            self.learner.memory.converged |= bool(result.success)
+            return self.finish()
+
+    def _load(self, point: NDArray[np.float64]) -> None:
+        shapes = self.learner.engine.network.shapes
+        pieces = iter(np.split(point, list(accumulate(math.prod(shape) for block in shapes for shape in block))))
+        with np.errstate(over="ignore"):
+            self.learner.engine.load([tuple(next(pieces).reshape(shape) for shape in block) for block in shapes])
+
+
+def _flat(weights: Weights) -> NDArray[np.float64]:
+    return np.concatenate([array.ravel() for arrays in weights for array in arrays], dtype=np.float64)
