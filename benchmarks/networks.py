@@ -1,5 +1,6 @@
 """asv: time, peak memory and accuracy of networks."""
 
+import math
 from dataclasses import replace
 
 from sklearn.datasets import load_digits
@@ -7,13 +8,23 @@ from sklearn.datasets import load_digits
 import backjit as bj
 from backjit.activations import ACTIVATIONS
 
+from . import many
 from .timing import DEVICES, Timed
-from .workloads import WORKLOADS, Workload, with_backjit
+from .workloads import DIGITS, WORKLOADS, Workload, with_backjit
 
 CHANGES = {
     **{name: {"activation": name} for name in ACTIVATIONS},
     "sgd": {"optimizer": bj.SGD(0.01)},
     "nesterov": {"optimizer": bj.SGD(0.01, 0.9, nesterov=True)},
+    **{kind.__name__: {"optimizer": kind()} for kind in (bj.Adagrad, bj.Adadelta, bj.AdamW, bj.AdaMax, bj.Nadam)},
+    "RMSprop": {"optimizer": bj.RMSprop(1e-3)},
+    "LBFGS": {"optimizer": bj.LBFGS(), "epochs": 5},
+    "schedule": {"optimizer": bj.Adam(bj.schedules.cosine(1e-3))},
+    "custom tanh": {"activation": bj.CustomActivation(math.tanh, lambda z: 1 - math.tanh(z) ** 2)},
+    **{repr(layer): {"between": [layer]} for layer in (bj.Dropout(0.2), bj.BatchNorm(), bj.LayerNorm())},
+    "penalties": {"l1": 1e-5, "l2": 1e-4},
+    "clip_norm": {"clip_norm": 1},
+    "hinge": {"loss": "hinge"},
     "float64": {"dtype": "float64"},
     "bfloat16": {"precision": "bfloat16"},
     "one row a step": {"batch_size": 1, "optimizer": bj.SGD(0.001)},
@@ -49,6 +60,29 @@ class Variants(Timed):
         self.prepare(with_backjit, replace(WORKLOADS["table"], rows=5120, epochs=1), device=device, **CHANGES[change])
 
     def time_train(self, *_):
+        self.fit()
+
+
+class Sparse(Timed):
+    param_names, params = ("device",), (DEVICES,)
+
+    def setup(self, device):
+        self.prepare(with_backjit, Workload(5120, (50_000, 64, 20), 128, 1, non_zeros=50), device=device)
+
+    def time_train(self, _):
+        self.fit()
+
+    def peakmem_train(self, _):
+        self.fit()
+
+
+class Many(Timed):
+    param_names, params = ("device",), (DEVICES,)
+
+    def setup(self, device):
+        self.prepare(many.with_backjit, DIGITS, device=device)
+
+    def time_train_many(self, _):
         self.fit()
 
 

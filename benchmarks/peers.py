@@ -63,7 +63,7 @@ def with_torch(work: Workload, X: np.ndarray, y: np.ndarray, device: str = "cpu"
 
 
 @cache
-def _jax_functions() -> tuple[Callable, Callable, Callable]:
+def jax_functions() -> tuple[Callable, Callable, Callable]:
     import jax
     import optax
 
@@ -88,15 +88,21 @@ def _jax_functions() -> tuple[Callable, Callable, Callable]:
     return jax.jit(adam.init), jax.jit(run), jax.jit(scores)
 
 
-def with_jax(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
-    """All the epochs are one `scan` under `jit`."""
-    import jax
-
-    (start, run, scores), rng = _jax_functions(), np.random.default_rng(0)
+def jax_start(work: Workload, rng: np.random.Generator) -> tuple[list, np.ndarray]:
+    """Starting weights, and the rows of every batch."""
     layers = [
         ((rng.random((inputs, units), np.float32) - 0.5) * (24 / (inputs + units)) ** 0.5, np.zeros(units, np.float32))
         for inputs, units in pairwise(work.widths)
     ]
     batches = np.concatenate([rng.permutation(work.rows) for _ in range(work.epochs)]).reshape(-1, work.batch_size)
+    return layers, batches
+
+
+def with_jax(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
+    """All the epochs are one `scan` under `jit`."""
+    import jax
+
+    (start, run, scores), rng = jax_functions(), np.random.default_rng(0)
+    layers, batches = jax_start(work, rng)
     layers = jax.block_until_ready(run((layers, start(layers)), batches, X, y))
     return lambda rows: np.asarray(scores(layers, rows)).argmax(1)

@@ -1,6 +1,6 @@
 """The jobs that asv tracks and that `compare` gives to every library."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,12 +56,31 @@ PERCEPTRONS = {
 }
 
 
+NETS = 256
+
+
+@dataclass(frozen=True)
+class Digits(Workload):
+    def __str__(self) -> str:
+        return f"{NETS} nets of {super().__str__()}"
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        from sklearn.datasets import load_digits
+
+        X, y = load_digits(return_X_y=True)
+        return (X[: self.rows] / 16).astype(np.float32), y[: self.rows]
+
+
+DIGITS = Digits(1792, (64, 32, 10), batch_size=32, epochs=10)
+
+
 def with_backjit(
-    work: Workload, X: np.ndarray, y: np.ndarray, activation: str = "relu", **options: object
+    work: Workload, X: np.ndarray, y: np.ndarray, activation: object = "relu", between: Sequence = (), **options: object
 ) -> Predictor:
     import backjit as bj
 
-    layers = [*(bj.Dense(units, activation) for units in work.widths[1:-1]), bj.Dense(work.widths[-1])]
+    layers = [layer for units in work.widths[1:-1] for layer in (bj.Dense(units, activation), *between)]
+    layers.append(bj.Dense(work.widths[-1]))
     settings = {"loss": "cross_entropy", "batch_size": work.batch_size, "epochs": work.epochs, "progress": False}
     return bj.train(layers, X, y, **settings | options).predict
 

@@ -19,11 +19,15 @@ from backjit.cpu.vectors import (
     load,
     matrix,
     pointer,
+    prefetch_at,
     splat,
     splat_row,
     store,
 )
 from backjit.optimizers import Rule, descent
+
+STRETCH = 512
+ENTRIES_AHEAD = 12
 
 
 class SparseLayer(NamedTuple):
@@ -69,9 +73,9 @@ def forward(real: Real, index: type[np.integer[Any]], activation: Callable[..., 
 
 
 @helper
-def own_inputs(task: Task, depth: int) -> tuple[int, int]:
-    """Tasks share out the inputs. The first also has the bias, as input −1."""
-    return depth * task.share // task.shares - (task.share == 0), depth * (task.share + 1) // task.shares
+def own_stretches(task: Task, depth: int) -> range:
+    """Tasks take stretches of the inputs in turn, since the common ones tend to lie together. The bias is input −1."""
+    return range(task.share * STRETCH - 1, depth, task.shares * STRETCH)
 
 
 @helper
@@ -99,21 +103,23 @@ def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
             pointer(inputs.columns, index),
             pointer(inputs.values, real),
         )
-        (first, stop), touched, unit = own_inputs(task, layer.depth), pointer(layer.touched, np.uint8), 0
+        touched, unit = pointer(layer.touched, np.uint8), 0
         while unit < layer.units:
             width = panel_width(layer.units - unit, lanes)
             gradient = panel(layer.gradient, unit, width)
-            for number in range(first, stop if task.slice.opens_batch and not layer.applies else first):
-                for across in range(0, width, lanes):
-                    store(weight_row(gradient, number), 0, across, splat(real(0)))
+            for first in own_stretches(task, layer.depth if task.slice.opens_batch and not layer.applies else -1):
+                for number in range(first, min(layer.depth, first + STRETCH)):
+                    for across in range(0, width, lanes):
+                        store(weight_row(gradient, number), 0, across, splat(real(0)))
             for row in range(task.slice.rows):
                 deltas, end = at(layer.deltas, row, unit), starts[source_row(task, row) + 1]
                 for entry in range(starts[source_row(task, row)], end):
-                    if first <= columns[entry] < stop:
+                    prefetch_at(gradient, columns[min(entry + ENTRIES_AHEAD, end - 1)], 0)
+                    if (columns[entry] + 1) // STRETCH % task.shares == task.share:
                         touched[columns[entry]] = 1
                         add_row(at(gradient, columns[entry], 0), splat(values[entry]), deltas, width, lanes)
-                if first < 0:
-                    add_row(weight_row(gradient, first), splat(real(1)), deltas, width, lanes)
+                if task.share == 0:
+                    add_row(weight_row(gradient, -1), splat(real(1)), deltas, width, lanes)
             unit += width
 
     return kernel
@@ -129,30 +135,32 @@ def step(real: Real, rule: Rule) -> Kernel:
         if not task.slice.closes_batch:
             return
         layer, zero = arguments[0], splat(real(0))
-        (first, stop), touched, unit = own_inputs(task, layer.depth), pointer(layer.touched, np.uint8), 0
+        touched = pointer(layer.touched, np.uint8)
         coefficients = splat_row(
             matrix(task.job.coefficients, coefficient_count, real), task.slice.step, coefficient_count
         )
-        while unit < layer.units:
-            width = panel_width(layer.units - unit, lanes)
-            weights, gradients = panel(layer.weights, unit, width), panel(layer.gradient, unit, width)
-            for number in range(first, stop):
-                has_gradient = number < 0 or touched[number] != 0
-                if has_gradient or moves_on_zero:
-                    state, gradient, across = (
-                        planes(weight_row(weights, number), layer.plane, states),
-                        weight_row(gradients, number),
-                        0,
-                    )
-                    while across < width:
-                        total = zero
-                        if has_gradient:
-                            total = load(gradient, 0, across)
-                            store(gradient, 0, across, zero)
-                        finish_vector(total, across, step_weights, (state, coefficients), state)
-                        across += lanes
-            unit += width
-        for number in range(max(0, first), stop):
-            touched[number] = 0
+        for first in own_stretches(task, layer.depth):
+            stop, unit = min(layer.depth, first + STRETCH), 0
+            while unit < layer.units:
+                width = panel_width(layer.units - unit, lanes)
+                weights, gradients = panel(layer.weights, unit, width), panel(layer.gradient, unit, width)
+                for number in range(first, stop):
+                    has_gradient = number < 0 or touched[number] != 0
+                    if has_gradient or moves_on_zero:
+                        state, gradient, across = (
+                            planes(weight_row(weights, number), layer.plane, states),
+                            weight_row(gradients, number),
+                            0,
+                        )
+                        while across < width:
+                            total = zero
+                            if has_gradient:
+                                total = load(gradient, 0, across)
+                                store(gradient, 0, across, zero)
+                            finish_vector(total, across, step_weights, (state, coefficients), state)
+                            across += lanes
+                unit += width
+            for number in range(max(0, first), stop):
+                touched[number] = 0
 
     return kernel
