@@ -24,20 +24,20 @@ PANELS = {
             for kind in (bj.Adagrad, bj.Adadelta, bj.RMSprop, bj.Adam, bj.AdaMax, bj.Nadam)
         },
     },
-    "Batch modes, under plain descent": {
+    "Batch modes": {
         "one row": lambda rate: {"optimizer": bj.SGD(rate), "batch_size": 1},
         "32 rows": lambda rate: {"optimizer": bj.SGD(rate)},
         "full batch": lambda rate: {"optimizer": bj.SGD(rate), "batch_size": "full"},
         "full batch, L-BFGS": lambda _: {"optimizer": bj.LBFGS()},
     },
-    "A decaying rate, at batch 8 with an L2 penalty": {
+    "A decaying rate, at batch 8 with L2": {
         "constant 0.3": lambda _: {"optimizer": bj.SGD(0.3), **NOISY},
         "constant 0.01": lambda _: {"optimizer": bj.SGD(0.01), **NOISY},
         "cosine from 0.3": lambda _: {"optimizer": bj.SGD(bj.schedules.cosine(0.3)), **NOISY},
     },
 }
 
-figure, axes = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
+figure, axes = plt.subplots(1, 3, figsize=(12, 5.8), layout="constrained")
 for ax, (title, curves) in zip(axes, PANELS.items(), strict=True):
     best = {}
     for name, run in curves.items():
@@ -51,4 +51,6 @@ for ax, (title, curves) in zip(axes, PANELS.items(), strict=True):
         best[name if runs[0] == runs[1] else f"{name}, rate {rate}"] = model
         print(f"{name}: loss {loss:.2g}")
     bj.plot.history(best, ax=ax).set(title=title, yscale="log", ylabel="training loss")
+    ax.get_legend().set_loc("upper center")
+    ax.get_legend().set_bbox_to_anchor((0.5, -0.15))
 figure.savefig(Path(sys.argv[1] if len(sys.argv) > 1 else ".") / "optimizers.png", dpi=90)

@@ -1,8 +1,8 @@
 """Gorman and Sejnowski's table of sonar accuracy by hidden units (Neural Networks 1, 1988), beside our own.
 
 The data is theirs, from the UCI repository's "Connectionist Bench (Sonar, Mines vs. Rocks)", under CC BY 4.0. Pass the
-folder that has sonar.mines and sonar.rocks, where a star marks each training pattern of the aspect-angle-dependent split;
-or a CSV of the 60 inputs with a `target` column and a `split` column of "train" and "test".
+folder that has sonar.mines and sonar.rocks, where stars mark the training half of the aspect-angle-dependent split; or
+a CSV of the 60 inputs with a `target` column and a `split` column of "train" and "test".
 """
 
 import argparse
@@ -25,9 +25,9 @@ def load(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         training, labels = table.pop("split") == "train", table.pop("target")
         return table.to_numpy(), labels.to_numpy(), training.to_numpy()
     rows = [
-        (np.array(numbers.split(), float), kind, bool(star))
+        (np.array(re.findall(r"\d\.\d+", numbers), float), kind, bool(star))
         for kind in ("mines", "rocks")
-        for star, numbers in re.findall(r"(\*?)C[MR]\d+\s*\{([^}]*)\}", (path / f"sonar.{kind}").read_text())
+        for star, numbers in re.findall(r"(\*?)C[MR]\d+([^*C]*)", (path / f"sonar.{kind}").read_text())
     ]
     return tuple(map(np.array, zip(*rows, strict=True)))
 

@@ -48,3 +48,15 @@ def test_the_fashion_example_reaches_the_published_accuracy():
 def test_the_xor_example(tmp_path):
     assert "a hidden layer: [0, 1, 1, 0]" in run_example("neuron_to_xor.py", cwd=tmp_path)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_the_optimizers_example(tmp_path):
+    assert "Nadam: loss" in run_example("optimizers.py", cwd=tmp_path)
+    assert (tmp_path / "optimizers.png").exists()
+
+
+@pytest.mark.skipif("SONAR" not in os.environ, reason="set SONAR to the path that examples/sonar.py takes")
+def test_the_sonar_example_agrees_with_the_paper_where_there_are_hidden_units():
+    rows = [line.split() for line in run_example("sonar.py", os.environ["SONAR"]).splitlines()[2:]]
+    assert len(rows) == 5
+    assert all(abs(float(row[1]) - float(row[5])) < 0.04 for row in rows)

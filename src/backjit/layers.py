@@ -10,7 +10,7 @@ from backjit.custom import CustomActivation
 
 def nonlinearity_of(activation: str | CustomActivation | None) -> Nonlinearity:
     if isinstance(activation, CustomActivation):
-        return Nonlinearity(activation.formula, gain=1)  # type: ignore[arg-type]
+        return Nonlinearity(activation.formula, gain=1)
     if callable(activation):
         raise TypeError(f"activation must be a name, or CustomActivation(function, derivative), not {activation!r}")
     return ACTIVATIONS[one_of("activation", "identity" if activation is None else activation, ACTIVATIONS)]

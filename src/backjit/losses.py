@@ -96,5 +96,5 @@ LossChoice: TypeAlias = str | Quantile | CustomLoss
 
 def loss_of(choice: LossChoice) -> Loss:
     if isinstance(choice, CustomLoss):
-        return Loss(choice.formula, "identity")  # type: ignore[arg-type]
+        return Loss(choice.formula, "identity")
     return Loss(choice, "identity") if isinstance(choice, Quantile) else LOSSES[one_of("loss", choice, LOSSES)]

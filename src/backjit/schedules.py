@@ -83,7 +83,8 @@ class inverse_time(_FromRate):
 
 
 def _half_wave(start: float, end: float, share: NDArray[np.float64]) -> NDArray[np.float64]:
-    return end + (start - end) * (1 + np.cos(np.pi * np.clip(share, 0, 1))) / 2
+    wave: NDArray[np.float64] = np.cos(np.pi * np.clip(share, 0, 1))
+    return end + (start - end) * (1 + wave) / 2
 
 
 @dataclass(frozen=True)

@@ -370,6 +370,7 @@ NORMED = [
     ],
     ids=lambda options: repr(options)[:60],
 )
+@pytest.mark.filterwarnings("ignore:overflow encountered")  # the simulator's hashes wrap around, as they should
 def test_everything_that_descent_has_gives_the_cpus_results(options, monkeypatch):
     options = {"epochs": 2, "batch_size": 5, "dtype": "float64"} | options
     monkeypatch.setattr(SHAPES, "slice_rows", options.pop("slice_rows", SHAPES.slice_rows))

@@ -4,7 +4,7 @@ An op is `kernel(arguments, task)`. Its arguments are a named tuple that a plan 
 task comes from the runner: the caller's data, the slice of a batch that is in the buffers, and this task's share.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple, TypeAlias
 
@@ -96,13 +96,15 @@ def numba_type(fields: Any, real: Real | None = None) -> Any:
     return types.BaseTuple.from_types([numba_type(field, real) for field in fields.__annotations__.values()], fields)
 
 
-def words(fields: tuple[Any, ...]) -> Iterator[int]:
+def words(fields: tuple[Any, ...]) -> list[int]:
     """Such a tuple as it lies in memory."""
+    flat: list[int] = []
     for field in fields:
-        if isinstance(field, tuple):
-            yield from words(field)
+        if type(field) is Matrix:
+            flat += field
         else:
-            yield field
+            flat += words(field) if isinstance(field, tuple) else (field,)
+    return flat
 
 
 def op(arguments: type) -> Callable[[Callable[..., Kernel]], Callable[..., Any]]:

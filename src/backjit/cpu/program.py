@@ -51,7 +51,7 @@ class Program:
         self._pace: Pace | None = None
         most = min(threads or MOST_THREADS, plan.most_threads)
         calls = [call for phase in plan.phases for call in phase]
-        arguments = [list(words(call.arguments)) for call in calls]
+        arguments = [words(call.arguments) for call in calls]
         starts = list(accumulate(map(len, plan.phases), initial=0))
         places = list(accumulate(map(len, arguments), initial=len(starts) + 2 * len(calls)))
         self._table = np.empty(places[-1], np.int64)

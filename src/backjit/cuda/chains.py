@@ -32,13 +32,9 @@ class Chain(Program):
         self._norms: dict[int, kernels.Norm] = {}
         for index, (block, layer) in enumerate(zip(net.network.blocks, self._layers, strict=True)):
             if not isinstance(block.layer, Dense):
-                inverses, settings = (
-                    size + self.slice_rows * layer.output_pitch,
-                    (block.layer.eps, getattr(block.layer, "momentum", 0)),
-                )
-                self._norms[index] = kernels.Norm(
-                    size, inverses, net.layout.running[index], *map(self._real, settings), int(mode)
-                )  # type: ignore[call-arg]
+                inverses, running = size + self.slice_rows * layer.output_pitch, net.layout.running[index]
+                eps, momentum = self._real(block.layer.eps), self._real(getattr(block.layer, "momentum", 0))
+                self._norms[index] = kernels.Norm(size, inverses, running, eps, momentum, int(mode))
                 size = inverses + max(self.slice_rows, layer.units)
         self._buffers, self._cursor = net.card.empty(size, net.planes.dtype), net.card.empty(2, np.int64)
         self.gradient, self._applies = net.card.empty(1, net.planes.dtype), False

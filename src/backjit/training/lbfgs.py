@@ -42,7 +42,7 @@ class LbfgsTraining(Training):
             if self.is_over:
                 raise StopIteration
 
-        options = {
+        options: Any = {
             "maxcor": settings.memory,
             "gtol": settings.tolerance,
             "maxiter": self.epochs + 1,

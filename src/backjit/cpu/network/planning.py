@@ -32,7 +32,7 @@ class Stage(NamedTuple):
     """A block, with the buffers that it reads and those that it writes."""
 
     block: Block
-    index: int  # among the blocks
+    place: int  # among the blocks
     before: Buffers
     after: Buffers
 
@@ -60,10 +60,10 @@ class NetworkPlanner(Planner):
         super().__init__(parameters.dtype, source, slice_rows, widths, parameters.planes)
         self.network, self.descent, self.parameters, self.wants_slopes = network, descent, parameters, wants_slopes
         self.first, self.stages = Buffers(self.buffer(widths[0]), ABSENT), list[Stage]()
-        for index, block in enumerate(network.blocks):
+        for place, block in enumerate(network.blocks):
             width = widths[block.number + 1]
             after = Buffers(self.buffer(width), self.buffer(width) if wants_slopes else ABSENT)
-            self.stages.append(Stage(block, index, self.stages[-1].after if index else self.first, after))
+            self.stages.append(Stage(block, place, self.stages[-1].after if place else self.first, after))
         self.products = [widths[block.number] * getattr(block.layer, "units", 32) for block in network.blocks]
         self.gradient: NDArray[Any] | None = None
         self._norms: dict[int, norms.Norm] = {}
@@ -130,11 +130,11 @@ class NetworkPlanner(Planner):
 
     def _dense_forward(self, stage: Stage, layer: Dense) -> Call:
         activation = layer.nonlinearity.formula
-        if self.source.sparse and not stage.index:
+        if self.source.sparse and not stage.place:
             return Call(sparse.forward(self.real, self.source.dtype.type, activation), self._sparse(stage, layer))
         arguments = dense.Forward(
             inputs=stage.before.values,
-            weights=self.parameters.matrices[stage.index],
+            weights=self.parameters.matrices[stage.place],
             outputs=stage.after.values,
             slopes=stage.after.deltas,
             depth=stage.block.inputs,
@@ -154,7 +154,7 @@ class NetworkPlanner(Planner):
         if not isinstance(layer := stage.block.layer, Dense):
             op = norms.batch_backward if isinstance(layer, BatchNorm) else norms.layer_backward
             return Call(op(self.real), self._norm(stage, mode))
-        weights = self.parameters.matrices[stage.index]
+        weights = self.parameters.matrices[stage.place]
         return Call(
             dense.backward(self.real),
             dense.Backward(stage.after.deltas, weights, stage.before.deltas, stage.block.inputs, layer.units),
@@ -163,7 +163,7 @@ class NetworkPlanner(Planner):
     def _update(self, stage: Stage, mode: Mode, applies: bool) -> list[Call]:
         if not isinstance(layer := stage.block.layer, Dense):
             return [Call(norms.gradient(self.real), self._norm(stage, mode))]
-        if self.source.sparse and not stage.index:
+        if self.source.sparse and not stage.place:
             touched = address(self.array((stage.block.inputs,), np.uint8))
             arguments = self._sparse(stage, layer)._replace(touched=touched, applies=applies)
             ops = [sparse.scatter(self.real, self.source.dtype.type)]
@@ -175,14 +175,14 @@ class NetworkPlanner(Planner):
             inputs=stage.before.values,
             ones=self._constants([1] * TILE_ROWS)._replace(pitch=0),
             deltas=stage.after.deltas,
-            weights=self.parameters.matrices[stage.index],
+            weights=self.parameters.matrices[stage.place],
             gradient=self._gradient_of(stage),
             applies=applies,
             plane=self.parameters.planes.shape[1],
             depth=stage.block.inputs,
             units=layer.units,
             block=padded(parts(height, parts(height, BLOCK_INPUTS)), TILE_ROWS),
-            row_bytes=0 if stage.index else self.row_bytes,
+            row_bytes=0 if stage.place else self.row_bytes,
         )
         return [Call(dense.update(self.real, self.descent.rule), update)]
 
@@ -217,8 +217,8 @@ class NetworkPlanner(Planner):
 
     def _single_row(self, labelled: bool) -> list[list[Call]]:
         advances, retreats, shared = list[Call](), list[Call](), self.products[0] >= SHARED_WEIGHTS
-        for block, index, before, after in self.stages:
-            layer, weights = cast(Dense, block.layer), self.parameters.matrices[index]
+        for block, place, before, after in self.stages:
+            layer, weights = cast(Dense, block.layer), self.parameters.matrices[place]
             advance = single_row.Advance(
                 inputs=before.values,
                 weights=weights,
@@ -227,12 +227,12 @@ class NetworkPlanner(Planner):
                 plane=self.parameters.planes.shape[1],
                 depth=block.inputs,
                 units=layer.units,
-                shared=shared and not index,
+                shared=shared and not place,
                 flushes=False,
-                row_bytes=0 if index else self.row_bytes,
+                row_bytes=0 if place else self.row_bytes,
             )
             retreat = single_row.Retreat(
-                after.deltas, weights, before.deltas, before.values, block.inputs, layer.units, index > 0
+                after.deltas, weights, before.deltas, before.values, block.inputs, layer.units, place > 0
             )
             advances.append(Call(single_row.advance(self.real, layer.nonlinearity.formula, self.descent.rule), advance))
             retreats.insert(0, Call(single_row.retreat(self.real), retreat))
@@ -261,11 +261,11 @@ class NetworkPlanner(Planner):
     def _norm(self, stage: Stage, mode: Mode) -> norms.Norm:
         layer, width, lanes = stage.block.layer, stage.block.inputs, lanes_of(self.dtype)
         packing, weights = (
-            cast(NormPacking, self.parameters.packings[stage.index]),
-            self.parameters.matrices[stage.index],
+            cast(NormPacking, self.parameters.packings[stage.place]),
+            self.parameters.matrices[stage.place],
         )
-        if stage.index not in self._norms:
-            self._norms[stage.index] = norms.Norm(
+        if stage.place not in self._norms:
+            self._norms[stage.place] = norms.Norm(
                 inputs=stage.before.values,
                 standardised=self.buffer(width) if self.wants_slopes else ABSENT,
                 outputs=stage.after.values,
@@ -283,10 +283,10 @@ class NetworkPlanner(Planner):
                 mode=mode,
                 wants_slopes=self.wants_slopes,
             )
-        return self._norms[stage.index]._replace(mode=mode, gradient=self._gradient_of(stage))
+        return self._norms[stage.place]._replace(mode=mode, gradient=self._gradient_of(stage))
 
     def _gradient_of(self, stage: Stage) -> Matrix:
-        return self.parameters.packings[stage.index].matrix(address(self.gradient), self.dtype.itemsize)
+        return self.parameters.packings[stage.place].matrix(address(self.gradient), self.dtype.itemsize)
 
     def _penalised(self) -> Matrix:
         self.buffers.append(mask := self.parameters.new_plane())
