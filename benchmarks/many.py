@@ -13,10 +13,8 @@ from .workloads import DIGITS, NETS, Predictor, Workload
 def with_backjit(work: Workload, X: np.ndarray, y: np.ndarray, **options: object) -> Predictor:
     import backjit as bj
 
-    layers, runs = (
-        [bj.Dense(work.widths[1], "relu"), bj.Dense(work.widths[2])],
-        [{"seed": seed} for seed in range(NETS)],
-    )
+    layers = [bj.Dense(work.widths[1], "relu"), bj.Dense(work.widths[2])]
+    runs = [{"seed": seed} for seed in range(NETS)]
     shared = {"loss": "cross_entropy", "batch_size": work.batch_size, "epochs": work.epochs, "progress": False}
     return bj.train_many(layers, X, y, runs, **shared | options)[-1].predict
 

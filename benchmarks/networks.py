@@ -9,7 +9,7 @@ import backjit as bj
 from backjit.activations import ACTIVATIONS
 
 from . import many
-from .timing import DEVICES, Timed
+from .timing import DEVICES, Measured, Timed
 from .workloads import DIGITS, WORKLOADS, Workload, with_backjit
 
 CHANGES = {
@@ -35,20 +35,11 @@ CHANGES = {
 }
 
 
-class Train(Timed):
+class Train(Measured):
     param_names, params = ("workload", "device"), (list(WORKLOADS), DEVICES)
 
     def setup(self, workload, device):
         self.prepare(with_backjit, WORKLOADS[workload], device=device)
-
-    def time_train(self, *_):
-        self.fit()
-
-    def peakmem_train(self, *_):
-        self.fit()
-
-    def track_training_accuracy(self, *_):
-        return self.accuracy()
 
 
 class Variants(Timed):
@@ -63,17 +54,11 @@ class Variants(Timed):
         self.fit()
 
 
-class Sparse(Timed):
+class Sparse(Measured):
     param_names, params = ("device",), (DEVICES,)
 
     def setup(self, device):
         self.prepare(with_backjit, Workload(5120, (50_000, 64, 20), 128, 1, non_zeros=50), device=device)
-
-    def time_train(self, _):
-        self.fit()
-
-    def peakmem_train(self, _):
-        self.fit()
 
 
 class Many(Timed):

@@ -1,6 +1,6 @@
 """asv: time, peak memory and accuracy of perceptrons, and the cost of a small update."""
 
-from .timing import DEVICES, Timed
+from .timing import DEVICES, Measured, Timed
 from .workloads import PERCEPTRONS, WORKLOADS, with_backjit, with_backjit_perceptron
 
 SETTINGS = {
@@ -12,20 +12,11 @@ SETTINGS = {
 }
 
 
-class Train(Timed):
+class Train(Measured):
     param_names, params = ("workload", "setting", "device"), (list(PERCEPTRONS), list(SETTINGS), DEVICES)
 
     def setup(self, workload, setting, device):
         self.prepare(with_backjit_perceptron, PERCEPTRONS[workload], device=device, **SETTINGS[setting])
-
-    def time_train(self, *_):
-        self.fit()
-
-    def peakmem_train(self, *_):
-        self.fit()
-
-    def track_training_accuracy(self, *_):
-        return self.accuracy()
 
 
 class Update(Timed):

@@ -1,5 +1,6 @@
 """What the asv benchmarks share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import backjit as bj
@@ -22,5 +23,18 @@ class Timed:
         except bj.DeviceError as error:
             raise NotImplementedError from error  # asv's sign to skip
 
-    def accuracy(self) -> float:
+
+class Measured(Timed, ABC):
+    """Time, memory and accuracy together, so that none is bought with another. asv skips an abstract class."""
+
+    @abstractmethod
+    def setup(self, *parameters): ...
+
+    def time_train(self, *_):
+        self.fit()
+
+    def peakmem_train(self, *_):
+        self.fit()
+
+    def track_training_accuracy(self, *_):
         return float((self.predict(self.X) == self.y).mean())

@@ -111,10 +111,8 @@ def test_norms_penalties_clipping_and_a_schedule(options, float64_by_default):
         nn.LayerNorm(6),
         nn.Linear(6, 3),
     )
-    blocks, dense = (
-        [part for part in net if hasattr(part, "weight")],
-        [part for part in net if isinstance(part, nn.Linear)],
-    )
+    blocks = [part for part in net if hasattr(part, "weight")]
+    dense = [part for part in net if isinstance(part, nn.Linear)]
     for part, arrays in zip(blocks, start, strict=True):
         part.weight.data = torch.tensor(arrays[0].T.copy())
         part.bias.data = torch.tensor(arrays[1])

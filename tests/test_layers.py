@@ -26,10 +26,8 @@ EVERY = [
 
 @given(stacks, st.lists(others, max_size=1), sizes.map(lambda n: n + 2), sizes, st.sampled_from([(0, 0), (0.01, 0.1)]))
 def test_any_stack_matches_the_oracle_and_finite_differences(front, back, rows, width, penalties):
-    layers, rng = (
-        [*front, bj.Dense(3), *(layer for layer in back if not isinstance(layer, bj.Dropout))],
-        np.random.default_rng(0),
-    )
+    layers = [*front, bj.Dense(3), *(layer for layer in back if not isinstance(layer, bj.Dropout))]
+    rng = np.random.default_rng(0)
     X, y, start = rng.standard_normal((rows, width)), rng.standard_normal((rows, 3)), random_weights(rng, width, layers)
     l1, l2 = penalties
 
@@ -94,10 +92,8 @@ def test_dropouts_masks_are_fair_and_independent():
 
 
 def test_dropout_passes_back_through_the_units_that_it_kept():
-    layers, start = (
-        [bj.Dense(40), bj.Dropout(0.5), bj.Dense(1)],
-        [(np.ones((1, 40)), np.zeros(40)), (np.ones((40, 1)), [0])],
-    )
+    layers = [bj.Dense(40), bj.Dropout(0.5), bj.Dense(1)]
+    start = [(np.ones((1, 40)), np.zeros(40)), (np.ones((40, 1)), [0])]
     model = fit([[1]], [1e3], layers, loss="absolute", optimizer=bj.SGD(0.25), epochs=1, initial_weights=start)
     (first, _), (second, _) = model.weights
     assert set(first.ravel()) == {1, 1.5}

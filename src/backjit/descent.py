@@ -66,10 +66,8 @@ class Descent:
 
     def table(self, steps_done: int, steps: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """The rule's coefficients for the next steps, a row for each."""
-        table, numbers = (
-            np.empty((steps, self.rule.coefficients), dtype),
-            np.arange(steps, dtype=np.float64) + (steps_done + 1),
-        )
+        table = np.empty((steps, self.rule.coefficients), dtype)
+        numbers = np.arange(steps, dtype=np.float64) + (steps_done + 1)
         with np.errstate(over="ignore"):  # an infinite rate is reported as divergence
             for column, values in enumerate(self._stepper.coefficients(self.rates(steps_done, steps), numbers)):
                 table[:, column] = values

@@ -273,10 +273,8 @@ class Nadam(Optimizer):
         # The product of all the momenta so far is soon too small to change 1 − product.
         products = momentum(np.arange(1, min(steps[-1], 40 / (1 - first)) + 1)).cumprod()
         product, root = products[np.minimum(steps, len(products)).astype(int) - 1], np.sqrt(1 - second**steps)
-        of_gradient, of_mean = (
-            (1 - momentum(steps)) / (1 - product),
-            momentum(steps + 1) / (1 - product * momentum(steps + 1)),
-        )
+        of_gradient = (1 - momentum(steps)) / (1 - product)
+        of_mean = momentum(steps + 1) / (1 - product * momentum(steps + 1))
         return rate * root * of_gradient, rate * root * of_mean, self.eps * root, 1 - first, 1 - second
 
 

@@ -321,11 +321,9 @@ def test_a_run_of_steps_only_launches(regime, monkeypatch):
 @pytest.mark.parametrize("shared", [{}, {"scaling": "standard", "sample_weight": 1 + Y}])
 def test_many_nets_share_one_grid(shared, monkeypatch):
     runs = [{"seed": seed, "rows": np.arange(11) != seed, "optimizer": bj.Adam(0.01 * (1 + seed))} for seed in range(3)]
-    shared, grids, launch = (
-        shared | {"loss": "cross_entropy", "epochs": 2, "batch_size": 5, "device": "cuda"},
-        [],
-        Card.launch,
-    )
+    shared = shared | {"loss": "cross_entropy", "epochs": 2, "batch_size": 5, "device": "cuda"}
+    grids = []
+    launch = Card.launch
     alone = [bj.train(LAYERS, X, Y, **shared, **run) for run in runs]
     monkeypatch.setattr(Card, "launch", lambda card, *given: grids.append(given[0].blocks) or launch(card, *given))
     *models, failure = bj.train_many(LAYERS, X, Y, [*runs, runs[0] | {"optimizer": bj.Adam(1e6)}], **shared)

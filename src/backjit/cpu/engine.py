@@ -96,8 +96,13 @@ class Feeder(ABC):
     def __init__(
         self, program: Program, data: Dataset, batch_size: int, planes: NDArray[Any], weights: NDArray[Any], totals: int
     ) -> None:
-        self._program, self._data, self._batch_size, self._planes = program, data, batch_size, planes
-        self._saved, self._totals, self._largest = planes.copy(), np.zeros(totals), size_of(weights)
+        self._program = program
+        self._data = data
+        self._batch_size = batch_size
+        self._planes = planes
+        self._saved = planes.copy()
+        self._totals = np.zeros(totals)
+        self._largest = size_of(weights)
         self._largest_state = size_of(planes.ravel()[weights.size :])
         self._loss, self._pinned = cast(Any, self._totals[-1:].data), dict[int, Callable[[int, int], bool]]()
 

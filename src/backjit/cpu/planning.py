@@ -34,7 +34,11 @@ class Planner:
         require_memory(
             2 * (slice_rows + lanes_of(dtype)) * sum(widths) * dtype.itemsize, f"the buffers for widths {widths}"
         )
-        self.dtype, self.real, self.source, self.slice_rows, self.widths = dtype, dtype.type, source, slice_rows, widths
+        self.dtype = dtype
+        self.real = dtype.type
+        self.source = source
+        self.slice_rows = slice_rows
+        self.widths = widths
         self.row_bytes = widths[0] * source.dtype.itemsize
         self.buffers = [state, source]
 

@@ -87,7 +87,10 @@ class Program:
         """
         slices = slices_in_epoch(job.rows, job.batch_size, self._plan.slice_rows)
         run = (ctypes.c_int64 * (RUN.size // 8))(*words(job), 0, slices, 1, 1, *self._fixed)
-        work, start, clear, alarm = self._work, ctypes.addressof(run), self._counters.fill, self._counters[0].data
+        work = self._work
+        start = ctypes.addressof(run)
+        clear = self._counters.fill
+        alarm = self._counters[0].data
 
         def run_again(steps_done: int, coefficients: int) -> bool:
             run[JOB_WORDS - 2], run[JOB_WORDS - 1] = steps_done, coefficients

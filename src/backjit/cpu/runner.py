@@ -70,7 +70,9 @@ def slice_at(run: Run, number: int) -> Slice:
 
 def work(runs: Any, worker: int) -> None:
     run = runs[0]
-    calls, phase_starts, shares = pointer(run.calls, np.int64), pointer(run.phase_starts, np.int64), run.shares
+    calls = pointer(run.calls, np.int64)
+    phase_starts = pointer(run.phase_starts, np.int64)
+    shares = run.shares
     alarm, done, claims = run.counters, run.counters + ALIGNMENT, run.counters + 2 * ALIGNMENT
     scratch, own_share = run.scratch + worker * run.scratch_bytes, worker * shares // run.workers
     callers_mode = swap_float_mode(FLUSH_DENORMALS)

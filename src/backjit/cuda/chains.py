@@ -1,6 +1,7 @@
 """Programs that are a chain of launches for each slice, replayed as a graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,10 @@ class Chain(Program):
 
     def __init__(self, net: Net, source: Source, most_rows: int, mode: Mode) -> None:
         super().__init__(net)
-        self._source, self._real, self._mode, self._sparse = source, source.real, mode, source.columns is not None
+        self._source = source
+        self._real = source.real
+        self._mode = mode
+        self._sparse = source.columns is not None
         fitting = SHAPES.slice_bytes // (net.layout.layers(1, sparse=self._sparse)[1] * net.planes.dtype.itemsize)
         needs_whole_batch = mode != Mode.ANSWERING and net.network.has(BatchNorm)
         self.slice_rows = most_rows if needs_whole_batch else max(1, min(most_rows, SHAPES.slice_rows, fitting))
@@ -195,6 +199,13 @@ class Answering(Chain):
         super().__init__(net, source, rows, Mode.ANSWERING)
         self._kind, self._depth, units = kind, depth, net.network.widths[depth]
         self.width = 1 if kind == "best" else max(units, 2) if kind == "probabilities" else units
+
+    def runs_over(self, slices: int) -> Iterator[tuple[int, int]]:
+        """Its results hold one slice."""
+        return pairwise(range(slices + 1))
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        return 0, (stop - start) * self.width
 
     def _plan(self, job: Job, places: int) -> list[Launch]:
         launches, last = self._forward(job, self._depth)

@@ -57,9 +57,8 @@ def make_feed(card: Card, setup: Setup, data: Dataset, rows: int) -> Feed:
 def feed_of_rows(card: Card, setup: Setup, X: Rows, rows: NDArray[np.int64] | None) -> tuple[Feed, NDArray[np.int64]]:
     """For answers, which have no targets."""
     order = np.arange(len(X), dtype=np.int64) if rows is None else rows
-    return make_feed(
-        card, setup, Dataset(Meaning("regression", "identity", 0), X, np.empty(0, np.int32)), len(order)
-    ), order
+    data = Dataset(Meaning("regression", "identity", 0), X, np.empty(0, np.int32))
+    return make_feed(card, setup, data, len(order)), order
 
 
 def walk(
@@ -77,19 +76,11 @@ def walk(
         starts = np.append(table[:, START], table[-1, START] + table[-1, ROWS]).tolist()
         with card.current():
             program.prepare(feed.job(order[offset : offset + starts[-1]]), starts[-1], table, coefficients)
-        answering = isinstance(program, Answering)  # its results hold one slice
-        for first, stop in (
-            zip(range(len(table)), range(1, len(starts)), strict=True) if answering else program.runs.over(len(table))
-        ):
+        for first, stop in program.runs_over(len(table)):
             with card.current():
                 program.run(first, stop)
                 feed.check()
-                span = (
-                    (0, (starts[stop] - starts[first]) * program.width)
-                    if isinstance(program, Answering)
-                    else (starts[first], starts[stop])
-                )
-                results = card.read(program.results.array, *span)
+                results = card.read(program.results.array, *program.span(starts[first], starts[stop]))
             yield offset + starts[first], results
 
 

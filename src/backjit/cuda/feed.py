@@ -85,7 +85,9 @@ class Feed:
             buffers["columns"].fill(X.columns), buffers["row_starts"].fill(X.row_starts)
             values, steps = buffers["values"].fill(X.values), (0, 0, 0)
         else:
-            values, steps, rows = buffers["values"].hold(X.size), (0, X.shape[1], 1), 1 + (1 << 22) // X.shape[1]
+            values = buffers["values"].hold(X.size)
+            steps = (0, X.shape[1], 1)
+            rows = 1 + (1 << 22) // X.shape[1]
             for start in range(0, len(X), rows):  # in parts, since one that is not contiguous is copied on its way
                 self._card.write(values, X[start : start + rows], start * X.shape[1])
         if self.source.scaled:

@@ -50,10 +50,8 @@ def _learn_in_grid(lessons: list[Lesson]) -> bool:
     (_, data, orders, _, batch_size), net, setup = lessons[0], engines[0].net, engines[0].setup
     card, (epochs, rows), size = net.card, orders.shape, net.planes.size
     feed, batch_size = make_feed(card, setup, data, len(data.inputs)), min(batch_size, rows)
-    resident, slices = (
-        Persistent.planes_that_fit(net, feed.source, batch_size),
-        slice_table(epochs, rows, batch_size, batch_size),
-    )
+    resident = Persistent.planes_that_fit(net, feed.source, batch_size)
+    slices = slice_table(epochs, rows, batch_size, batch_size)
     if resident is None or feed.window_rows < len(lessons) * orders.size:
         return False
     with card.current():
@@ -67,7 +65,7 @@ def _learn_in_grid(lessons: list[Lesson]) -> bool:
         )
         program.prepare(job, orders.size, slices, coefficients)
         try:
-            for first, stop in program.runs.over(len(slices)):
+            for first, stop in program.runs_over(len(slices)):
                 program.run(first, stop)
                 feed.check()
         except NotFiniteError:  # run alone, the net at fault will name its row
@@ -83,17 +81,13 @@ def _learn_in_grid(lessons: list[Lesson]) -> bool:
 def _job_for_all(feed: Feed, lessons: list[Lesson]) -> tuple[Any, Any]:
     """One copy of the rows, with each net's own order, scaling, targets and weights; and `Persistent.strides`."""
     engine: Any = lessons[0].engine
-    job, upload, data = (
-        feed.job(np.concatenate([lesson.orders.ravel() for lesson in lessons])),
-        engine.net.card.upload,
-        lessons[0].data,
-    )
+    job = feed.job(np.concatenate([lesson.orders.ravel() for lesson in lessons]))
+    upload = engine.net.card.upload
+    data = lessons[0].data
     targets = upload(np.stack([lesson.data.targets for lesson in lessons]))
     job = job._replace(labels=targets) if data.labelled else job._replace(targets=targets)
-    weights, tables = (
-        [lesson.data.row_weights for lesson in lessons],
-        [lesson.engine.setup.scaling for lesson in lessons],
-    )
+    weights = [lesson.data.row_weights for lesson in lessons]
+    tables = [lesson.engine.setup.scaling for lesson in lessons]
     if job.is_weighted:
         job = job._replace(row_weights=upload(np.array(weights)))
     if feed.source.scaled:

@@ -43,10 +43,8 @@ class CudaPerceptron(CudaEngine):
             )
         settings = np.array([perceptron.rate, perceptron.margin, *perceptron.shrinkage])
         with card.current(), np.errstate(over="ignore"):
-            planes, stamps = (
-                np.zeros(self._states * self._plane, dtype),
-                np.zeros(count * inputs * self._catches_up, np.int64),
-            )
+            planes = np.zeros(self._states * self._plane, dtype)
+            stamps = np.zeros(count * inputs * self._catches_up, np.int64)
             arrays = (
                 card.upload(planes),
                 card.upload(stamps),
@@ -121,7 +119,10 @@ class CudaPerceptron(CudaEngine):
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
     ) -> Iterator[float]:
         """Blocks cannot tell each other that an epoch changed nothing. Unless weights shrink, going on does no harm."""
-        feed, rows, places, start = self._feed_for(data, keep=True), orders.shape[1], orders.ravel(), self.steps
+        feed = self._feed_for(data, keep=True)
+        rows = orders.shape[1]
+        places = orders.ravel()
+        start = self.steps
         stops = self.perceptron.rule != "delta"
         window = min(feed.window_rows, max(1, RESULTS_AT_ONCE // self.perceptron.neurons))
         for first_epoch, stop_epoch in (
@@ -179,13 +180,13 @@ class CudaPerceptron(CudaEngine):
         self._card.launch(Launch(kernel, blocks_for(self._card, self._plane), arguments))
 
     def _score_sparse(self, feed: Feed, order: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
-        card, count, results = self._card, self.perceptron.neurons, Buffer(self._card, self.setup.dtype)
+        card = self._card
+        count = self.perceptron.neurons
+        results = Buffer(self._card, self.setup.dtype)
         window = min(feed.window_rows, max(1, RESULTS_AT_ONCE // count))
         for part in (order[start : start + window] for start in range(0, len(order), window)):
-            table, size = (
-                (self._net.planes, self._net.layout.pitches[0], count, self.perceptron.inputs),
-                len(part) * count,
-            )
+            table = (self._net.planes, self._net.layout.pitches[0], count, self.perceptron.inputs)
+            size = len(part) * count
             arguments = feed.job(part), len(part), *table, results.hold(size)
             card.launch(Launch(kernels.score_sparse(feed.source, SHAPES.block), blocks_for(card, size), arguments))
             if not np.isfinite(scores := card.read(results.array, 0, size)).all():

@@ -1,5 +1,6 @@
 """A network's programs on the card, and the one for small steps: the persistent kernel. `chains` has the others."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -38,13 +39,20 @@ class Program:
         self._slices, self._coefficients = Buffer(net.card, np.int64), Buffer(net.card, dtype)
         self.results = Buffer(net.card, dtype)
         """Each place's loss, or a slice's answers."""
-        self.runs = Runs(first=16)
+        self._runs = Runs(first=16)
 
     def prepare(self, job: Job, places: int, slices: NDArray[np.int64], coefficients: NDArray[Any] | None) -> None:
         self._slices.fill(slices)
         if coefficients is not None:
             self._coefficients.fill(coefficients)
         self._bind(job, places, 0 if coefficients is None else len(coefficients))
+
+    def runs_over(self, slices: int) -> Iterator[tuple[int, int]]:
+        return self._runs.over(slices)
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        """Where the results of a run over these places lie."""
+        return start, stop
 
     def run(self, first: int, stop: int) -> None:
         raise NotImplementedError
@@ -87,6 +95,8 @@ class Persistent(Program):
         self._card.launch(Launch(self._kernel, self._nets, (*self._arguments, first, stop), self._shared_bytes))
 
     def _bind(self, job: Job, places: int, steps: int) -> None:
-        net, (layers, activations), losses = self._net, self._tables, self.results.hold(self._nets * places)
+        net = self._net
+        layers, activations = self._tables
+        losses = self.results.hold(self._nets * places)
         own = net.planes, net.layout.plane, self._coefficients.array, steps // self._nets, losses, places
         self._arguments = job, persistent.Nets(layers, activations, self._slices.array, *own, self.strides)

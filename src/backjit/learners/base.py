@@ -188,11 +188,9 @@ class Learner(ABC):
         return yes if meaning.task == "multilabel" else yes[:, 0]
 
     def score(self, data: Dataset) -> float:
-        wanted, weights, task = (
-            of_rows(data.targets, data.kept),
-            of_rows(data.row_weights, data.kept),
-            data.meaning.task,
-        )
+        wanted = of_rows(data.targets, data.kept)
+        weights = of_rows(data.row_weights, data.kept)
+        task = data.meaning.task
         if task == "regression":
             return r_squared(self.regress(data.inputs, data.kept).astype(float), wanted, weights)
         if not data.labelled:
@@ -214,10 +212,8 @@ class Learner(ABC):
         self, X: Any, rows: NDArray[np.int64] | None, unit: int
     ) -> Iterator[tuple[NDArray[np.int64], Rows]]:
         X.narrowed(np.dtype(np.float64))  # so that a bad value is named by its own row
-        rows, step = (
-            np.arange(len(X), dtype=np.int64) if rows is None else rows,
-            max(1, NUMBERS_AT_ONCE // self.width // unit) * unit,
-        )
+        rows = np.arange(len(X), dtype=np.int64) if rows is None else rows
+        step = max(1, NUMBERS_AT_ONCE // self.width // unit) * unit
         for start in range(0, len(rows), step):
             yield rows[start : start + step], as_inputs(X.take(rows[start : start + step]).to_scipy().toarray())
 

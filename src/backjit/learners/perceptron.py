@@ -51,11 +51,9 @@ class PerceptronLearner(Learner):
 
     def loss(self, data: Dataset, rows: NDArray[np.int64] | None) -> float:
         """The delta rule's: half the squared distance from 1 for a row's own class, and from −1 for the others."""
-        rows, neurons, total = (
-            np.arange(len(data.inputs)) if rows is None else rows,
-            self.engine.perceptron.neurons,
-            0.0,
-        )
+        rows = np.arange(len(data.inputs)) if rows is None else rows
+        neurons = self.engine.perceptron.neurons
+        total = 0.0
         for part in np.array_split(rows, 1 + len(rows) * neurons // NUMBERS_AT_ONCE):
             wanted = np.where(data.targets[part, None] == np.arange(neurons) + (neurons == 1), 1.0, -1.0)
             errors = ((self.answer(data.inputs, "values", part) - wanted) ** 2).sum(axis=1)

@@ -62,7 +62,9 @@ class Stream:
             )
 
     def _learn(self, data: Dataset, before: Any) -> None:
-        learner, engine, totals = self._learner, self._learner.engine, np.zeros((1, self._learner.total_count))
+        learner = self._learner
+        engine = self._learner.engine
+        totals = np.zeros((1, self._learner.total_count))
         floor = max(self._floor, data.meaning.blank_loss(data.targets))
         watch = Watch(learner, data, floor, lambda: engine.restore(before))
         with naming_bad_values(data, learner.dtype):

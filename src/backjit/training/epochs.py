@@ -51,7 +51,10 @@ class Training:
             raise ValueError("patience and metric need rows to judge by: pass validation=0.1, or validation=(X, y)")
         if held_out is not None and isinstance(held_out.inputs, SparseRows) != isinstance(data.inputs, SparseRows):
             raise TypeError("X and the X of validation must be both dense or both sparse")
-        self.learner, self.data, self.model, self._callback = learner, data, Model(learner), callback
+        self.learner = learner
+        self.data = data
+        self.model = Model(learner)
+        self._callback = callback
         self.epochs, self.done, self.is_over = epochs, 0, not epochs
         measures = own_measures if held_out is None else validation_measures(self.model, learner, held_out, metric)
         self._judge = Judge(learner, measures, patience) if measures else None

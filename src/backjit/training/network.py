@@ -107,10 +107,8 @@ def train(
 
 def prepare(options: SimpleNamespace, columns: Columns) -> list[Training]:
     """A training for each restart. `options` has all the arguments of `train`, with `X` checked."""
-    (layers, outputs), epochs = (
-        check_layers(options.layers, options.loss),
-        whole_number("epochs", options.epochs, at_least=0),
-    )
+    layers, outputs = check_layers(options.layers, options.loss)
+    epochs = whole_number("epochs", options.epochs, at_least=0)
     network, searches = Network(options.X.shape[1], layers, options.loss), isinstance(options.optimizer, LBFGS)
     setup = make_setup(options.device, options.dtype, options.threads, options.precision)
     course = make_course("full" if searches else options.batch_size, options.shuffle, options.seed)
@@ -136,10 +134,8 @@ def prepare(options: SimpleNamespace, columns: Columns) -> list[Training]:
         NetworkLearner(network, replace(descent, seed=memory.course.seed), memory, setup)
         for memory in map(material.restarted, range(restarts))
     ]
-    data, stopping = (
-        learners[0].prepared(material.training),
-        {name: getattr(options, name) for name in ("patience", "metric", "callback")},
-    )
+    data = learners[0].prepared(material.training)
+    stopping = {name: getattr(options, name) for name in ("patience", "metric", "callback")}
     kind = LbfgsTraining if searches else Training
     return [kind(learner, data, material.held_out, start, epochs=epochs, **stopping) for learner in learners]
 

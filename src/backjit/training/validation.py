@@ -58,7 +58,9 @@ class Judge:
             self._learner.memory.history.setdefault(name, []).append(float(value))
         self._waited += 1
         if self._sign * value > self.best:
-            self.best, self._waited, self._checkpoint = self._sign * value, 0, self._learner.engine.checkpoint()
+            self.best = self._sign * value
+            self._waited = 0
+            self._checkpoint = self._learner.engine.checkpoint()
         return self._waited >= self._patience
 
     def restore_best(self) -> None:

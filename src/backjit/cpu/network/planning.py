@@ -58,7 +58,10 @@ class NetworkPlanner(Planner):
     ) -> None:
         widths = (0 if source.sparse else network.inputs, *network.widths[1:])
         super().__init__(parameters.dtype, source, slice_rows, widths, parameters.planes)
-        self.network, self.descent, self.parameters, self.wants_slopes = network, descent, parameters, wants_slopes
+        self.network = network
+        self.descent = descent
+        self.parameters = parameters
+        self.wants_slopes = wants_slopes
         self.first, self.stages = Buffers(self.buffer(widths[0]), ABSENT), list[Stage]()
         for place, block in enumerate(network.blocks):
             width = widths[block.number + 1]
@@ -83,7 +86,9 @@ class NetworkPlanner(Planner):
 
     def learning(self, labelled: bool, mode: Mode, batch_size: int) -> Plan:
         """Rows are shared out for forward and backward, then weights for gradient and update. Probing takes no step."""
-        descent, learns, only_dense = self.descent, mode == Mode.LEARNING, not self.network.has(BatchNorm | LayerNorm)
+        descent = self.descent
+        learns = mode == Mode.LEARNING
+        only_dense = not self.network.has(BatchNorm | LayerNorm)
         fused = learns and not descent.needs_whole_gradient
         moves = 8 * descent.rule.states * self.parameters.stepped  # moving a number costs about as much as 8 multiplies
         if (
@@ -260,10 +265,8 @@ class NetworkPlanner(Planner):
 
     def _norm(self, stage: Stage, mode: Mode) -> norms.Norm:
         layer, width, lanes = stage.block.layer, stage.block.inputs, lanes_of(self.dtype)
-        packing, weights = (
-            cast(NormPacking, self.parameters.packings[stage.place]),
-            self.parameters.matrices[stage.place],
-        )
+        packing = cast(NormPacking, self.parameters.packings[stage.place])
+        weights = self.parameters.matrices[stage.place]
         if stage.place not in self._norms:
             self._norms[stage.place] = norms.Norm(
                 inputs=stage.before.values,

@@ -99,9 +99,8 @@ def backward(real: Real) -> Kernel:
                         transpose(at(weights, down, across), at(turned, unit + across, down))
                 unit += units
             for row in range(task.first, task.stop, TILE_ROWS):
-                tile = add_product(
-                    zero_tile(real, width), at(layer.deltas, row, 0), turned, layer.units, with_pitch(turned, 0)
-                )
+                deltas, nothing = at(layer.deltas, row, 0), with_pitch(turned, 0)
+                tile = add_product(zero_tile(real, width), deltas, turned, layer.units, nothing)
                 earlier = (at(layer.earlier_deltas, row, column),)
                 finish(tile, TILE_ROWS, TIMES, earlier, earlier)
             column += width
@@ -130,10 +129,8 @@ def update(real: Real, rule: Rule) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         layer = arguments[0]
-        applies, table = (
-            task.slice.closes_batch and layer.applies,
-            matrix(task.job.coefficients, coefficient_count, real),
-        )
+        applies = task.slice.closes_batch and layer.applies
+        table = matrix(task.job.coefficients, coefficient_count, real)
         # Work is measured in columns of tiles. This task's lies from `skip` to `limit`, counted from the next panel.
         work = (parts(layer.depth, TILE_ROWS) + 1) * parts(layer.units, lanes) * lanes
         skip, limit = work * task.share // task.shares, work * (task.share + 1) // task.shares
@@ -159,13 +156,8 @@ def update(real: Real, rule: Rule) -> Kernel:
                     tile = add_transposed_product(tile, inputs, deltas, task.slice.rows, at(inputs, PREFETCH_ROWS, 0))
                     if applies:
                         state = planes(at(weights, row, 0), layer.plane, states)
-                        finish(
-                            tile,
-                            rows,
-                            step_weights,
-                            (state, splat_row(table, task.slice.step, coefficient_count)),
-                            state,
-                        )
+                        coefficients = splat_row(table, task.slice.step, coefficient_count)
+                        finish(tile, rows, step_weights, (state, coefficients), state)
                     else:
                         finish(tile, rows, UNCHANGED, (), (gradient,))
                 skip, limit, column = skip - tiles * width, limit - tiles * width, column + width

@@ -14,7 +14,9 @@ from backjit.cpu.jit import helper
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.vectors import Formula, Matrix, apply_pair, load, store
 
-_, row_key, is_dropped = helper(randomness.scramble), helper(randomness.row_key), helper(randomness.is_dropped)
+_ = helper(randomness.scramble)
+row_key = helper(randomness.row_key)
+is_dropped = helper(randomness.is_dropped)
 
 
 class InPlace(NamedTuple):

@@ -59,14 +59,18 @@ def prefetch_label(task: Task, row: int) -> None:
 @op(Gather)
 def gather(real: Real, source: type[np.number[Any]], scaled: bool) -> Kernel:
     """One op serves every layout of a dtype, since strides are data. Centring is in float64, before any narrowing."""
-    size, per_line, lanes = np.dtype(source).itemsize, CACHE_LINE // np.dtype(real).itemsize, lanes_of(real)
+    size = np.dtype(source).itemsize
+    per_line = CACHE_LINE // np.dtype(real).itemsize
+    lanes = lanes_of(real)
     largest, copies = np.finfo(real).max, source is real and not scaled
 
     def kernel(arguments: Any, task: Task) -> None:
         buffer, width, scaling_address, copy_rows = arguments[0]
         target, first, stop = own_rows(task, buffer, copy_rows)
         scaling, step = matrix(scaling_address, width, np.float64), task.job.inputs.column_stride // size
-        lead, finite, zero_if_finite = 1 + PREFETCH_BYTES // (width * size + CACHE_LINE), True, splat(real(0))
+        lead = 1 + PREFETCH_BYTES // (width * size + CACHE_LINE)
+        finite = True
+        zero_if_finite = splat(real(0))
         for row in range(first - lead, stop):
             if row + lead < stop and step == 1:  # row by row, since the processor drops a burst of prefetches
                 prefetch_bytes(row_address(task, row + lead), width * size)

@@ -18,7 +18,9 @@ from backjit.cpu.jit import helper
 from backjit.cpu.machine import SPARSE_ROWS_AHEAD
 from backjit.cpu.vectors import Formula, Matrix, add_times, apply, at, load, matrix, pointer, prefetch_at, splat, store
 
-decay_sum, _, pay_penalties = helper(rules.decay_sum), helper(rules.shrink_often), helper(rules.pay_penalties)
+decay_sum = helper(rules.decay_sum)
+_ = helper(rules.shrink_often)
+pay_penalties = helper(rules.pay_penalties)
 SHRINK_ONCE = Formula(rules.shrink_once)
 
 
@@ -50,7 +52,9 @@ class Row(NamedTuple):
 @helper
 def sparse_row(task: Task, spans: Any, number: int, stop: int, index: Any, real: Any) -> Row:
     """`spans` holds where each row's entries start and stop, up to row `stop`."""
-    start, following, later = spans[number, 0], min(number + 1, stop - 1), min(number + SPARSE_ROWS_AHEAD, stop - 1)
+    start = spans[number, 0]
+    following = min(number + 1, stop - 1)
+    later = min(number + SPARSE_ROWS_AHEAD, stop - 1)
     columns, values = matrix(task.job.inputs.columns, 0, index), matrix(task.job.inputs.values, 0, real)
     last_of_next = max(0, spans[following, 1] - 1)
     return Row(

@@ -80,7 +80,9 @@ def batch_forward(real: Real) -> Kernel:
         for column in own_columns(task, norm.width, lanes):
             mean, variance = load(norm.running, MEAN, column), load(norm.running, VARIANCE, column)
             if norm.mode != ANSWERING and rows > 1:
-                first, total, squares = load(norm.inputs, 0, column), splat(real(0)), splat(real(0))
+                first = load(norm.inputs, 0, column)
+                total = splat(real(0))
+                squares = splat(real(0))
                 for row in range(rows):  # distances from the first row, so that a large mean loses nothing
                     total += load(norm.inputs, row, column) - first
                 batch_mean = first + total / count
@@ -155,14 +157,10 @@ def layer_backward(real: Real) -> Kernel:
             of_deltas, of_products = splat(real(0)), splat(real(0))
             for column in range(0, norm.width, lanes):
                 delta = load(norm.deltas, row, column) * load(norm.weights, SCALE, column)
-                of_deltas, of_products = (
-                    of_deltas + delta,
-                    add_times(of_products, delta, load(norm.standardised, row, column)),
-                )
-            mean_delta, mean_product = (
-                splat(lane_sum(of_deltas) / real(norm.width)),
-                splat(lane_sum(of_products) / real(norm.width)),
-            )
+                of_deltas = of_deltas + delta
+                of_products = add_times(of_products, delta, load(norm.standardised, row, column))
+            mean_delta = splat(lane_sum(of_deltas) / real(norm.width))
+            mean_product = splat(lane_sum(of_products) / real(norm.width))
             for column in range(0, norm.width, lanes):
                 delta = load(norm.deltas, row, column) * load(norm.weights, SCALE, column)
                 slope = (delta - mean_delta - load(norm.standardised, row, column) * mean_product) * load(

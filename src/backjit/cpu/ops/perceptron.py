@@ -27,7 +27,9 @@ from backjit.cpu.tiles import dots
 from backjit.cpu.vectors import Matrix, at, matrix, pointer, prefetch
 from backjit.rules import CHANGES, LOSS, MISTAKES
 
-best_rival, falls_short, loses_to = helper(rules.best_rival), helper(rules.falls_short), helper(rules.loses_to)
+best_rival = helper(rules.best_rival)
+falls_short = helper(rules.falls_short)
+loses_to = helper(rules.loses_to)
 
 
 class Notes(NamedTuple):
@@ -97,7 +99,10 @@ def learn(real: Real, variant: Variant) -> Kernel:
         if is_over(task, notes):
             return
         settings, labels = pointer(neurons.settings, np.float64), pointer(notes.labels, np.int32)
-        rate, margin, share, amount = real(settings[0]), real(settings[1]), real(settings[2]), real(settings[3])
+        rate = real(settings[0])
+        margin = real(settings[1])
+        share = real(settings[2])
+        amount = real(settings[3])
         spans, wrong = matrix(notes.spans, 2, np.int64), matrix(notes.wrong, notes.pitch, np.uint8)
         scores, seen = matrix(task.scratch, 0, real), pointer(neurons.seen, np.int64)[0]
         count, group_size = (1, 1) if lone else (neurons.number, neurons.group_size)
@@ -130,10 +135,8 @@ def learn(real: Real, variant: Variant) -> Kernel:
 
                 for part in range(groups):
                     group, results = team + part, at(scores, 0, part * group_size)
-                    weights, in_group = (
-                        at(neurons.weights, group * neurons.group_rows, 0),
-                        min(group_size, members - part * group_size),
-                    )
+                    weights = at(neurons.weights, group * neurons.group_rows, 0)
+                    in_group = min(group_size, members - part * group_size)
                     if sparse:
                         if shrinks:
                             shrink_sparse(neurons, row, group, in_group, seen + number, averages)
@@ -143,7 +146,10 @@ def learn(real: Real, variant: Variant) -> Kernel:
                         for member in range(in_group):
                             results[0, member] += weights[member, neurons.bias]
 
-                label, mistaken, rival, beaten = labels[number] - (1 if lone else first), False, 0, True
+                label = labels[number] - (1 if lone else first)
+                mistaken = False
+                rival = 0
+                beaten = True
                 if joint:
                     rival = best_rival(pointer(task.scratch, real), members, label)
                     mistaken = loses_to(scores[0, label], label, scores[0, rival], rival, real(0))

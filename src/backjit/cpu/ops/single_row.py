@@ -60,35 +60,33 @@ def advance(real: Real, activation: Callable[..., Any], rule: Rule) -> Kernel:
         column, fetched, one = 0, 0, splat(real(1))
         while column < layer.units:
             width = panel_width(layer.units - column, lanes)
-            if task.share == (min(column + width // 2, layer.units - 1) * task.shares // layer.units) * layer.shared:
-                if layer.row_bytes:
-                    fetched = prefetch_next_slice(
-                        task, layer.row_bytes, prefetch_next_slice(task, layer.row_bytes, fetched)
-                    )
+            middle = min(column + width // 2, layer.units - 1)
+            if task.share == (middle * task.shares // layer.units if layer.shared else 0):
+                for _ in range(2 if layer.row_bytes else 0):
+                    fetched = prefetch_next_slice(task, layer.row_bytes, fetched)
                 weights = panel(layer.weights, column, width)
                 # A panel is up to three vectors wide. Past its width, these repeat its first.
                 b, c = lanes if width > lanes else 0, 2 * lanes if width > 2 * lanes else 0
                 deltas = at(layer.deltas, 0, column)
-                delta_a, delta_b, delta_c = load(deltas, 0, 0), load(deltas, 0, b), load(deltas, 0, c)
+                delta_a = load(deltas, 0, 0)
+                delta_b = load(deltas, 0, b)
+                delta_c = load(deltas, 0, c)
                 sum_a = sum_b = sum_c = splat(real(0))
                 for k in range(-1, layer.depth):  # the bias comes first, as the weight of a constant 1
                     row = at(weights, BIAS_ROW if k < 0 else k, 0)
                     now = one if k < 0 else splat(layer.inputs[NOW, k])
                     if waiting:
-                        before, state = (
-                            one if k < 0 else splat(layer.inputs[BEFORE, k]),
-                            planes(row, layer.plane, states),
-                        )
+                        before = one if k < 0 else splat(layer.inputs[BEFORE, k])
+                        state = planes(row, layer.plane, states)
                         reads = (state, coefficients)
-                        sum_a = add_times(sum_a, now, finish_vector(before * delta_a, 0, step_weights, reads, state))
+                        stepped = finish_vector(before * delta_a, 0, step_weights, reads, state)
+                        sum_a = add_times(sum_a, now, stepped)
                         if b:
-                            sum_b = add_times(
-                                sum_b, now, finish_vector(before * delta_b, lanes, step_weights, reads, state)
-                            )
+                            stepped = finish_vector(before * delta_b, lanes, step_weights, reads, state)
+                            sum_b = add_times(sum_b, now, stepped)
                         if c:
-                            sum_c = add_times(
-                                sum_c, now, finish_vector(before * delta_c, 2 * lanes, step_weights, reads, state)
-                            )
+                            stepped = finish_vector(before * delta_c, 2 * lanes, step_weights, reads, state)
+                            sum_c = add_times(sum_c, now, stepped)
                     else:
                         sum_a = add_times(sum_a, now, load(row, 0, 0))
                         sum_b = add_times(sum_b, now, load(row, 0, b))

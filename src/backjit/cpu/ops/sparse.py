@@ -49,11 +49,9 @@ def forward(real: Real, index: type[np.integer[Any]], activation: Callable[..., 
 
     def kernel(arguments: Any, task: Task) -> None:
         layer, inputs = arguments[0], task.job.inputs
-        starts, columns, values = (
-            pointer(inputs.row_starts, np.int64),
-            pointer(inputs.columns, index),
-            pointer(inputs.values, real),
-        )
+        starts = pointer(inputs.row_starts, np.int64)
+        columns = pointer(inputs.columns, index)
+        values = pointer(inputs.values, real)
         for row in range(task.first, task.stop):
             start, stop, unit = starts[source_row(task, row)], starts[source_row(task, row) + 1], 0
             while unit < layer.units:
@@ -98,11 +96,9 @@ def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         layer, inputs = arguments[0], task.job.inputs
-        starts, columns, values = (
-            pointer(inputs.row_starts, np.int64),
-            pointer(inputs.columns, index),
-            pointer(inputs.values, real),
-        )
+        starts = pointer(inputs.row_starts, np.int64)
+        columns = pointer(inputs.columns, index)
+        values = pointer(inputs.values, real)
         touched, unit = pointer(layer.touched, np.uint8), 0
         while unit < layer.units:
             width = panel_width(layer.units - unit, lanes)
@@ -147,11 +143,9 @@ def step(real: Real, rule: Rule) -> Kernel:
                 for number in range(first, stop):
                     has_gradient = number < 0 or touched[number] != 0
                     if has_gradient or moves_on_zero:
-                        state, gradient, across = (
-                            planes(weight_row(weights, number), layer.plane, states),
-                            weight_row(gradients, number),
-                            0,
-                        )
+                        state = planes(weight_row(weights, number), layer.plane, states)
+                        gradient = weight_row(gradients, number)
+                        across = 0
                         while across < width:
                             total = zero
                             if has_gradient:

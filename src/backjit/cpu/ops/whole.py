@@ -108,10 +108,8 @@ def step(real: Real, rule: Rule) -> Kernel:
         whole, factor = arguments[0], splat(real(1))
         if whole.clips and task.slice.closes_batch:
             factor = apply(CLIP_FACTOR, splat(real(total_of(whole, SQUARES))), splat(whole.settings[0, CLIP_NORM]))
-        table, state = (
-            matrix(task.job.coefficients, coefficient_count, real),
-            planes(whole.weights, whole.plane, states),
-        )
+        table = matrix(task.job.coefficients, coefficient_count, real)
+        state = planes(whole.weights, whole.plane, states)
         reads = (state, splat_row(table, task.slice.step, coefficient_count))
         for block in own_blocks(task, whole):
             start = whole.start + block * BLOCK

@@ -65,7 +65,10 @@ class PerceptronPlanner(Planner):
         )
         learn = perceptron.learn(self.real, variant)
         most = min(teams, MOST_THREADS) if teams > 1 or described.sparse else MOST_THREADS
-        first, second, rows, copy_rows = [Call(perceptron.look_up(self.real), notes)], list[Call](), ABSENT, 0
+        first = [Call(perceptron.look_up(self.real), notes)]
+        second = list[Call]()
+        rows = ABSENT
+        copy_rows = 0
         if not described.sparse:
             copy_rows, copies = (self.slice_rows, most) if teams > 1 else (0, 1)
             rows = self.buffer(0, copies * self.slice_rows, pitch=padded(described.inputs, lanes_of(self.dtype)))

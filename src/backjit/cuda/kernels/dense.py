@@ -189,7 +189,9 @@ def normaliser(real: Any) -> Any:
 
 
 def comparer(real: Any, loss: Loss, labelled: bool) -> Any:
-    formula, softmax, softmax_shifts = lift(loss.formula, 2), loss.link == "softmax", normaliser(real)
+    formula = lift(loss.formula, 2)
+    softmax = loss.link == "softmax"
+    softmax_shifts = normaliser(real)
 
     @helper
     def compare(job: Job, buffers: Any, last: Layer, row: int, source: int, batch_rows: int) -> Any:

@@ -17,7 +17,9 @@ from backjit.cuda.kernels.tiled import NOW, Parameters, Stage
 from backjit.cuda.primitives import lift, raw
 from backjit.network import Mode
 
-_, row_key, is_dropped = helper(randomness.scramble), helper(randomness.row_key), helper(randomness.is_dropped)
+_ = helper(randomness.scramble)
+row_key = helper(randomness.row_key)
+is_dropped = helper(randomness.is_dropped)
 ANSWERING, LEARNING = int(Mode.ANSWERING), int(Mode.LEARNING)
 
 
@@ -76,7 +78,10 @@ def normalise(real: Any, by_column: bool, threads: int) -> Any:
     inverse_root = lift(lambda xp, x: (1.0 / xp.sqrt(x),), 1)
 
     def normalise_lines(stage: Stage, parameters: Parameters, norm: Norm) -> None:
-        layer, buffers, weights, line = stage.layer, raw(stage.buffers), raw(parameters.planes), cuda.grid(1)
+        layer = stage.layer
+        buffers = raw(stage.buffers)
+        weights = raw(parameters.planes)
+        line = cuda.grid(1)
         lines, length = cell(by_column, slice_at(stage.slices, stage.cursor[NOW]).rows, layer.units)
         if line >= lines:
             return
@@ -116,7 +121,10 @@ def normalise(real: Any, by_column: bool, threads: int) -> Any:
 @kernel
 def norm_backward(real: Any, by_column: bool, threads: int) -> Any:
     def pass_back(stage: Stage, parameters: Parameters, norm: Norm) -> None:
-        layer, buffers, weights, line = stage.layer, raw(stage.buffers), raw(parameters.planes), cuda.grid(1)
+        layer = stage.layer
+        buffers = raw(stage.buffers)
+        weights = raw(parameters.planes)
+        line = cuda.grid(1)
         lines, length = cell(by_column, slice_at(stage.slices, stage.cursor[NOW]).rows, layer.units)
         if line >= lines:
             return
@@ -139,7 +147,10 @@ def norm_backward(real: Any, by_column: bool, threads: int) -> Any:
 @kernel
 def norm_gradient(real: Any, threads: int) -> Any:
     def sum_columns(stage: Stage, parameters: Parameters, norm: Norm) -> None:
-        layer, buffers, gradient, column = stage.layer, raw(stage.buffers), raw(parameters.gradient), cuda.grid(1)
+        layer = stage.layer
+        buffers = raw(stage.buffers)
+        gradient = raw(parameters.gradient)
+        column = cuda.grid(1)
         batch, scale = slice_at(stage.slices, stage.cursor[NOW]), layer.weights + column
         if column < layer.units:
             of_scale, of_shift = (
@@ -159,14 +170,14 @@ def sparse_forward(source: Source, activation: Callable[..., Any], threads: int)
     activate = lift(activation, 2)
 
     def score_sparse_rows(stage: Stage, parameters: Parameters, job: Job) -> None:
-        layer, weights, batch = stage.layer, raw(parameters.planes), slice_at(stage.slices, stage.cursor[NOW])
+        layer = stage.layer
+        weights = raw(parameters.planes)
+        batch = slice_at(stage.slices, stage.cursor[NOW])
         values, columns = raw(job.inputs.values), raw(job.inputs.columns)
         for element in range(cuda.grid(1), batch.rows * layer.units, cuda.gridsize(1)):
             row, unit = element // layer.units, element % layer.units
-            source_row, total = (
-                job.order[batch.start + row],
-                weights[layer.weights + layer.inputs * layer.weight_pitch + unit],
-            )
+            source_row = job.order[batch.start + row]
+            total = weights[layer.weights + layer.inputs * layer.weight_pitch + unit]
             for entry in range(job.inputs.row_starts[source_row], job.inputs.row_starts[source_row + 1]):
                 total += values[entry] * weights[layer.weights + columns[entry] * layer.weight_pitch + unit]
             finish_forward(raw(stage.buffers), layer, row, unit, activate(total))
@@ -179,22 +190,20 @@ def sparse_gradient(source: Source, threads: int) -> Any:
     """A block owns every so-manyth input, and a thread some units, so no sum needs an atomic."""
 
     def scatter(stage: Stage, parameters: Parameters, job: Job) -> None:
-        layer, gradient, batch = stage.layer, raw(parameters.gradient), slice_at(stage.slices, stage.cursor[NOW])
-        values, columns, block, blocks = (
-            raw(job.inputs.values),
-            raw(job.inputs.columns),
-            cuda.blockIdx.x,
-            cuda.gridDim.x,
-        )
+        layer = stage.layer
+        gradient = raw(parameters.gradient)
+        batch = slice_at(stage.slices, stage.cursor[NOW])
+        values = raw(job.inputs.values)
+        columns = raw(job.inputs.columns)
+        block = cuda.blockIdx.x
+        blocks = cuda.gridDim.x
         for unit in range(cuda.threadIdx.x, layer.units, threads):
             own = layer.weights + unit
             for column in range(block, layer.inputs + 1 if batch.opens else 0, blocks):
                 gradient[own + column * layer.weight_pitch] = 0
             for row in range(batch.rows):
-                source_row, delta = (
-                    job.order[batch.start + row],
-                    stage.buffers[layer.deltas + row * layer.output_pitch + unit],
-                )
+                source_row = job.order[batch.start + row]
+                delta = stage.buffers[layer.deltas + row * layer.output_pitch + unit]
                 for entry in range(job.inputs.row_starts[source_row], job.inputs.row_starts[source_row + 1]):
                     if columns[entry] & (blocks - 1) == block:
                         gradient[own + columns[entry] * layer.weight_pitch] += values[entry] * delta

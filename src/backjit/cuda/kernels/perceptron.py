@@ -14,8 +14,12 @@ from backjit.cuda.jit import helper, kernel
 from backjit.cuda.kernels.rows import Job, Source, place_of, reader
 from backjit.cuda.primitives import lift, prefetch, raw, warp_sum
 
-best_rival, falls_short, loses_to = helper(rules.best_rival), helper(rules.falls_short), helper(rules.loses_to)
-decay_sum, _, pay_penalties = helper(rules.decay_sum), helper(rules.shrink_often), helper(rules.pay_penalties)
+best_rival = helper(rules.best_rival)
+falls_short = helper(rules.falls_short)
+loses_to = helper(rules.loses_to)
+decay_sum = helper(rules.decay_sum)
+_ = helper(rules.shrink_often)
+pay_penalties = helper(rules.pay_penalties)
 
 ROWS_AHEAD = 4
 
@@ -48,14 +52,19 @@ class Variant(NamedTuple):
 
 @helper
 def catch_up(neurons: Neurons, weight: Any, stamp: int, seen: int) -> tuple[float, float]:
-    times, share, amount = seen - neurons.shrunk_to[stamp], neurons.exact_settings[2], neurons.exact_settings[3]
+    times = seen - neurons.shrunk_to[stamp]
+    share = neurons.exact_settings[2]
+    amount = neurons.exact_settings[3]
     return pay_penalties(np.float64(weight), times, decay_sum(share, np.float64(times)), seen, share, amount)
 
 
 @kernel
 def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
     joint, delta, averages, shrinks, resident = variant
-    real, numba_real, sparse, read = source.real, from_dtype(source.real), source.columns is not None, reader(source)
+    real = source.real
+    numba_real = from_dtype(source.real)
+    sparse = source.columns is not None
+    read = reader(source)
     shrink_once, states = lift(lambda xp, *numbers: (rules.shrink_once(xp, *numbers),), 1), 2 if averages else 1
 
     @helper
@@ -69,7 +78,9 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
         return entry, read(job, row, entry, width)
 
     def learn_rows(job: Job, neurons: Neurons, tally: Tally, first: int, stop: int, seen_at_first: int) -> None:
-        shared, thread, width = raw(cuda.shared.array(0, numba_real)), cuda.threadIdx.x, neurons.inputs
+        shared = raw(cuda.shared.array(0, numba_real))
+        thread = cuda.threadIdx.x
+        width = neurons.inputs
         lane, warp, pitch = thread % lanes, thread // lanes, width + 1
         members, leader = neurons.number if joint else 1, 0 if joint else cuda.blockIdx.x
         # Shared memory holds the team's scores, then perhaps its weights and their sums.
@@ -78,7 +89,10 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
         base, plane = (members, members * pitch) if resident else (home, home_plane)
         for number in range(thread, states * plane if resident else 0, lanes * warps):
             shared[base + number] = neurons.planes[home + number // plane * home_plane + number % plane]
-        rate, margin, share, amount = neurons.settings[0], neurons.settings[1], neurons.settings[2], neurons.settings[3]
+        rate = neurons.settings[0]
+        margin = neurons.settings[1]
+        share = neurons.settings[2]
+        amount = neurons.settings[3]
         cuda.syncthreads()
 
         for place in range(first, stop):
@@ -108,7 +122,9 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
                     scores[member] = total + weights[own + width]
             cuda.syncthreads()
 
-            label, rival, beaten = job.labels[row] - (1 if neurons.number == 1 else leader), 0, True
+            label = job.labels[row] - (1 if neurons.number == 1 else leader)
+            rival = 0
+            beaten = True
             row_weight = job.row_weights[row] if job.is_weighted else real(1)
             if joint:
                 rival = best_rival(scores, members, label)

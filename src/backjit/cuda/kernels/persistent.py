@@ -58,7 +58,9 @@ def multiplier(real: Any) -> Any:
         for i in range(DOWN):
             for j in range(ACROSS):
                 sums[i, j] = real(0)
-        (left_at, left_down, left_deep), (right_at, right_deep, right_across), k = product.left, product.right, 0
+        left_at, left_down, left_deep = product.left
+        right_at, right_deep, right_across = product.right
+        k = 0
         while k < product.depth:
             for i in range(DOWN):  # past an edge it repeats the last row or column, and nobody keeps the result
                 factor = left[left_at + min(top + i, product.rows - 1) * left_down]
@@ -79,11 +81,9 @@ def patches_in(product: Product) -> int:
 def _job_of(job: Job, net: int, strides: tuple[int, int, int, int]) -> Job:
     values, first, row_step, column_step, columns, row_starts, scaling = job.inputs
     inputs = Inputs(values, first, row_step, column_step, columns, row_starts, scaling[net * strides[0] :])
-    labels, targets, weights = (
-        job.labels[net * strides[1] :],
-        job.targets[net * strides[2] :],
-        job.row_weights[net * strides[3] :],
-    )
+    labels = job.labels[net * strides[1] :]
+    targets = job.targets[net * strides[2] :]
+    weights = job.row_weights[net * strides[3] :]
     return Job(inputs, labels, targets, weights, job.is_weighted, job.order, job.alarm)
 
 
@@ -99,7 +99,9 @@ def train(
 ) -> Any:
     """`resident` planes are kept in shared memory, ahead of the buffers: none, the weights, or all."""
     real, numba_real, states = source.real, from_dtype(source.real), rule.states
-    read, activate, compare = reader(source), activator(activations), comparer(real, loss, labelled)
+    read = reader(source)
+    activate = activator(activations)
+    compare = comparer(real, loss, labelled)
     multiply, (coefficients_at, step_weight) = multiplier(real), stepper(rule)
 
     def steps(shared_job: Job, nets: Nets, first_slice: int, stop_slice: int) -> None:

@@ -58,7 +58,10 @@ def place_of(inputs: Inputs, row: int, column: int) -> int:
 
 
 def reader(source: Source) -> Any:
-    real, wide, scaled, largest = source.real, source.wide, source.scaled, np.finfo(source.real).max
+    real = source.real
+    wide = source.wide
+    scaled = source.scaled
+    largest = np.finfo(source.real).max
 
     @helper
     def read(job: Job, row: int, column: int, width: int) -> Any:

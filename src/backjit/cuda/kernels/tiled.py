@@ -126,7 +126,9 @@ def _stager(real: Any, width: int, depth: int, threads: int, along_depth: bool) 
 
 def _accumulator(tile: Tile, precision: str | None) -> Any:
     """Add the product of two pieces to a thread's sums, which start at `top` and `left` of the block's tile."""
-    (down, across), depth, (left_pitch, right_pitch) = tile.sums, tile.depth, (size + PADDING for size in tile.size)
+    down, across = tile.sums
+    depth = tile.depth
+    left_pitch, right_pitch = (size + PADDING for size in tile.size)
 
     @helper
     def plainly(sums: Any, lefts: Any, rights: Any, top: int, left: int, lane: int) -> None:
@@ -173,8 +175,13 @@ def shared_places(tile: Tile) -> tuple[int, ...]:
 @kernel
 def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, tile: Tile, precision: str | None) -> Any:
     """One of a layer's products, with its epilogue fused. The next pieces are fetched while these are multiplied."""
-    (height, width), (down, across), depth, threads = tile.size, tile.sums, tile.depth, tile.threads
-    (lanes_down, lanes_across), warps_across, numba_real = tile.lanes, tile.warps[1], from_dtype(real)
+    height, width = tile.size
+    down, across = tile.sums
+    depth = tile.depth
+    threads = tile.threads
+    lanes_down, lanes_across = tile.lanes
+    warps_across = tile.warps[1]
+    numba_real = from_dtype(real)
     fetch_left, put_left, left_each = _stager(real, height, depth, threads, kind != UPDATE)
     fetch_right, put_right, right_each = _stager(real, width, depth, threads, kind == BACKWARD)
     accumulate, finish = _accumulator(tile, precision), _epilogue(kind, formula)
@@ -255,7 +262,9 @@ def answer(real: Any, kind: str, link: Link, threads: int) -> Any:
     """As the CPU's `ops.answers`, for the slice's rows only. The "best" class is written as a float."""
     limits, softmax_shifts, squash = np.finfo(real), normaliser(real), lift(sigmoid, 2)
     exp, largest, smallest = lift(lambda xp, x: (xp.exp(x),), 1), limits.max, limits.tiny
-    best, values, softmax = kind == "best", kind == "values", link == "softmax" and kind == "probabilities"
+    best = kind == "best"
+    values = kind == "values"
+    softmax = link == "softmax" and kind == "probabilities"
 
     def write_answers(stage: Stage, alarm: Any, results: Any) -> None:
         layer, buffers, row = stage.layer, stage.buffers, cuda.grid(1)

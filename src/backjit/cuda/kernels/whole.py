@@ -26,7 +26,10 @@ def measure(real: Any, threads: int) -> Any:
     penalise = lift(penalty, 2)
 
     def measure_parts(stage: Stage, parameters: Parameters, whole: Whole) -> None:
-        weights, gradient, penalties, squares = raw(parameters.planes), raw(parameters.gradient), real(0), real(0)
+        weights = raw(parameters.planes)
+        gradient = raw(parameters.gradient)
+        penalties = real(0)
+        squares = real(0)
         for at in range(
             cuda.grid(1), whole.size if slice_at(stage.slices, stage.cursor[NOW]).closes else 0, cuda.gridsize(1)
         ):
@@ -44,12 +47,10 @@ def tally(real: Any, lanes: int) -> Any:
     factor_for = lift(clip_factor, 1)
 
     def add_parts(stage: Stage, whole: Whole, losses: Any) -> None:
-        batch, count, penalties, squares = (
-            slice_at(stage.slices, stage.cursor[NOW]),
-            whole.sums.size // 2,
-            real(0),
-            real(0),
-        )
+        batch = slice_at(stage.slices, stage.cursor[NOW])
+        count = whole.sums.size // 2
+        penalties = real(0)
+        squares = real(0)
         for part in range(1 + cuda.threadIdx.x, 1 + count, lanes):
             penalties, squares = penalties + whole.sums[part], squares + whole.sums[count + part]
         penalties, squares = warp_sum(penalties), warp_sum(squares)
