@@ -3,6 +3,7 @@
 import math
 import pickle
 import random
+from functools import partial
 from math import exp
 
 import numba
@@ -72,7 +73,8 @@ def forever(z):
     [
         (math.tanh, lambda z: 1 - z * z, ValueError, r"derivative\(.*slope is"),
         (lambda z: scipy.special.jv(1, z), math.cos, TypeError, "function cannot be compiled: it calls jv"),
-        (math.sin, lambda z: math.gamma(z), TypeError, "derivative cannot be compiled: it hands its argument"),
+        (math.sin, lambda z: math.gamma(z), TypeError, "derivative cannot be compiled: it calls gamma"),
+        (lambda z: min(max(z, 0), 6), lambda z: float(z > 0), ValueError, "is 1, but function's slope is 0"),
         (lambda z: str(z), math.cos, TypeError, "which is not a number"),
         (lambda z: z.clip(0), math.cos, TypeError, r"it uses \.clip"),
         (lambda a, b: a, math.cos, TypeError, "missing 1 required.*function of 1 number"),
@@ -102,3 +104,19 @@ def test_an_edited_function_runs_no_stale_code(tmp_path):
     runs = [python(code, slope, NUMBA_CACHE_DIR=tmp_path) for slope in (2, 3, 2)]
     assert [float(run.stdout) for run in runs] == [2, 3, 2]
     assert ["compiling" in run.stderr for run in runs] == [True, True, False]
+
+
+class Scaled:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def value(self, z):
+        from math import asinh
+
+        return asinh(self.factor * z)
+
+
+def test_methods_partials_and_local_imports():
+    wide = bj.CustomActivation(Scaled(2).value, partial(lambda factor, z: factor / math.hypot(1, factor * z), 2))
+    model = fit(X, X, [bj.Dense(5), bj.Activation(wide)], loss="squared", dtype="float64")
+    assert_close(model.predict(X), np.arcsinh(2 * model.transform(X, 0)), 1e-12)

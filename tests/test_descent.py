@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_wine
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, QuantileRegressor
 
 import backjit as bj
@@ -129,3 +130,40 @@ def test_the_hinge_classifies(y, units):
     assert (model.predict(X) == y).mean() > 0.9
     with pytest.raises(ValueError, match="no probabilities"):
         model.predict_proba(X)
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber", bj.Quantile(0.3)], ids=str)
+def test_divergence_is_judged_by_the_models_own_loss(loss):
+    with pytest.raises(bj.DivergenceError):
+        fit(X, 6e6 + X[:, 0], [bj.Dense(16, "relu"), bj.Dense(1)], loss=loss, optimizer=bj.Adam(1e6), epochs=2)
+
+
+def test_a_strong_penalty_is_not_divergence():
+    losses = fit(X, Y, [bj.Dense(256, "relu"), bj.Dense(256, "relu"), bj.Dense(3)], l1=10).history["loss"]
+    assert losses[0] > 1e4 * np.log(3)
+    assert losses[-1] < losses[0]
+
+
+def test_lbfgs_steps_back_from_an_overflow():
+    rows, y = load_wine(return_X_y=True)
+    options = {"loss": "poisson", "optimizer": bj.LBFGS(), "initial_weights": [(np.zeros((13, 1)), [0])]}
+    assert fit(rows, y + 3, [bj.Dense(1)], epochs=200, dtype="float64", **options).history["loss"][-1] < 0.02
+
+
+def test_a_users_schedule_is_asked_only_for_steps_that_are_taken():
+    model = rates_of(lambda step: 12 - step)[1]
+    for _ in range(3):
+        model.update([[0]], [1e3])
+    with pytest.raises(ValueError, match="the rate at step 13"):
+        model.update([[0]], [1e3])
+    assert model.weights[0][1][0] == 78
+
+
+def test_an_update_that_the_schedule_would_make_useless_is_refused():
+    model = rates_of(schedules.cosine(1, steps=13))[1]
+    for _ in range(3):
+        model.update([[0]], [1e3])
+    with pytest.raises(ValueError, match="rate to 0 after step 13"):
+        model.update([[0]], [1e3])
+    with pytest.raises(ValueError, match="an epoch has no length"):
+        fit(X[:1], Y[:1], epochs=0, classes=range(3), optimizer=bj.Adam(schedules.step(0.01)))

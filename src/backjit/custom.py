@@ -50,12 +50,12 @@ class CustomLoss(_Custom):
 
     def __init__(self, function: Callable[[float, float], float], derivative: Callable[[float, float], float]) -> None:
         scores = _scores()
-        self._take(function, derivative, [scores, np.resize([0, 1, 0.3, 2, -1], len(scores))])
+        self._take(function, derivative, [scores, np.resize([0, 1, 0.3, 2, -1, 7, 40], len(scores))])
 
 
 def _scores() -> Any:
     """Irregular, so that none falls on a kink."""
-    return np.random.default_rng(0).standard_normal(64) * np.resize([0.3, 1, 3], 64)
+    return np.random.default_rng(0).standard_normal(140) * np.resize([0.3, 1, 3, 10, 30], 140)
 
 
 def _check(formula: Recorded, function: Callable[..., float], points: list[Any]) -> None:
@@ -66,12 +66,16 @@ def _check(formula: Recorded, function: Callable[..., float], points: list[Any])
             np.broadcast_arrays(*formula(on_numpy(), scores + h, *rest), scores)[:2] for h in (0, STEP, -STEP)
         )
         differences = (above - below) / (2 * STEP)
+        if not np.isfinite(differences).any():
+            raise ValueError("function is not finite at any point tried, so its derivative cannot be checked")
         for index in np.flatnonzero(np.isfinite(differences)):
             point = [float(axis[index]) for axis in points]
             where = ", ".join(f"{number:.4g}" for number in point)
             if not np.isclose(function(*point), values[index], rtol=1e-5):
                 raise ValueError(f"function must depend on its arguments alone, but gave two answers at ({where})")
-            if not np.isclose(slopes[index], differences[index], TOLERANCE, TOLERANCE + 1e-9 * abs(values[index])):
+            if np.isfinite(slopes[index]) and not np.isclose(
+                slopes[index], differences[index], TOLERANCE, TOLERANCE + 1e-9 * abs(values[index])
+            ):
                 raise ValueError(
                     f"derivative({where}) is {slopes[index]:.6g}, but function's slope is {differences[index]:.6g}"
                 )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from backjit.formulas import Math, Value
 from backjit.optimizers import LBFGS, SGD, Optimizer, Rule
-from backjit.schedules import Clock, Schedule, on_plateau
+from backjit.schedules import Clock, FromFunction, Schedule, cosine, on_plateau
 
 PLATEAU_TOLERANCE = 1e-4
 
@@ -56,6 +56,17 @@ class Descent:
     @property
     def watches_epochs(self) -> bool:
         return isinstance(self._stepper.rate, on_plateau)
+
+    @property
+    def last_step(self) -> float:
+        """After it, the rate is 0 for good."""
+        rate = self._stepper.rate
+        return (rate.steps or self.total_steps) if isinstance(rate, cosine) and not rate.final else math.inf
+
+    @property
+    def is_foreseeable(self) -> bool:
+        """Whether rates may be worked out for steps that may never come. A user's function need not have them."""
+        return not isinstance(self._stepper.rate, FromFunction)
 
     def rates(self, steps_done: int, steps: int) -> NDArray[np.float64] | float:
         rate: Any = self._stepper.rate

@@ -18,7 +18,6 @@ from backjit.learners.network import NetworkLearner
 from backjit.learners.perceptron import PerceptronLearner
 from backjit.learners.stream import Stream
 from backjit.network import Weights
-from backjit.optimizers import LBFGS
 
 PICKLE_FORMAT = 1
 
@@ -117,10 +116,6 @@ class Model:
         """
         with self._updating:
             if self._stream is None:
-                if isinstance(self._learner, NetworkLearner) and isinstance(
-                    self._learner.engine.descent.optimizer, LBFGS
-                ):
-                    raise ValueError("LBFGS needs all the rows at once, so it cannot update: train with Adam or SGD")
                 self._stream = Stream(self._learner)
             self._stream.update(X, y, sample_weight)
         return self

@@ -23,6 +23,11 @@ class Clock(NamedTuple):
 
     @property
     def epochs(self) -> NDArray[np.float64]:
+        if not self.total_steps and self.epoch_steps == 1:
+            raise ValueError(
+                "with epochs=0 and one batch of rows, an epoch has no length for this schedule to go by: "
+                "pass an epoch's worth of rows, or a function of the step's number"
+            )
         return self.steps / self.epoch_steps
 
     def share_of(self, steps: int | None) -> NDArray[np.float64]:
@@ -44,7 +49,7 @@ class _FromRate(Schedule, ABC):
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if name in ("steps", "patience"):
-                whole_number(name, 1 if value is None else value, at_least=1)
+                whole_number(name, 1 if (name, value) == ("steps", None) else value, at_least=1)
             else:
                 below = 1 if name in ("warmup", "factor", "rise") else math.inf
                 real_number(name, value, positive=name in ("every", "rise"), below=below)

@@ -158,12 +158,24 @@ def _call(name: str, x: Any) -> Any:
     return x.tape.add(name, x) if isinstance(x, Symbol) else getattr(math, name, abs)(x)
 
 
+def _asinh(x: Any) -> Any:
+    return _call("log1p", x + x * x / (1 + (1 + x * x) ** 0.5))
+
+
+def _math_function(function: Any, *arguments: Any) -> Any:
+    if not any(isinstance(argument, Symbol) for argument in arguments):
+        return function(*arguments)
+    if function.__name__ not in SPELLINGS:
+        raise TypeError(f"it calls {function.__name__}, which cannot be compiled")
+    return SPELLINGS[function.__name__](*arguments)
+
+
 _exp, _log, _expm1 = (partial(_call, name) for name in ("exp", "log", "expm1"))
 SPELLINGS: dict[str, Callable[..., Any]] = {
     **{name: partial(_call, name) for name in FUNCTIONS},
     **dict.fromkeys(("fabs", "absolute"), abs),
     **dict.fromkeys(("pow", "power"), operator.pow),
-    **dict.fromkeys(("float", "float32", "float64"), lambda x: x if isinstance(x, Symbol) else float(x)),
+    **dict.fromkeys(("float", "float32", "float64"), lambda x: x),
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -175,7 +187,7 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "greater_equal": operator.ge,
     "maximum": lambda x, y: y if x < y else x,
     "minimum": lambda x, y: y if y < x else x,
-    "clip": lambda x, low, high: low if x < low else high if x > high else x,
+    "clip": lambda x, low, high: low if low is not None and x < low else high if high is not None and x > high else x,
     "where": lambda condition, yes, no: yes if condition else no,
     "sign": lambda x: 1.0 if x > 0 else -1.0 if x < 0 else 0.0,
     "copysign": lambda x, sign: -abs(x) if sign < 0 else abs(x),
@@ -185,11 +197,19 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "erf": lambda x: 1 - _call("erfc", x),
     "sinh": lambda x: (_expm1(x) - _expm1(-x)) / 2,
     "cosh": lambda x: (_exp(x) + _exp(-x)) / 2,
+    **dict.fromkeys(("asinh", "arcsinh"), lambda x: _asinh(x) if x >= 0 else -_asinh(-x)),
+    **dict.fromkeys(("acosh", "arccosh"), lambda x: _log(x + (x * x - 1) ** 0.5)),
+    **dict.fromkeys(("atanh", "arctanh"), lambda x: (_call("log1p", x) - _call("log1p", -x)) / 2),
+    "hypot": lambda x, y: (x * x + y * y) ** 0.5,
+    "heaviside": lambda x, at_zero: 1.0 if x > 0 else 0.0 if x < 0 else at_zero,
+    "exp2": lambda x: 2**x,
     "log2": lambda x: _log(x) / math.log(2),
     "log10": lambda x: _log(x) / math.log(10),
     "expit": lambda x: 1 / (1 + _exp(-x)),
     "logaddexp": lambda x, y: (y if x < y else x) + _call("log1p", _exp(-abs(x - y))),
 }
+
+NOT_LISTED = {"add", "subtract", "multiply", "divide", "negative", "less", "less_equal", "greater", "greater_equal"}
 
 
 class _Module:
@@ -206,17 +226,28 @@ def _for_symbols(value: Any, seen: dict[int, Any]) -> Any:
     if value is math or value is np:
         return _Module(value)
     if any(value is kind for kind in (float, np.float32, np.float64)) or getattr(value, "__module__", None) == "math":
-        return SPELLINGS.get(value.__name__, value)
+        return partial(_math_function, value)
+    if isinstance(value, partial):
+        return partial(_for_symbols(value.func, seen), *value.args, **value.keywords)
+    if isinstance(value, types.MethodType):
+        return types.MethodType(_for_symbols(value.__func__, seen), value.__self__)
     if not isinstance(value, types.FunctionType) or (value.__module__ or "").partition(".")[0] in ("numpy", "scipy"):
         return value
     if id(value) not in seen:
-        scope, cells = {"__builtins__": builtins}, tuple(types.CellType() for _ in value.__closure__ or ())
+        scope, cells = (
+            {"__builtins__": vars(builtins) | {"__import__": _import}},
+            tuple(types.CellType() for _ in value.__closure__ or ()),
+        )
         seen[id(value)] = copy = types.FunctionType(value.__code__, scope, value.__name__, value.__defaults__, cells)
         copy.__kwdefaults__, outer = value.__kwdefaults__, {"float": float} | value.__globals__
         scope.update({name: _for_symbols(outer[name], seen) for name in _names_in(value.__code__) if name in outer})
         for cell, original in zip(cells, value.__closure__ or (), strict=True):
             cell.cell_contents = _for_symbols(original.cell_contents, seen)
     return seen[id(value)]
+
+
+def _import(*arguments: Any) -> Any:
+    return _for_symbols(builtins.__import__(*arguments), {})
 
 
 def _names_in(code: types.CodeType) -> set[str]:
@@ -236,6 +267,7 @@ def record(functions: dict[str, Callable[..., Any]], arity: int) -> Recorded:
         except Exception as error:
             raise TypeError(
                 f"{name} cannot be compiled: {error}. It must be a function of {arity} number{'s' * (arity > 1)}, "
-                "made of arithmetic, comparisons, `if`, min, max, abs, and math's or NumPy's elementary functions"
+                "made of arithmetic, comparisons, `if`, min, max, and these from math or NumPy: "
+                + ", ".join(sorted(SPELLINGS.keys() - NOT_LISTED))
             ) from error
     return Recorded(tuple(tape.nodes), tuple(results))

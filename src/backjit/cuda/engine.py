@@ -36,7 +36,7 @@ class CudaEngine:
     def rest(self) -> None:
         self._kept = None
 
-    def _feed_for(self, data: Dataset, keep: bool = False, rows: int | None = None) -> Feed:
+    def feed_for(self, data: Dataset, keep: bool = False, rows: int | None = None) -> Feed:
         """The data that is being learned from stays on the card from one call to the next."""
         if self._kept is not None and self._kept.data is data:
             return self._kept

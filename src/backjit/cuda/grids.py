@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from backjit.cuda.engine import make_feed
 from backjit.cuda.feed import Feed, scaling_table
 from backjit.cuda.network import CudaNetwork
 from backjit.cuda.programs import Persistent
@@ -49,7 +48,7 @@ def _learn_in_grid(lessons: list[Lesson]) -> bool:
     engines: list[Any] = [lesson.engine for lesson in lessons]
     (_, data, orders, _, batch_size), net, setup = lessons[0], engines[0].net, engines[0].setup
     card, (epochs, rows), size = net.card, orders.shape, net.planes.size
-    feed, batch_size = make_feed(card, setup, data, len(data.inputs)), min(batch_size, rows)
+    feed, batch_size = engines[0].feed_for(data, keep=True), min(batch_size, rows)
     resident = Persistent.planes_that_fit(net, feed.source, batch_size)
     slices = slice_table(epochs, rows, batch_size, batch_size)
     if resident is None or feed.window_rows < len(lessons) * orders.size:

@@ -66,7 +66,7 @@ class CudaNetwork(CudaEngine):
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
     ) -> Iterator[float]:
-        (epochs, rows), feed = orders.shape, self._feed_for(data, keep=True)
+        (epochs, rows), feed = orders.shape, self.feed_for(data, keep=True)
         batch_size = min(batch_size, len(data))
 
         def make() -> Program:
@@ -103,7 +103,7 @@ class CudaNetwork(CudaEngine):
         self, data: Dataset, rows: NDArray[np.int64] | None, mode: Mode
     ) -> tuple[Callable[[], float], Learning]:
         order = np.arange(len(data.inputs), dtype=np.int64) if rows is None else rows
-        feed = self._feed_for(data, rows=len(order))
+        feed = self.feed_for(data, rows=len(order))
         with self._card.current():
             program = Learning(self.net, feed.source, data.labelled, mode, len(order))
         slices = slice_table(1, len(order), len(order), program.slice_rows)

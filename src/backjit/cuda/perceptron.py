@@ -119,7 +119,7 @@ class CudaPerceptron(CudaEngine):
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
     ) -> Iterator[float]:
         """Blocks cannot tell each other that an epoch changed nothing. Unless weights shrink, going on does no harm."""
-        feed = self._feed_for(data, keep=True)
+        feed = self.feed_for(data, keep=True)
         rows = orders.shape[1]
         places = orders.ravel()
         start = self.steps

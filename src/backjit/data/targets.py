@@ -1,6 +1,5 @@
 """`y`: what a model's outputs stand for, and the targets that follow from that."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -67,14 +66,6 @@ class Meaning:
         known = set(self.classes.tolist())
         unknown = wider.classes[[label not in known for label in wider.classes.tolist()]]
         return replace(self, classes=np.concatenate([self.classes, unknown]))
-
-    def blank_loss(self, targets: NDArray[Any]) -> float:
-        """About the loss of a model whose scores are all zero."""
-        if self.task == "regression":
-            return float(np.einsum("ij,ij", targets, targets, dtype=np.float64, casting="same_kind")) / (
-                2 * len(targets)
-            )
-        return math.log(self.outputs) if self.link == "softmax" else math.log(2) * self.outputs
 
 
 def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any) -> Meaning:

@@ -1,5 +1,6 @@
 """What networks and perceptrons have in common."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from copy import deepcopy
@@ -117,6 +118,18 @@ class Learner(ABC):
     @abstractmethod
     def describe(self) -> list[str]:
         """The lines of a summary."""
+
+    def blank_loss(self, data: Dataset) -> float:
+        """About the loss of a model whose scores are all zero."""
+        outputs = data.meaning.outputs
+        return math.log(outputs) if data.meaning.link == "softmax" else math.log(2) * outputs
+
+    def penalty(self) -> float:
+        """What training's loss has beyond `loss`."""
+        return 0.0
+
+    def require_room_for(self, rows: int) -> None:  # noqa: B027 (there need be no limit)
+        """Refuse an update that could not learn from these rows."""
 
     def end_epoch(self) -> None:  # noqa: B027 (there need be nothing to do)
         """The history is complete up to now."""

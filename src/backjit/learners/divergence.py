@@ -32,7 +32,7 @@ class Watch:
 
     def allows(self, loss: float) -> bool:
         """Whether training may go on from an epoch, or the start of one, with this loss."""
-        return math.isfinite(loss) and (loss <= ON_THE_WAY * self.floor or loss <= ON_THE_WAY * self._untrained)
+        return math.isfinite(loss) and (loss <= ON_THE_WAY * self.floor or loss <= ON_THE_WAY * sum(self._start))
 
     def check_finite(self, when: str) -> None:
         """Whether the model can still answer."""
@@ -65,23 +65,27 @@ class Watch:
             if self._learner.keeps_sparse or not isinstance(self.data.inputs, SparseRows):
                 return self._learner.loss(self.data, rows)
             pieces = self._learner.pieces(replace(self.data, kept=rows))
-            return sum(self._learner.loss(piece, None) * len(piece) for piece in pieces) / len(
-                self.data.inputs if rows is None else rows
-            )
+            total = sum(self._learner.loss(piece, None) * len(piece) for piece in pieces)
+            return total / len(self.data.inputs if rows is None else rows)
         except ValueError:  # the scores overflowed, unless the rows themselves are at fault
             require_finite_rows(self.data.inputs, self._learner.dtype, self.data.kept)
             return math.inf
 
-    @cached_property
+    @property
     def _untrained(self) -> float:
+        return self._start[0]
+
+    @cached_property
+    def _start(self) -> tuple[float, float]:
+        """The untrained loss, and the penalty on the starting weights."""
         engine = self._learner.engine
         now = engine.checkpoint()
         self._go_back()
         try:
-            loss = self._loss(self.data.kept)
+            loss, penalty = self._loss(self.data.kept), self._learner.penalty()
         finally:
             engine.restore(now)
         if not math.isfinite(loss):
             raise ValueError(f"the loss overflows {self._learner.dtype} before any training: rescale X or y")
         self.floor = max(self.floor, loss)
-        return self.floor
+        return self.floor, penalty

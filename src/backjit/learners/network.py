@@ -9,13 +9,17 @@ from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset
 from backjit.data.targets import Meaning
-from backjit.descent import Descent
+from backjit.descent import Descent, penalty
 from backjit.devices import NetworkEngine, Setup, network_engine
+from backjit.formulas import on_numpy
 from backjit.layers import Dense
 from backjit.learners.base import Learner, Memory, widen
 from backjit.network import Network, Weights
+from backjit.optimizers import LBFGS
 from backjit.scaling import SETTLED_ROWS
 from backjit.schedules import Schedule
+
+BLANK_ROWS = 2048
 
 
 class NetworkLearner(Learner):
@@ -44,6 +48,33 @@ class NetworkLearner(Learner):
     @property
     def keeps_sparse(self) -> bool:
         return self.memory.sparse or (self.memory.scaler is None and isinstance(self.engine.network.layers[0], Dense))
+
+    def blank_loss(self, data: Dataset) -> float:
+        if data.meaning.task != "regression":
+            return super().blank_loss(data)
+        targets = data.targets[data.sample(BLANK_ROWS)].astype(np.float64)
+        with np.errstate(all="ignore"):
+            losses = self.engine.network.objective.formula(on_numpy(), np.zeros_like(targets), targets)[0]
+            return float(np.nan_to_num(np.abs(losses).sum() / len(targets), posinf=0))
+
+    def penalty(self) -> float:
+        descent = self.engine.descent
+        dense = (arrays[0].astype(np.float64) for arrays in self.weights() if arrays[0].ndim == 2)
+        return (
+            float(sum(penalty(on_numpy(), W, descent.l1, descent.l2)[0].sum() for W in dense))
+            if descent.penalises
+            else 0.0
+        )
+
+    def require_room_for(self, rows: int) -> None:
+        descent = self.engine.descent
+        if isinstance(descent.optimizer, LBFGS):
+            raise ValueError("LBFGS needs all the rows at once, so it cannot update: train with Adam or SGD")
+        if self.engine.steps + -(-rows // self.batch_size(rows)) > descent.last_step:
+            raise ValueError(
+                f"the schedule brings the rate to 0 after step {descent.last_step}, so update would learn nothing: "
+                "give it a final rate above 0, or more steps"
+            )
 
     def end_epoch(self) -> None:
         history = self.memory.history

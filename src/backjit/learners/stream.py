@@ -39,6 +39,7 @@ class Stream:
         )
         if not len(data := memory.weighting.apply(data, learner.dtype)):
             return
+        learner.require_room_for(len(data))
         with ExitStack() as undo:
             if data.meaning is not memory.meaning:
                 undo.callback(setattr, memory, "meaning", memory.meaning)
@@ -65,7 +66,7 @@ class Stream:
         learner = self._learner
         engine = self._learner.engine
         totals = np.zeros((1, self._learner.total_count))
-        floor = max(self._floor, data.meaning.blank_loss(data.targets))
+        floor = max(self._floor, learner.blank_loss(data))
         watch = Watch(learner, data, floor, lambda: engine.restore(before))
         with naming_bad_values(data, learner.dtype):
             for piece in learner.pieces(data):

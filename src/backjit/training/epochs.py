@@ -58,7 +58,7 @@ class Training:
         self.epochs, self.done, self.is_over = epochs, 0, not epochs
         measures = own_measures if held_out is None else validation_measures(self.model, learner, held_out, metric)
         self._judge = Judge(learner, measures, patience) if measures else None
-        self._watch = Watch(learner, data, data.meaning.blank_loss(data.targets), partial(learner.start_from, start))
+        self._watch = Watch(learner, data, learner.blank_loss(data), partial(learner.start_from, start))
         learner.start_from(start)
         if not epochs and learner.memory.scaler is None:  # nothing else will read the rows
             require_finite_rows(data.inputs, learner.dtype, data.kept)

@@ -110,4 +110,6 @@ def check_weights(weights: Any, shapes: list[tuple[tuple[int, ...], ...]], dtype
         checked.append(tuple(as_finite(f"{name}[{i}]", array, dtype) for i, array in enumerate(arrays)))
         if (found := tuple(array.shape for array in checked[-1])) != needed:
             raise ValueError(f"{name} has shapes {found}, but the model needs {needed}")
+        if len(needed) == 4 and checked[-1][3].min() < 0:
+            raise ValueError(f"{name}[3] is batch norm's variance, which cannot be negative")
     return checked

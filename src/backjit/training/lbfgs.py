@@ -15,6 +15,11 @@ from backjit.optimizers import LBFGS
 from backjit.training.epochs import Training
 from backjit.training.progress import Progress
 
+WALL = 10
+"""A trial step whose loss passes this multiple of the first meets a flat wall. SciPy cannot step back from overflow."""
+FLAT = 1e-2
+"""SciPy also reports success when it is stuck. Convergence needs the gradient down to this share of the first."""
+
 
 class LbfgsTraining(Training):
     """An epoch is one iteration, and its loss is that of the weights that it ends with."""
@@ -28,12 +33,16 @@ class LbfgsTraining(Training):
         assert isinstance(settings, LBFGS)
         if self.is_over:
             return self.finish()
-        probe = engine.prober(self.data)
+        probe, first = engine.prober(self.data), list[float]()  # the first loss and its largest slope
 
         def evaluate(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             self._load(point)
             loss, gradients = probe()
-            return (loss, _flat(gradients)) if math.isfinite(loss) else (math.inf, np.zeros_like(point))
+            flat = _flat(gradients)
+            if not first:
+                first.extend([loss, float(np.abs(flat).max())])
+            wall = WALL * (1 + abs(first[0]))
+            return (loss, flat) if loss < wall and np.isfinite(flat).all() else (wall, np.zeros_like(point))
 
         def end_iteration(intermediate_result: Any) -> None:
             self._load(intermediate_result.x)
@@ -54,7 +63,9 @@ class LbfgsTraining(Training):
             )
             self._load(result.x)
             self._check(np.array([[result.fun * len(self.data)]]))
-            self.learner.memory.converged |= bool(result.success)
+            self.learner.memory.converged |= bool(
+                result.success and np.abs(result.jac).max() <= max(settings.tolerance, FLAT * first[1])
+            )
             return self.finish()
 
     def _load(self, point: NDArray[np.float64]) -> None:

@@ -117,19 +117,21 @@ class NetworkFeeder(Feeder):
         self, engine: CpuNetwork, program: Program, data: Dataset, batch_size: int, parameters: Parameters
     ) -> None:
         super().__init__(program, data, batch_size, parameters.planes, parameters.weights, totals=1)
-        self._engine = engine
-        self._look_ahead()
+        self._engine, self._last_step = engine, engine.descent.last_step
+        self._first_step = self._steps_ahead = 0
 
     def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
         steps, done = (rows - 1) // self._batch_size + 1, self._engine.steps - self._first_step
-        if not 0 <= done <= STEPS_AHEAD - steps:
-            self._look_ahead()
+        if self._engine.steps + steps > self._last_step:
+            return False
+        if not 0 <= done <= self._steps_ahead - steps:
+            self._look_ahead(STEPS_AHEAD if self._engine.descent.is_foreseeable else steps)
             done = 0
         if sound := self._try(rows, self._engine.steps, self._start + done * self._stride, most_loss, most_size):
             self._engine.steps += steps
         return sound
 
-    def _look_ahead(self) -> None:
-        self._first_step = self._engine.steps
-        self._table = self._engine.descent.table(self._first_step, STEPS_AHEAD, self._planes.dtype)
+    def _look_ahead(self, steps: int) -> None:
+        self._table = self._engine.descent.table(self._engine.steps, steps, self._planes.dtype)
+        self._first_step, self._steps_ahead = self._engine.steps, steps
         self._start, self._stride = address(self._table), self._table.strides[0]
