@@ -67,6 +67,8 @@ def find_classes(labels: NDArray[Any]) -> NDArray[Any]:
     seen = np.zeros(len(span), np.bool_)
     for chunk in chunks:
         seen[chunk.astype(np.intp) - span.start] = True
+        if seen.all():
+            break
     return (np.flatnonzero(seen) + span.start).astype(labels.dtype)
 
 
@@ -74,6 +76,8 @@ def class_numbers(labels: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.int
     """Each label's place among the classes."""
     place_of = {label: number for number, label in enumerate(classes.tolist())}
     span = _small_span(labels)
+    if span is not None and all(place_of.get(label) == label for label in span):
+        return labels.astype(np.int32)
     table = np.array([place_of.get(label, -1) for label in span or ()], np.int32)
     numbered = np.empty(len(labels), np.int32)
     for start in range(0, len(labels), CHUNK):
