@@ -207,3 +207,14 @@ def test_a_column_that_is_constant_but_for_rounding_is_not_blown_up(scaling):
     shares = np.random.default_rng(0).dirichlet(np.ones(5), 500)
     model = bj.train_perceptron(np.column_stack([shares, shares.sum(axis=1)]), shares[:, 0] > 0.2, scaling=scaling)
     assert abs(table(model)[5, 0]) < 1e-6
+
+
+@pytest.mark.parametrize("wrong_row", [None, 0, 1, 4999])
+def test_converged_sees_one_mistake_among_many_rows(wrong_row):
+    X = np.tile([[-1.0], [1.0]], (2500, 1))
+    y = X[:, 0] > 0
+    if wrong_row is not None:
+        y[wrong_row] ^= True
+    model = bj.train_perceptron(X, y, learning_rate=1e-3, epochs=1, initial_weights=[([[1.0]], [0.0])])
+    assert (model.predict(X) != y).sum() == (wrong_row is not None)
+    assert model.converged == (wrong_row is None)

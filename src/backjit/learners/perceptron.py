@@ -1,6 +1,7 @@
 """A perceptron, learning."""
 
 from dataclasses import asdict, replace
+from itertools import chain, count, takewhile
 from typing import Any
 
 import numpy as np
@@ -72,8 +73,9 @@ class PerceptronLearner(Learner):
         return bool(len(quiet))
 
     def makes_no_mistake(self, data: Dataset) -> bool:
-        """A few rows settle most cases."""
-        tries = (data.sample(256), data.kept)
+        """Samples that grow find a mistake long before a whole pass would."""
+        sizes = takewhile(lambda size: 4 * size <= len(data), (256 * 4**step for step in count()))
+        tries = chain(map(data.sample, sizes), [data.kept])
         return all((self.decide(data.inputs, rows) == of_rows(data.targets, rows)).all() for rows in tries)
 
     def grow(self, meaning: Meaning) -> None:
