@@ -82,7 +82,8 @@ class Feed:
         if isinstance(X, RemoteRows):
             values, steps = _borrow(self._card, X)
         elif isinstance(X, SparseRows):
-            buffers["columns"].fill(X.columns), buffers["row_starts"].fill(X.row_starts)
+            buffers["columns"].fill(X.columns)
+            buffers["row_starts"].fill(X.row_starts)
             values, steps = buffers["values"].fill(X.values), (0, 0, 0)
         else:
             values = buffers["values"].hold(X.size)

@@ -95,7 +95,8 @@ class CudaPerceptron(CudaEngine):
     def restore(self, checkpoint: Any) -> None:
         planes, stamps, self.steps = checkpoint
         with self._card.current():
-            self._card.copy(planes, into=self._neurons.planes), self._card.copy(stamps, into=self._neurons.shrunk_to)
+            self._card.copy(planes, into=self._neurons.planes)
+            self._card.copy(stamps, into=self._neurons.shrunk_to)
 
     def largest(self, X: Rows | None = None, whole_state: bool = False) -> float:
         with self._card.current():

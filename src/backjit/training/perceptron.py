@@ -81,11 +81,9 @@ def train_perceptron(
 
     The other keywords are those of `train`.
     """
-    (
-        one_of("rule", rule, RULES),
-        one_of("multiclass", multiclass, ["ovr", "joint"]),
-        one_of("init", init, ["zeros", "random"]),
-    )
+    one_of("rule", rule, RULES)
+    one_of("multiclass", multiclass, ["ovr", "joint"])
+    one_of("init", init, ["zeros", "random"])
     margin, l1, l2 = real_number("margin", margin), real_number("l1", l1), real_number("l2", l2)
     if rule == "delta" and (margin or multiclass == "joint"):
         raise ValueError(

@@ -26,7 +26,7 @@ from backjit.losses import Loss
 from backjit.optimizers import Rule
 
 FORWARD, BACKWARD, UPDATE = range(3)
-MOST_STATES, MOST_COEFFICIENTS, LAYER_FIELDS = 4, 6, 10
+MOST_STATES, LAYER_FIELDS = 4, 10
 
 
 class Layer(NamedTuple):
