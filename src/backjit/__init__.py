@@ -10,7 +10,9 @@ from backjit.layers import Activation, BatchNorm, Dense, Dropout, LayerNorm
 from backjit.losses import Quantile
 from backjit.model import Model
 from backjit.optimizers import LBFGS, SGD, Adadelta, Adagrad, Adam, AdaMax, AdamW, Nadam, RMSprop
+from backjit.tables.ensemble import Ensemble
 from backjit.training.many import train_many
+from backjit.training.mlp import train_mlp
 from backjit.training.network import train
 from backjit.training.perceptron import train_perceptron
 
@@ -30,6 +32,7 @@ __all__ = [
     "DeviceError",
     "DivergenceError",
     "Dropout",
+    "Ensemble",
     "LayerNorm",
     "Model",
     "Nadam",
@@ -38,6 +41,7 @@ __all__ = [
     "schedules",
     "train",
     "train_many",
+    "train_mlp",
     "train_perceptron",
 ]
 

@@ -39,6 +39,8 @@ class Descent:
     plateau_cut: float = 1.0  # all that `on_plateau` has multiplied the rate by
     plateau_best: float = math.inf
     plateau_waited: int = 0
+    l2_per_row: bool = False  # whether each batch divides l2 by its rows
+    loss_divisor: int = 1  # the history divides the loss by this, but not the penalties. It changes no gradient.
 
     @property
     def rule(self) -> Rule:

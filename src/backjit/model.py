@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -76,8 +77,7 @@ class Model:
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """(rows, classes): each class's probability. Rows sum to 1, unless the task is multilabel."""
-        if self._learner.memory.meaning.link not in ("softmax", "sigmoid"):
-            raise ValueError(f"{self!r} has no probabilities: use decision_function, or train with a cross-entropy")
+        self._require_probabilities()
         return self._answer(X, "probabilities")
 
     def decision_function(self, X: Any) -> NDArray[Any]:
@@ -158,6 +158,21 @@ class Model:
         except DeviceError as error:
             warnings.warn(f"this model was on a GPU, and opens on the CPU: {error}", stacklevel=2)
             Model.__init__(self, _rebuild(plain, "cpu"))
+
+    def _require_probabilities(self) -> None:
+        if self._learner.memory.meaning.link not in ("softmax", "sigmoid"):
+            raise ValueError(f"{self!r} has no probabilities: use decision_function, or train with a cross-entropy")
+
+    def _undoer(self) -> Callable[[], None]:
+        """A function that takes back later updates of a model that does no scaling."""
+        learner = self._learner
+        engine, meaning, checkpoint = learner.engine, learner.memory.meaning, learner.engine.checkpoint()
+
+        def undo() -> None:
+            learner.engine, learner.memory.meaning, self._stream = engine, meaning, None
+            engine.restore(checkpoint)
+
+        return undo
 
     def _answer(self, X: Any, kind: str, depth: int | None = None) -> NDArray[Any]:
         learner = self._learner

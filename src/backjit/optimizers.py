@@ -9,7 +9,7 @@ float64, for many steps at once.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -282,12 +282,18 @@ class Nadam(Optimizer):
 class LBFGS:
     """SciPy's L-BFGS-B on the full batch. An epoch is one iteration, and `memory` is the corrections that it keeps.
 
-    It stops when no part of the gradient is above `tolerance`, or the loss stops falling.
+    It stops when no part of the gradient is above `tolerance`, or the loss stops falling, or an iteration ends past
+    this many `evaluations` of the loss.
     """
 
     memory: int = 10
     tolerance: float = 1e-5
+    evaluations: int = 2**31 - 1
+
+    wall: ClassVar[float] = 10
+    """A trial step whose loss passes this multiple of the first meets a flat wall: SciPy cannot leave an overflow."""
 
     def __post_init__(self) -> None:
         whole_number("memory", self.memory, at_least=1)
+        whole_number("evaluations", self.evaluations, at_least=1)
         real_number("tolerance", self.tolerance)

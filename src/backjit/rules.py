@@ -7,6 +7,7 @@ from typing import Any
 RULES = ("auto", "classic", "averaged", "pocket", "delta")
 MISTAKES, CHANGES, LOSS = range(3)
 """An epoch's totals: its wrong rows, its updates, and the delta rule's half squared errors."""
+RATE, MARGIN, SHARE, AMOUNT, BIAS_RATE, GAINS = range(6)
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,18 @@ class Perceptron:
     margin: float
     l1: float
     l2: float
+    bias_rate: float = 1.0  # as a share of `rate`
+    gains: tuple[float, ...] = ()  # each neuron's factor on the rows of its own class, if any is not 1
+    persists: bool = False  # whether it goes on after an epoch that changed nothing
+
+    @property
+    def stops(self) -> bool:
+        return self.rule != "delta" and not self.persists
+
+    @property
+    def settings(self) -> list[float]:
+        """For kernels, which index it by the names above."""
+        return [self.rate, self.margin, *self.shrinkage, self.bias_rate, *(self.gains or [1.0] * self.neurons)]
 
     @property
     def joint(self) -> bool:

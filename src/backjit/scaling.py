@@ -30,13 +30,14 @@ class Scaler:
     kind: str
     table: NDArray[np.float64]  # (4, width), as `cpu.scans` describes; changed only in place, since engines read it
     rows: int = 0
+    centred: bool = True  # else a column gets a root mean square of 1
 
     @classmethod
-    def blank(cls, kind: str, width: int) -> "Scaler":
+    def blank(cls, kind: str, width: int, centred: bool = True) -> "Scaler":
         require_memory(4 * 8 * width, f"the scaling of {width:,} columns")
         table = np.zeros((4, width))
         table[FACTOR] = 1
-        return cls(kind, table)
+        return cls(kind, table, centred=centred)
 
     @property
     def centres(self) -> NDArray[np.float64]:
@@ -59,7 +60,7 @@ class Scaler:
                 self.absorbing(part, None if weights is None else weights[places])(len(part))
         if not np.isfinite(self.table[SQUARES, _columns_in(X) if isinstance(X, SparseRows) else slice(None)]).all():
             raise_bad_value(X, np.dtype(np.float64), data.kept)
-        if self.kind == "robust" and not self.rows and not isinstance(X, SparseRows):
+        if self.kind == "robust" and self.centred and not self.rows and not isinstance(X, SparseRows):
             self._use_quartiles(X[data.sample(QUARTILE_ROWS)])
         self.rows += len(data)
 
@@ -68,7 +69,7 @@ class Scaler:
 
         The caller keeps the arrays alive, and counts the rows.
         """
-        kernel = absorber(X.dtype.type, np.float64 if weights is None else weights.dtype.type)
+        kernel = absorber(X.dtype.type, np.float64 if weights is None else weights.dtype.type, self.centred)
         return partial(kernel, address(self.table), X.shape[1], address(X), *X.strides, address(weights))
 
     def restorer(self, X: Rows | None) -> Callable[[], None]:
@@ -80,6 +81,14 @@ class Scaler:
             self.table[:, columns], self.rows = saved, rows
 
         return restore
+
+    def scale(self, raw: NDArray[Any]) -> NDArray[np.float64]:
+        scaled: NDArray[np.float64] = (raw - self.centres) * self.factors
+        return scaled
+
+    def unscale(self, scaled: NDArray[Any]) -> NDArray[np.float64]:
+        raw: NDArray[np.float64] = scaled / self.factors + self.centres
+        return raw
 
     def fold(self, table: NDArray[Any]) -> NDArray[np.float64]:
         """From weights on scaled rows to weights on raw rows. The biases are the last row."""

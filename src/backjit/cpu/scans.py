@@ -17,7 +17,7 @@ ROUNDING = 1e-14
 
 
 @once
-def absorber(source: type[np.number[Any]], real: Real) -> Any:
+def absorber(source: type[np.number[Any]], real: Real, centres: bool) -> Any:
     """Add rows to a float64 table of statistics, by Welford's method, which a column far from zero cannot upset.
 
     The rows' weights are of type `real`. The kernel tells whether the table is still finite.
@@ -33,7 +33,7 @@ def absorber(source: type[np.number[Any]], real: Real) -> Any:
             weight = float(pointer(weights, real)[number]) if weights else 1.0
             if weight > 0:
                 total += weight
-                row, pull = pointer(values + number * row_stride, source), weight / total
+                row, pull = pointer(values + number * row_stride, source), weight / total if centres else 0.0
                 for column in range(width):
                     distance = row[column * step] - table[CENTRE, column]
                     table[CENTRE, column] += pull * distance
@@ -48,7 +48,7 @@ def absorber(source: type[np.number[Any]], real: Real) -> Any:
             table[WEIGHT, column] = total
         return finite
 
-    return compile_kernel(absorb, types.int64(*[types.int64] * 7), source, real).ctypes
+    return compile_kernel(absorb, types.int64(*[types.int64] * 7), source, real, centres).ctypes
 
 
 @once

@@ -145,7 +145,16 @@ class Learning(Chain):
         mask = net.layout.pack(net.network.penalised(), dtype) if descent.needs_whole_gradient else np.zeros(1, dtype)
         sums = card.upload(np.ones(1 + 2 * self._measuring_blocks * SHAPES.block, dtype))
         l1, l2, clip_norm = map(self._real, (descent.l1, descent.l2, descent.clip_norm or 0))
-        self._whole = whole.Whole(net.layout.stepped, card.upload(mask), l1, l2, clip_norm, sums)
+        self._whole = whole.Whole(
+            net.layout.stepped,
+            card.upload(mask),
+            l1,
+            l2,
+            int(descent.l2_per_row),
+            descent.loss_divisor,
+            clip_norm,
+            sums,
+        )
 
     def _plan(self, job: Job, places: int) -> list[Launch]:
         network, losses = self._net.network, self.results.hold(places)

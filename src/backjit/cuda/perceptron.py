@@ -41,7 +41,7 @@ class CudaPerceptron(CudaEngine):
             raise DeviceError(
                 f"{count} joint neurons pass the {card.shared_bytes // dtype.itemsize} that fit {setup.device}"
             )
-        settings = np.array([perceptron.rate, perceptron.margin, *perceptron.shrinkage])
+        settings = np.array(perceptron.settings, np.float64)
         with card.current(), np.errstate(over="ignore"):
             planes = np.zeros(self._states * self._plane, dtype)
             stamps = np.zeros(count * inputs * self._catches_up, np.int64)
@@ -124,7 +124,7 @@ class CudaPerceptron(CudaEngine):
         rows = orders.shape[1]
         places = orders.ravel()
         start = self.steps
-        stops = self.perceptron.rule != "delta"
+        stops = self.perceptron.stops
         window = min(feed.window_rows, max(1, RESULTS_AT_ONCE // self.perceptron.neurons))
         for first_epoch, stop_epoch in (
             [(e, e + 1) for e in range(len(orders))] if stops and self.perceptron.shrinks else [(0, len(orders))]

@@ -35,8 +35,12 @@ class Dataset:
 
     def sample(self, count: int) -> NDArray[np.int64]:
         """At most this many of the kept rows, evenly spaced."""
-        count = min(count, len(self))
-        return self.rows_at(np.arange(count, dtype=np.int64) * len(self) // count)
+        return self.rows_at(evenly_spaced(len(self), count))
+
+
+def evenly_spaced(rows: int, at_most: int) -> NDArray[np.int64]:
+    count = min(rows, at_most)
+    return np.arange(count, dtype=np.int64) * rows // count
 
 
 def of_rows(array: Any, rows: NDArray[np.int64] | None) -> Any:

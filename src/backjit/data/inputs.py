@@ -23,15 +23,15 @@ def column_names(X: Any) -> Columns:
 def as_inputs(X: Any, width: int | None = None, columns: Columns = None) -> Rows:
     """Check the shape and the type. The values of dense rows are checked by the device, as it reads them."""
     if type(X) is not np.ndarray and (remote := as_remote("X", X)) is not None:
-        _check_shape(remote.shape, width)
+        check_shape(remote.shape, width)
         return remote
     if is_sparse(X):
-        _check_shape(X.shape, width)
+        check_shape(X.shape, width)
         return as_sparse_rows(X)
     if columns is not None and hasattr(X, "columns"):
-        X = _in_order(X, columns)
+        X = in_order(X, columns)
     array = as_numbers("X", X)
-    _check_shape(array.shape, width)
+    check_shape(array.shape, width)
     if array.dtype in READABLE and array.flags.aligned:
         return array
     if array.dtype == np.bool_:
@@ -40,7 +40,7 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None) -> Rows
         return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, order="C")
 
 
-def _check_shape(shape: tuple[int, ...], width: int | None) -> None:
+def check_shape(shape: tuple[int, ...], width: int | None) -> None:
     if len(shape) != 2:
         advice = (
             "X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column"
@@ -54,7 +54,7 @@ def _check_shape(shape: tuple[int, ...], width: int | None) -> None:
         raise ValueError(f"X has {shape[1]} columns, but the model was trained on {width}")
 
 
-def _in_order(frame: Any, columns: tuple[Hashable, ...]) -> Any:
+def in_order(frame: Any, columns: tuple[Hashable, ...]) -> Any:
     found = tuple(frame.columns)
     if found == columns:
         return frame

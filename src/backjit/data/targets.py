@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from backjit.data.arrays import as_finite, first_true, place
 from backjit.data.labels import as_labels, class_numbers, find_classes
 from backjit.losses import Link
+from backjit.teams import ALONE, Team
 
 MOST_CLASSES = 2**24
 """Kernels hold a class's number in a float32."""
@@ -104,10 +105,13 @@ def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any) -> Mea
     return Meaning("classification", link, outputs, found)
 
 
-def classes_of(name: str, value: Any) -> NDArray[Any]:
+def classes_of(name: str, value: Any, team: Team = ALONE) -> NDArray[Any]:
     """The two or more classes among some labels, sorted."""
     labels = as_labels(name, value)
     classes = find_classes(labels) if len(labels) else labels
+    if team.size > 1:
+        team.require_same("whether the labels are numbers", classes.dtype.kind in "biuf")
+        classes = find_classes(np.concatenate(team.gather(classes)))
     if len(classes) < 2:
         raise ValueError(f"{name} has only one class or none, {classes.tolist()}, but a classifier needs at least two")
     return classes

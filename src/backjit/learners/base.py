@@ -17,7 +17,7 @@ from backjit.data.targets import Meaning
 from backjit.data.weighting import Weighting
 from backjit.devices import Engine, Setup
 from backjit.errors import NotFiniteError
-from backjit.metrics import accuracy, r_squared
+from backjit.metrics import score_of
 from backjit.network import Weights
 from backjit.scaling import Scaler
 
@@ -197,21 +197,15 @@ class Learner(ABC):
         meaning = self.memory.meaning
         if meaning.task == "classification" and meaning.outputs > 1:
             return self.answer(X, "best", rows)
-        yes = self.answer(X, "values", rows) >= self._threshold
+        yes = self.answer(X, "values", rows) >= self.threshold
         return yes if meaning.task == "multilabel" else yes[:, 0]
 
     def score(self, data: Dataset) -> float:
-        wanted = of_rows(data.targets, data.kept)
-        weights = of_rows(data.row_weights, data.kept)
-        task = data.meaning.task
-        if task == "regression":
-            return r_squared(self.regress(data.inputs, data.kept).astype(float), wanted, weights)
-        if not data.labelled:
-            wanted = wanted >= 0.5 if task == "multilabel" else wanted.argmax(axis=1)
-        return accuracy(self.decide(data.inputs, data.kept), wanted, weights)
+        answer = self.regress if data.meaning.task == "regression" else self.decide
+        return score_of(data, answer(data.inputs, data.kept))
 
     @property
-    def _threshold(self) -> float:
+    def threshold(self) -> float:
         return 0.0
 
     @property

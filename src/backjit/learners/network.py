@@ -12,7 +12,7 @@ from backjit.data.targets import Meaning
 from backjit.descent import Descent, penalty
 from backjit.devices import NetworkEngine, Setup, network_engine
 from backjit.formulas import on_numpy
-from backjit.layers import Dense
+from backjit.layers import BatchNorm, Dense, Dropout
 from backjit.learners.base import Learner, Memory, widen
 from backjit.network import Network, Weights
 from backjit.optimizers import LBFGS
@@ -29,6 +29,10 @@ class NetworkLearner(Learner):
     def __init__(self, network: Network, descent: Descent, memory: Memory, setup: Setup) -> None:
         if memory.sparse and not isinstance(network.layers[0], Dense):
             raise ValueError(f"X is sparse, so layers must start with Dense, not {network.layers[0]!r}")
+        if isinstance(descent.optimizer, LBFGS) and (descent.clip_norm or network.has(Dropout | BatchNorm)):
+            raise ValueError(
+                "LBFGS needs the true gradient of one fixed loss, so it takes no clip_norm, Dropout or BatchNorm"
+            )
         super().__init__(memory, setup)
         self.engine = network_engine(network, descent, self.setup)
         self.width, self.depth = network.inputs, len(network.layers)
@@ -95,7 +99,7 @@ class NetworkLearner(Learner):
         return self.engine.loss(data, self.batch_size(len(data)), rows)
 
     def record(self, totals: NDArray[np.float64], rows: int) -> bool:
-        self.memory.history["loss"] += (totals[:, 0] / rows).tolist()
+        self.memory.history["loss"] += (totals[:, 0] / (rows * self.engine.descent.loss_divisor)).tolist()
         return False
 
     def grow(self, meaning: Meaning) -> None:
@@ -158,7 +162,7 @@ class NetworkLearner(Learner):
         return f"{network.inputs} inputs, {list(network.layers)}, loss={network.loss!r}"
 
     @property
-    def _threshold(self) -> float:
+    def threshold(self) -> float:
         return 0.5 if self.memory.meaning.link == "identity" else 0.0
 
     @property

@@ -48,7 +48,12 @@ class PerceptronLearner(Learner):
             table = np.zeros((self.width + 1, perceptron.neurons), self.dtype)
         else:
             return
-        self.engine.load(PerceptronState([table], self.engine.steps))
+        self.take(table)
+
+    def take(self, table: NDArray[Any]) -> None:
+        """Sums of zero make the average equal these weights, as if they had held all along."""
+        sums = [np.zeros_like(table)] if self.engine.perceptron.averages else []
+        self.engine.load(PerceptronState([table, *sums], self.engine.steps))
 
     def loss(self, data: Dataset, rows: NDArray[np.int64] | None) -> float:
         """The delta rule's: half the squared distance from 1 for a row's own class, and from −1 for the others."""
@@ -62,14 +67,12 @@ class PerceptronLearner(Learner):
         return total / (2 * len(rows))
 
     def record(self, totals: NDArray[np.float64], rows: int) -> bool:
-        history, quiet = self.memory.history, np.flatnonzero(totals[:, CHANGES] == 0)
+        history, quiet = self.memory.history, np.flatnonzero((totals[:, CHANGES] == 0) & self.engine.perceptron.stops)
         history["mistakes"] += totals[: quiet[0] + 1 if len(quiet) else None, MISTAKES].astype(int).tolist()
         if self.can_diverge:
             history["loss"] += (totals[:, LOSS] / rows).tolist()
         if len(quiet) and self.engine.perceptron.rule == "auto":
-            # Sums of zero make the average equal the latest weights, as if they had held all along.
-            latest = self.engine.table(averaged=False)
-            self.engine.load(PerceptronState([latest, np.zeros_like(latest)], self.engine.steps))
+            self.take(self.engine.table(averaged=False))
         return bool(len(quiet))
 
     def makes_no_mistake(self, data: Dataset) -> bool:

@@ -2,10 +2,12 @@
 
 import math
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from backjit.cpu.shuffle import shuffled
 from backjit.data.dataset import Dataset, make_dataset, naming_bad_values
 from backjit.data.sparse import SparseRows
 from backjit.learners.base import Learner
@@ -25,21 +27,27 @@ class Stream:
         self._learner, self._floor = learner, 1.0
         self._start_size = max(1.0, learner.engine.largest())
         self._tray: Tray | None = None
+        self._suits_tray = False  # whether the last chunk did
         self._most_loss = self._most_size = 0.0
 
     def update(self, X: Any, y: Any, sample_weight: Any) -> None:
         tray = self._tray
         if tray is None or sample_weight is not None or not tray.serve(X, y, self._most_loss, self._most_size):
-            self._update_with_care(X, y, sample_weight)
+            self.learn(X, y, sample_weight)
+            if self._tray is None and self._suits_tray:
+                self._tray = Tray(self._learner)
 
-    def _update_with_care(self, X: Any, y: Any, sample_weight: Any) -> None:
+    def learn(self, X: Any, y: Any, sample_weight: Any, shuffle: bool = False) -> float | None:
+        """The careful way. It returns the rows' mean loss, or None if none of them has any weight."""
         learner, memory = self._learner, self._learner.memory
         data = make_dataset(
             learner.read(X), y, memory.meaning.with_classes_of, learner.dtype, sample_weight, may_be_empty=True
         )
         if not len(data := memory.weighting.apply(data, learner.dtype)):
-            return
+            return None
         learner.require_room_for(len(data))
+        if shuffle and len(data) > learner.batch_size(len(data)):
+            data = replace(data, kept=data.rows_at(shuffled(len(data), memory.course.seed, learner.engine.steps, 1)[0]))
         with ExitStack() as undo:
             if data.meaning is not memory.meaning:
                 undo.callback(setattr, memory, "meaning", memory.meaning)
@@ -52,17 +60,14 @@ class Stream:
                     scaler.absorb(piece)
             data = learner.prepared(data)
             undo.callback(learner.engine.restore, before := learner.engine.checkpoint(data.inputs))
-            self._learn(data, before)
+            loss = self._learn(data, before)
             undo.pop_all()
         memory.converged = False
-        if self._tray is None and len(data) <= TRAY_ROWS and not isinstance(data.inputs, SparseRows):
-            self._tray = (
-                Tray(learner)
-                if data.labelled or (data.meaning.task, data.meaning.link) == ("regression", "identity")
-                else None
-            )
+        plain_targets = data.labelled or (data.meaning.task, data.meaning.link) == ("regression", "identity")
+        self._suits_tray = plain_targets and len(data) <= TRAY_ROWS and not isinstance(data.inputs, SparseRows)
+        return loss
 
-    def _learn(self, data: Dataset, before: Any) -> None:
+    def _learn(self, data: Dataset, before: Any) -> float:
         learner = self._learner
         engine = self._learner.engine
         totals = np.zeros((1, self._learner.total_count))
@@ -72,7 +77,7 @@ class Stream:
             for piece in learner.pieces(data):
                 for _ in learner.learn(piece, piece.rows_at(np.arange(len(piece), dtype=np.int64))[None], totals):
                     pass
-            watch.check_end([float(totals[0, -1]) / len(data)], lambda _: "this update")
+            watch.check_end([loss := float(totals[0, -1]) / len(data)], lambda _: "this update")
         if not self._most_loss:  # only the stream's start counts as untrained, or the bounds would rise with a blow-up
             floor = watch.floor
         most_size = float(np.finfo(learner.dtype).max)
@@ -85,6 +90,7 @@ class Stream:
         self._floor, self._most_loss, self._most_size = floor, AT_THE_END * floor, most_size
         if len(data) > LARGE_CHUNK:
             engine.rest()
+        return loss
 
 
 class Tray:

@@ -15,6 +15,7 @@ from backjit.learners.divergence import Watch
 from backjit.model import Model
 from backjit.network import Weights
 from backjit.training.progress import Progress
+from backjit.training.stalls import Stall
 from backjit.training.validation import Judge, Measure, validation_measures
 
 ROWS_AT_ONCE = 1 << 17
@@ -30,7 +31,10 @@ def orders_of(learner: Learner, data: Dataset, first_epoch: int, epochs: int) ->
 
 
 class Training:
-    """`data` is prepared for the learner. `own_measures` pick the best epoch where no rows are held out."""
+    """`data` is prepared for the learner. `own_measures` pick the best epoch where no rows are held out.
+
+    A `stall` goes by the metric alone, and so then does the choice of the best epoch.
+    """
 
     def __init__(
         self,
@@ -40,10 +44,11 @@ class Training:
         start: Weights | None,
         *,
         epochs: int,
-        patience: int | None,
-        metric: Any,
-        callback: Callable[[Model], object] | None,
+        patience: int | None = None,
+        metric: Any = None,
+        callback: Callable[[Model], object] | None = None,
         own_measures: dict[str, Measure] | None = None,
+        stall: Stall | None = None,
     ) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of the model, not {callback!r}")
@@ -54,10 +59,10 @@ class Training:
         self.learner = learner
         self.data = data
         self.model = Model(learner)
-        self._callback = callback
+        self._callback, self.stall = callback, stall
         self.epochs, self.done, self.is_over = epochs, 0, not epochs
         measures = own_measures if held_out is None else validation_measures(self.model, learner, held_out, metric)
-        self._judge = Judge(learner, measures, patience) if measures else None
+        self._judge = Judge(learner, measures, patience, breaks_ties=stall is None) if measures else None
         self._watch = Watch(learner, data, learner.blank_loss(data), partial(learner.start_from, start))
         learner.start_from(start)
         if not epochs and learner.memory.scaler is None:  # nothing else will read the rows
@@ -78,17 +83,20 @@ class Training:
         """Their orders, and their totals to be filled."""
         learner, rows = self.learner, len(self.data)
         together = max(1, min(ROWS_AT_ONCE // rows, STEPS_AT_ONCE // -(-rows // learner.batch_size(rows))))
+        together = int(min(together, self.stall.sure_epochs)) if self.stall else together
         count = 1 if self._judge or self._callback or learner.watches_epochs else min(together, self.epochs - self.done)
         return orders_of(learner, self.data, self.done, count), np.zeros((count, learner.total_count))
 
     def end_epochs(self, totals: NDArray[np.float64]) -> None:
         learner = self.learner
         self._check(totals)
-        ended = learner.record(totals, len(self.data))
+        ended, before = learner.record(totals, len(self.data)), self.done
         self.done = len(next(iter(self.model.history.values())))
         if self._judge or self._callback:  # they must not meet overflowing scores first, and blame the input
             self._watch.check_finite(f"epoch {self.done}")
         if self._judge and self._judge.out_of_patience():
+            ended = learner.memory.converged = True
+        if self.stall and self.stall.ends(learner, self.done - before):
             ended = learner.memory.converged = True
         learner.end_epoch()
         self.is_over = bool(self._callback and self._callback(self.model)) or ended or self.done >= self.epochs
@@ -108,7 +116,7 @@ class Training:
     def merit(self) -> float:
         """What restarts are compared by. Higher is better."""
         if self._judge:
-            return self._judge.best
+            return self._judge.best[0]
         return (
             -self.learner.loss(self.data, self.data.kept) if self.learner.can_diverge else self.learner.score(self.data)
         )

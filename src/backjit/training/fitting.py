@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from backjit.arguments import device_name, flag, float_type, one_of, whole_number
 from backjit.data.arrays import as_finite
 from backjit.data.dataset import Dataset, make_dataset, require_finite_rows
+from backjit.data.folds import fold_of
 from backjit.data.inputs import Columns, as_inputs
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import Meaning
@@ -20,7 +21,6 @@ from backjit.devices import Setup
 from backjit.learners.base import Course, Memory
 from backjit.network import Weights
 from backjit.scaling import SCALINGS, Scaler
-from backjit.training.validation import hold_out, is_fraction
 
 
 def make_setup(device: object, dtype: object, threads: object, precision: object = None) -> Setup:
@@ -73,16 +73,18 @@ def gather_material(
     validation: Any,
     scaling: str | None,
     rows: Any = None,
+    centred: bool = True,
 ) -> Material:
     held = None
-    scaler = None if scaling is None else Scaler.blank(one_of("scaling", scaling, SCALINGS), inputs.shape[1])
+    scaler = None if scaling is None else Scaler.blank(one_of("scaling", scaling, SCALINGS), inputs.shape[1], centred)
     data = make_dataset(inputs, y, meaning, dtype, sample_weight, rows=rows)
-    if is_fraction(validation):
-        data, held = hold_out(data, validation, course.seed)
+    if fold := fold_of(validation, course.seed):
+        data, held = fold.split(data)
     elif validation is not None:
         try:
-            held = make_dataset(as_inputs(validation[0], inputs.shape[1], columns), validation[1], data.meaning, dtype)
-            require_finite_rows(held.inputs, dtype if scaler is None else np.dtype(np.float64))
+            X, labels, *weights = validation
+            held = make_dataset(as_inputs(X, inputs.shape[1], columns), labels, data.meaning, dtype, *weights)
+            require_finite_rows(held.inputs, dtype if scaler is None else np.dtype(np.float64), held.kept)
         except (TypeError, ValueError) as error:
             raise type(error)(f"in validation, {error}") from None
     weighting = find_weighting(data, class_weight)
@@ -95,18 +97,18 @@ def gather_material(
     )
 
 
-def check_weights(weights: Any, shapes: list[tuple[tuple[int, ...], ...]], dtype: np.dtype[Any]) -> Weights | None:
+def check_weights(
+    weights: Any, shapes: list[tuple[tuple[int, ...], ...]], dtype: np.dtype[Any], argument: str = "initial_weights"
+) -> Weights | None:
     if weights is None:
         return None
     if not isinstance(weights, Sequence) or not all(isinstance(arrays, Sequence) for arrays in weights):
-        raise TypeError(
-            "initial_weights must be like model.weights: a list with a tuple, such as (W, b), for each layer"
-        )
+        raise TypeError(f"{argument} must be like model.weights: a list with a tuple, such as (W, b), for each layer")
     if len(weights) != len(shapes):
-        raise ValueError(f"initial_weights has {len(weights)} entries, but there are {len(shapes)} layers with weights")
+        raise ValueError(f"{argument} has {len(weights)} entries, but there are {len(shapes)} layers with weights")
     checked = []
     for number, (arrays, needed) in enumerate(zip(weights, shapes, strict=True)):
-        name = f"initial_weights[{number}]"
+        name = f"{argument}[{number}]"
         checked.append(tuple(as_finite(f"{name}[{i}]", array, dtype) for i, array in enumerate(arrays)))
         if (found := tuple(array.shape for array in checked[-1])) != needed:
             raise ValueError(f"{name} has shapes {found}, but the model needs {needed}")

@@ -15,8 +15,6 @@ from backjit.optimizers import LBFGS
 from backjit.training.epochs import Training
 from backjit.training.progress import Progress
 
-WALL = 10
-"""A trial step whose loss passes this multiple of the first meets a flat wall. SciPy cannot step back from overflow."""
 FLAT = 1e-2
 """SciPy also reports success when it is stuck. Convergence needs the gradient down to this share of the first."""
 
@@ -25,6 +23,8 @@ class LbfgsTraining(Training):
     """An epoch is one iteration, and its loss is that of the weights that it ends with."""
 
     learner: NetworkLearner
+    result: Any = None
+    """SciPy's."""
 
     def run(self, progress: Progress) -> Model:
         from scipy.optimize import minimize
@@ -33,20 +33,21 @@ class LbfgsTraining(Training):
         assert isinstance(settings, LBFGS)
         if self.is_over:
             return self.finish()
+        divisor = engine.descent.loss_divisor
         probe, first = engine.prober(self.data), list[float]()  # the first loss and its largest slope
 
         def evaluate(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             self._load(point)
             loss, gradients = probe()
-            flat = _flat(gradients)
+            loss, flat = loss / divisor, _flat(gradients)
             if not first:
                 first.extend([loss, float(np.abs(flat).max())])
-            wall = WALL * (1 + abs(first[0]))
+            wall = settings.wall * (1 + abs(first[0]))
             return (loss, flat) if loss < wall and np.isfinite(flat).all() else (wall, np.zeros_like(point))
 
         def end_iteration(intermediate_result: Any) -> None:
             self._load(intermediate_result.x)
-            self.end_epochs(np.array([[intermediate_result.fun * len(self.data)]]))
+            self.end_epochs(np.array([[intermediate_result.fun * divisor * len(self.data)]]))
             progress.show(self.done, self.model.history)
             if self.is_over:
                 raise StopIteration
@@ -55,14 +56,14 @@ class LbfgsTraining(Training):
             "maxcor": settings.memory,
             "gtol": settings.tolerance,
             "maxiter": self.epochs + 1,
-            "maxfun": 2**31 - 1,
+            "maxfun": min(settings.evaluations, 2**31 - 1),
         }
         with naming_bad_values(self.data, self.learner.dtype):
-            result = minimize(
+            self.result = result = minimize(
                 evaluate, _flat(engine.weights()), jac=True, method="L-BFGS-B", callback=end_iteration, options=options
             )
             self._load(result.x)
-            self._check(np.array([[result.fun * len(self.data)]]))
+            self._check(np.array([[result.fun * divisor * len(self.data)]]))
             self.learner.memory.converged |= bool(
                 result.success and np.abs(result.jac).max() <= max(settings.tolerance, FLAT * first[1])
             )

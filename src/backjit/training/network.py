@@ -13,7 +13,7 @@ from backjit.data.inputs import Columns, as_inputs, column_names
 from backjit.data.targets import find_meaning
 from backjit.descent import Descent
 from backjit.errors import DivergenceError
-from backjit.layers import BatchNorm, Dropout, Layer
+from backjit.layers import BatchNorm, Layer
 from backjit.learners.network import NetworkLearner
 from backjit.losses import LossChoice
 from backjit.model import Model
@@ -40,7 +40,7 @@ def train(
     classes: Any = None,
     sample_weight: Any = None,
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
-    validation: float | tuple[Any, Any] | None = None,
+    validation: float | tuple[Any, ...] | None = None,
     patience: int | None = None,
     metric: str | Callable[[Model, Any, Any], float] | None = None,
     scaling: Literal["standard", "robust"] | None = None,
@@ -74,7 +74,8 @@ def train(
         classes: All the labels, if `y` may lack some.
         sample_weight: A factor for each row's loss. Rows of weight zero are dropped; the rest get a mean of 1.
         class_weight: Such a factor for each label, or "balanced" to give each class the same total.
-        validation: A fraction of the rows to hold out, or a pair (X, y). The best epoch's weights are then returned.
+        validation: A fraction of the rows to hold out, or (X, y), or (X, y, sample_weight). The best epoch's
+            weights are then returned.
         patience: Stop after this many epochs without a new best.
         metric: What decides the best: "loss", "accuracy", "r2", or a function of (model, X, y) where higher is better.
         scaling: "standard" or "robust" centres and scales each column. The model remembers it.
@@ -114,7 +115,7 @@ def prepare(options: SimpleNamespace, columns: Columns) -> list[Training]:
     course = make_course("full" if searches else options.batch_size, options.shuffle, options.seed)
     if course.batch_size == 1 and network.has(BatchNorm):
         raise ValueError("BatchNorm needs a batch_size of at least 2: use LayerNorm for single rows")
-    descent, restarts = _make_descent(options, network), whole_number("restarts", options.restarts, at_least=1)
+    descent, restarts = _make_descent(options), whole_number("restarts", options.restarts, at_least=1)
     start = check_weights(options.initial_weights, network.shapes, setup.dtype)
     if start and restarts > 1:
         raise ValueError("restarts begin from random weights, so they cannot go with initial_weights")
@@ -140,12 +141,8 @@ def prepare(options: SimpleNamespace, columns: Columns) -> list[Training]:
     return [kind(learner, data, material.held_out, start, epochs=epochs, **stopping) for learner in learners]
 
 
-def _make_descent(options: SimpleNamespace, network: Network) -> Descent:
+def _make_descent(options: SimpleNamespace) -> Descent:
     if not isinstance(optimizer := options.optimizer, Optimizer | LBFGS):
         raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {optimizer!r}")
     clip_norm = None if options.clip_norm is None else real_number("clip_norm", options.clip_norm, positive=True)
-    if isinstance(optimizer, LBFGS) and (clip_norm or network.has(Dropout | BatchNorm)):
-        raise ValueError(
-            "LBFGS needs the true gradient of one fixed loss, so it takes no clip_norm, Dropout or BatchNorm"
-        )
     return Descent(optimizer, real_number("l1", options.l1), real_number("l2", options.l2), clip_norm)

@@ -49,7 +49,7 @@ def train_perceptron(
     classes: Any = None,
     sample_weight: Any = None,
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
-    validation: float | tuple[Any, Any] | None = None,
+    validation: float | tuple[Any, ...] | None = None,
     patience: int | None = None,
     metric: str | Callable[[Model, Any, Any], float] | None = None,
     restarts: int = 1,
@@ -96,7 +96,7 @@ def train_perceptron(
             as_inputs(X),
             column_names(X),
             y,
-            partial(_find_meaning, classes=classes),
+            partial(perceptron_meaning, classes=classes),
             course,
             setup.dtype,
             sample_weight=sample_weight,
@@ -132,7 +132,7 @@ def train_perceptron(
     return model
 
 
-def _find_meaning(y: NDArray[Any], classes: Any) -> Meaning:
+def perceptron_meaning(y: NDArray[Any], classes: Any) -> Meaning:
     require_one_label(y)
     found = classes_of("y", y) if classes is None else classes_of("classes", classes)
     return Meaning("classification", "identity", 1 if len(found) == 2 else len(found), found)

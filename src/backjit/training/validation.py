@@ -1,14 +1,11 @@
-"""Rows that are held out, and the judge that keeps the best epoch by them."""
+"""The judge that keeps the best epoch, and the measures that it goes by."""
 
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from backjit.arguments import real_number, whole_number
+from backjit.arguments import whole_number
 from backjit.data.dataset import Dataset, naming_bad_values, of_rows
 from backjit.data.sparse import SparseRows
 from backjit.learners.base import Learner
@@ -17,37 +14,18 @@ from backjit.model import Model
 Measure = Callable[[], float]
 
 
-def hold_out(data: Dataset, fraction: object, seed: int) -> tuple[Dataset, Dataset]:
-    """The rows for training and for validation. Each class gives its share, but never its last row."""
-    share = real_number("validation", fraction, positive=True, below=1)
-    rows = np.random.default_rng([seed, 1]).permutation(len(data))
-    groups = data.targets[data.rows_at(rows)] if data.labelled else np.zeros(len(rows), np.int32)
-    rows, sizes = rows[groups.argsort(kind="stable")], np.bincount(groups)
-    ends = sizes.cumsum()
-    # Rounding running totals spreads the odd rows over the classes.
-    taken = np.minimum(np.diff(np.round(share * ends).astype(int), prepend=0), sizes - 1)
-    held = np.arange(len(rows)) - (ends - sizes).repeat(sizes) < taken.repeat(sizes)
-    if not held.any():
-        raise ValueError(f"validation={share:g} of {len(rows)} rows holds none out: raise it, or pass (X, y)")
-    return replace(data, kept=data.rows_at(np.sort(rows[~held]))), replace(data, kept=data.rows_at(np.sort(rows[held])))
-
-
-def is_fraction(validation: object) -> bool:
-    if validation is None or (isinstance(validation, tuple | list) and len(validation) == 2):
-        return False
-    if not isinstance(validation, numbers.Real):
-        raise TypeError(f"validation must be a fraction or a pair (X, y), not {validation!r:.80}")
-    return True
-
-
 class Judge:
-    """After each epoch it takes some measures. The last decides: higher is better, unless it is a loss."""
+    """After each epoch it takes some measures. The last decides: higher is better, unless it is a loss.
 
-    def __init__(self, learner: Learner, measures: dict[str, Measure], patience: object) -> None:
+    With `breaks_ties`, the lower validation loss wins between epochs that are level.
+    """
+
+    def __init__(self, learner: Learner, measures: dict[str, Measure], patience: object, breaks_ties: bool) -> None:
         self._learner, self._measures = learner, measures
         self._patience = math.inf if patience is None else whole_number("patience", patience, at_least=1)
-        self._sign = -1 if next(reversed(measures)).endswith("loss") else 1
-        self.best, self._waited, self._checkpoint = -math.inf, 0, None
+        self._deciding = [*reversed(measures)][: None if breaks_ties else 1]
+        self.best: tuple[float, ...] = (-math.inf,)
+        self._waited, self._checkpoint = 0, None
 
     def out_of_patience(self) -> bool:
         """Judge the epoch that has just ended."""
@@ -57,11 +35,15 @@ class Judge:
                 raise ValueError(f"metric must return a number, but returned {value!r:.80}")
             self._learner.memory.history.setdefault(name, []).append(float(value))
         self._waited += 1
-        if self._sign * value > self.best:
-            self.best = self._sign * value
+        if (merit := self._merit_of(-1)) > self.best:
+            self.best = merit
             self._waited = 0
             self._checkpoint = self._learner.engine.checkpoint()
         return self._waited >= self._patience
+
+    def _merit_of(self, epoch: int) -> tuple[float, ...]:
+        history = self._learner.memory.history
+        return tuple(history[name][epoch] * (-1 if name.endswith("loss") else 1) for name in self._deciding)
 
     def restore_best(self) -> None:
         if self._checkpoint is not None:

@@ -208,6 +208,8 @@ class NetworkPlanner(Planner):
             stop=parameters.stepped,
             penalises=descent.penalises,
             clips=descent.clip_norm is not None,
+            l2_per_row=descent.l2_per_row,
+            loss_divisor=descent.loss_divisor,
         )
         last = [Call(whole.tally(self.real), arguments)] if descent.penalises else []
         if descent.needs_whole_gradient:

@@ -17,6 +17,7 @@ from backjit.cpu.calls import Task
 from backjit.cpu.jit import helper
 from backjit.cpu.machine import SPARSE_ROWS_AHEAD
 from backjit.cpu.vectors import Formula, Matrix, add_times, apply, at, load, matrix, pointer, prefetch_at, splat, store
+from backjit.rules import AMOUNT, SHARE
 
 decay_sum = helper(rules.decay_sum)
 _ = helper(rules.shrink_often)
@@ -29,7 +30,7 @@ class Neurons(NamedTuple):
     sums: Matrix  # the same; touched only when averaging
     shrunk_to: int  # int64 (groups, inputs): for a sparse input, the rows seen when its penalties were last paid
     seen: int  # the address of an int64: the rows seen before this slice
-    settings: int  # float64 (4): the rate, the margin, and the share and amount of each row's shrinking
+    settings: int  # float64: `Perceptron.settings`
     number: int
     inputs: int
     bias: int  # the input whose weight is the bias
@@ -93,16 +94,16 @@ def score_sparse(row: Row, weights: Any, bias: int, count: int, scores: Any, lan
 
 
 @helper
-def add_sparse(row: Row, group: Any, neuron: int, bias: int, amount: Any, lanes: int) -> None:
-    group[bias, neuron] += amount
+def add_sparse(row: Row, group: Any, neuron: int, bias: int, amount: Any, bias_rate: Any, lanes: int) -> None:
+    group[bias, neuron] += amount * bias_rate
     for entry in range(row.start, row.stop):
         group[row.columns[0, entry], neuron] += amount * row.values[0, entry]
 
 
 @helper
-def add_dense(row: Any, group: Any, neuron: int, bias: int, amount: Any, lanes: int) -> None:
+def add_dense(row: Any, group: Any, neuron: int, bias: int, amount: Any, bias_rate: Any, lanes: int) -> None:
     """The row is padded with zeros up to the bias."""
-    group[neuron, bias] += amount
+    group[neuron, bias] += amount * bias_rate
     for column in range(0, bias, lanes):
         store(group, neuron, column, add_times(load(group, neuron, column), splat(amount), load(row, 0, column)))
 
@@ -130,13 +131,13 @@ def shrink_dense(
 def overdue(neurons: Neurons, group: int, column: int, seen: int) -> tuple[int, float]:
     """How many rows' penalties a sparse input has not paid, and their `decay_sum`."""
     times = seen - pointer(neurons.shrunk_to, np.int64)[group * neurons.inputs + column]
-    return times, decay_sum(pointer(neurons.settings, np.float64)[2], float(times))
+    return times, decay_sum(pointer(neurons.settings, np.float64)[SHARE], float(times))
 
 
 @helper
 def paid(neurons: Neurons, weight: float, times: int, decays: float, seen: int) -> tuple[float, float]:
     settings = pointer(neurons.settings, np.float64)
-    return pay_penalties(weight, times, decays, seen, settings[2], settings[3])
+    return pay_penalties(weight, times, decays, seen, settings[SHARE], settings[AMOUNT])
 
 
 @helper

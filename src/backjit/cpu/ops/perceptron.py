@@ -25,7 +25,7 @@ from backjit.cpu.ops.neurons import (
 )
 from backjit.cpu.tiles import dots
 from backjit.cpu.vectors import Matrix, at, matrix, pointer, prefetch
-from backjit.rules import CHANGES, LOSS, MISTAKES
+from backjit.rules import AMOUNT, BIAS_RATE, CHANGES, GAINS, LOSS, MARGIN, MISTAKES, RATE, SHARE
 
 best_rival = helper(rules.best_rival)
 falls_short = helper(rules.falls_short)
@@ -99,10 +99,8 @@ def learn(real: Real, variant: Variant) -> Kernel:
         if is_over(task, notes):
             return
         settings, labels = pointer(neurons.settings, np.float64), pointer(notes.labels, np.int32)
-        rate = real(settings[0])
-        margin = real(settings[1])
-        share = real(settings[2])
-        amount = real(settings[3])
+        rate, bias_rate, margin = real(settings[RATE]), real(settings[BIAS_RATE]), real(settings[MARGIN])
+        share, amount = real(settings[SHARE]), real(settings[AMOUNT])
         spans, wrong = matrix(notes.spans, 2, np.int64), matrix(notes.wrong, notes.pitch, np.uint8)
         scores, seen = matrix(task.scratch, 0, real), pointer(neurons.seen, np.int64)[0]
         count, group_size = (1, 1) if lone else (neurons.number, neurons.group_size)
@@ -158,15 +156,17 @@ def learn(real: Real, variant: Variant) -> Kernel:
                     score, wanted = scores[0, member], member == label
                     if (wanted or member == rival) if joint else (delta or falls_short(score, wanted, margin)):
                         mistaken |= not joint and falls_short(score, wanted, real(0))
-                        error = (real(1) if wanted else real(-1)) - (score if delta else real(0))
+                        wish = real(settings[GAINS + first + member]) if wanted else real(-1)
+                        error = wish - (score if delta else real(0))
                         step, changes = rate * notes.row_weights[0, number] * error, changes + 1
                         if delta:
                             loss += 0.5 * notes.row_weights[0, number] * error * error
                         group, place = divmod(member, group_size) if joint else (team, member)
                         top = group * neurons.group_rows
-                        add(row, at(neurons.weights, top, 0), place, neurons.bias, step, lanes)
+                        add(row, at(neurons.weights, top, 0), place, neurons.bias, step, bias_rate, lanes)
                         if averages:
-                            add(row, at(neurons.sums, top, 0), place, neurons.bias, step * real(seen + number), lanes)
+                            late_step = step * real(seen + number)
+                            add(row, at(neurons.sums, top, 0), place, neurons.bias, late_step, bias_rate, lanes)
                 wrong[team, number] = mistaken
                 if shrinks and not sparse:
                     shrink_dense(neurons, first, first + members, real(seen + number), share, amount, averages, lanes)

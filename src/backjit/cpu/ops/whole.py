@@ -47,6 +47,8 @@ class Whole(NamedTuple):
     stop: int
     penalises: int
     clips: int
+    l2_per_row: int
+    loss_divisor: int
 
 
 @helper
@@ -71,6 +73,8 @@ def measure(real: Real) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         whole = arguments[0]
         sums, (l1, l2) = matrix(whole.sums, 2, np.float64), splat_row(whole.settings, 0, 2)
+        if whole.l2_per_row:
+            l2 = l2 / splat(real(task.slice.batch_rows))
         for block in own_blocks(task, whole):
             penalties, squares, start = splat(real(0)), splat(real(0)), whole.start + block * BLOCK
             for at in range(start, min(whole.stop, start + BLOCK), lanes):
@@ -94,7 +98,7 @@ def tally(real: Real) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         if task.share == 0 and task.slice.closes_batch:
             pointer(task.job.results, np.float64)[task.slice.epoch] += (
-                total_of(arguments[0], PENALTY) * task.slice.batch_rows
+                total_of(arguments[0], PENALTY) * task.slice.batch_rows * arguments[0].loss_divisor
             )
 
     return kernel

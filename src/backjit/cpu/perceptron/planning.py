@@ -53,7 +53,7 @@ class PerceptronPlanner(Planner):
             pitch=pitch,
             teams=teams,
             seen=address(state.seen),
-            stops=described.rule != "delta",
+            stops=described.stops,
         )
         variant = perceptron.Variant(
             columns=self.source.dtype.type if described.sparse else None,

@@ -29,7 +29,7 @@ class State:
         self.planes = allocate((states, self.groups, *self.group_shape), dtype)
         self.shrunk_to = allocate((self.groups, inputs if perceptron.sparse and perceptron.shrinks else 0), np.int64)
         self.seen = allocate((1,), np.int64)
-        self.settings = np.array([perceptron.rate, perceptron.margin, *perceptron.shrinkage])
+        self.settings = np.array(perceptron.settings, np.float64)
         self._table = allocate(((inputs + 1) * neurons + lanes,), dtype)
         self.table = self._table[:-lanes].reshape(inputs + 1, neurons)
 

@@ -13,6 +13,7 @@ from backjit import rules
 from backjit.cuda.jit import helper, kernel
 from backjit.cuda.kernels.rows import Job, Source, place_of, reader
 from backjit.cuda.primitives import lift, prefetch, raw, warp_sum
+from backjit.rules import AMOUNT, BIAS_RATE, GAINS, MARGIN, RATE, SHARE
 
 best_rival = helper(rules.best_rival)
 falls_short = helper(rules.falls_short)
@@ -27,7 +28,7 @@ ROWS_AHEAD = 4
 class Neurons(NamedTuple):
     planes: Any  # (states, neurons, inputs + 1)
     shrunk_to: Any  # (neurons, inputs), for sparse rows under a penalty
-    settings: Any  # the rate, the margin, and the share and amount of each row's shrinking
+    settings: Any  # `Perceptron.settings`
     exact_settings: Any  # the same in float64, which the closed form of many shrinkings needs
     number: int
     inputs: int
@@ -53,8 +54,8 @@ class Variant(NamedTuple):
 @helper
 def catch_up(neurons: Neurons, weight: Any, stamp: int, seen: int) -> tuple[float, float]:
     times = seen - neurons.shrunk_to[stamp]
-    share = neurons.exact_settings[2]
-    amount = neurons.exact_settings[3]
+    share = neurons.exact_settings[SHARE]
+    amount = neurons.exact_settings[AMOUNT]
     return pay_penalties(np.float64(weight), times, decay_sum(share, np.float64(times)), seen, share, amount)
 
 
@@ -89,10 +90,11 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
         base, plane = (members, members * pitch) if resident else (home, home_plane)
         for number in range(thread, states * plane if resident else 0, lanes * warps):
             shared[base + number] = neurons.planes[home + number // plane * home_plane + number % plane]
-        rate = neurons.settings[0]
-        margin = neurons.settings[1]
-        share = neurons.settings[2]
-        amount = neurons.settings[3]
+        rate = neurons.settings[RATE]
+        bias_rate = neurons.settings[BIAS_RATE]
+        margin = neurons.settings[MARGIN]
+        share = neurons.settings[SHARE]
+        amount = neurons.settings[AMOUNT]
         cuda.syncthreads()
 
         for place in range(first, stop):
@@ -134,7 +136,8 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
             for member in range(warp, members, warps):
                 score, wanted, own = scores[member], member == label, base + member * pitch
                 if (beaten and (wanted or member == rival)) if joint else (delta or falls_short(score, wanted, margin)):
-                    error = (real(1) if wanted else real(-1)) - (score if delta else real(0))
+                    wish = neurons.settings[GAINS + leader + member] if wanted else real(-1)
+                    error = wish - (score if delta else real(0))
                     step = rate * row_weight * error
                     if lane == 0:
                         tally.changed[place] = 1
@@ -143,7 +146,7 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
                         if delta:
                             tally.losses[leader * tally.places + place] = real(0.5) * row_weight * error * error
                     for entry in range(start + lane, end + 1, lanes):  # the bias is one entry more
-                        column, value = entry_at(job, row, entry, width) if entry < end else (width, real(1))
+                        column, value = entry_at(job, row, entry, width) if entry < end else (width, bias_rate)
                         weights[own + column] += step * value
                         if averages:
                             weights[own + plane + column] += step * real(seen) * value

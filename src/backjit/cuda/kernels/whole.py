@@ -17,6 +17,8 @@ class Whole(NamedTuple):
     penalised: Any  # 1 for a weight that penalties apply to, else 0
     l1: Any
     l2: Any
+    l2_per_row: int
+    loss_divisor: int
     clip_norm: Any  # 0 for none
     sums: Any  # the factor on the gradient; then each thread's penalty, and each thread's squares
 
@@ -30,10 +32,10 @@ def measure(real: Any, threads: int) -> Any:
         gradient = raw(parameters.gradient)
         penalties = real(0)
         squares = real(0)
-        for at in range(
-            cuda.grid(1), whole.size if slice_at(stage.slices, stage.cursor[NOW]).closes else 0, cuda.gridsize(1)
-        ):
-            value, slope = penalise(weights[at] * whole.penalised[at], whole.l1, whole.l2)
+        batch = slice_at(stage.slices, stage.cursor[NOW])
+        l2 = whole.l2 / real(batch.batch_rows) if whole.l2_per_row else whole.l2
+        for at in range(cuda.grid(1), whole.size if batch.closes else 0, cuda.gridsize(1)):
+            value, slope = penalise(weights[at] * whole.penalised[at], whole.l1, l2)
             gradient[at] = total = gradient[at] + slope
             penalties, squares = penalties + value, squares + total * total
         whole.sums[1 + cuda.grid(1)], whole.sums[1 + cuda.gridsize(1) + cuda.grid(1)] = penalties, squares
@@ -55,7 +57,7 @@ def tally(real: Any, lanes: int) -> Any:
             penalties, squares = penalties + whole.sums[part], squares + whole.sums[count + part]
         penalties, squares = warp_sum(penalties), warp_sum(squares)
         if cuda.threadIdx.x == 0:
-            losses[batch.start] += penalties * real(batch.batch_rows)
+            losses[batch.start] += penalties * real(batch.batch_rows * whole.loss_divisor)
             whole.sums[0] = factor_for(squares, whole.clip_norm)[0] if whole.clip_norm > real(0) else real(1)
 
     return add_parts, lanes

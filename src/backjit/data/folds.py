@@ -1,0 +1,44 @@
+"""Rows that are held out of training."""
+
+import numbers
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from backjit.arguments import real_number
+from backjit.data.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A share of the rows. Folds of one seed and different numbers hardly overlap, until they have gone all round."""
+
+    share: float
+    seed: int
+    number: int = 0
+
+    def split(self, data: Dataset) -> tuple[Dataset, Dataset]:
+        """The rows for training and for validation. Each class gives its share, but never its last row."""
+        rows = np.random.default_rng([self.seed, 1]).permutation(len(data))
+        groups = data.targets[data.rows_at(rows)] if data.labelled else np.zeros(len(rows), np.int32)
+        rows, sizes = rows[groups.argsort(kind="stable")], np.bincount(groups)
+        ends = sizes.cumsum()
+        # Rounding running totals spreads the odd rows over the classes.
+        taken = np.minimum(np.diff(np.round(self.share * ends).astype(int), prepend=0), sizes - 1)
+        starts = ends - sizes + np.round(self.number * self.share * sizes).astype(int)
+        held = (np.arange(len(rows)) - starts.repeat(sizes)) % sizes.repeat(sizes) < taken.repeat(sizes)
+        if not held.any():
+            raise ValueError(f"validation={self.share:g} of {len(rows)} rows holds none out: raise it, or pass (X, y)")
+        training, validation = (replace(data, kept=data.rows_at(np.sort(part))) for part in (rows[~held], rows[held]))
+        return training, validation
+
+
+def fold_of(validation: object, seed: int) -> Fold | None:
+    """None if there is no validation, or if it brings rows of its own."""
+    if validation is None or isinstance(validation, Fold):
+        return validation
+    if isinstance(validation, tuple | list) and len(validation) in (2, 3):
+        return None
+    if not isinstance(validation, numbers.Real):
+        raise TypeError(f"validation must be a fraction, (X, y) or (X, y, sample_weight), not {validation!r:.80}")
+    return Fold(real_number("validation", validation, positive=True, below=1), seed)

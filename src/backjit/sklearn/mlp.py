@@ -1,0 +1,409 @@
+"""`MLPClassifier` and `MLPRegressor`."""
+
+import warnings
+from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from numbers import Real
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import neural_network
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metaestimators import available_if
+
+from backjit.data.arrays import as_numbers
+from backjit.data.dataset import make_dataset
+from backjit.data.inputs import as_inputs
+from backjit.data.targets import Meaning, classes_of, find_meaning
+from backjit.descent import Descent
+from backjit.layers import Dense, Dropout, Layer
+from backjit.learners.base import Learner
+from backjit.learners.network import NetworkLearner
+from backjit.limits import require_memory
+from backjit.losses import loss_of
+from backjit.model import Model
+from backjit.network import Network, Weights
+from backjit.optimizers import LBFGS, Optimizer, Rate
+from backjit.scaling import SETTLED_ROWS, Scaler
+from backjit.sklearn.base import ADDED_CONSTRAINTS, Twin, check_targets, early_stopping_split, stream_classes
+from backjit.sklearn.solvers import BoldLBFGS, CoastingSGD, InverseScaling, PlainAdam
+from backjit.training.epochs import Training
+from backjit.training.fitting import check_weights, gather_material, make_course
+from backjit.training.lbfgs import LbfgsTraining
+from backjit.training.progress import Progress
+from backjit.training.stalls import SlowingStall, Stall
+
+MLP_CONSTRAINTS = ADDED_CONSTRAINTS | {
+    "dropout": [Interval(Real, 0, 1, closed="left")],
+    "class_weight": [StrOptions({"balanced"}), dict, None],
+}
+OUT_ACTIVATIONS = {"softmax": "softmax", "sigmoid": "logistic", "identity": "identity", "exp": "exp"}
+
+
+@dataclass(repr=False, eq=False)
+class _MLP(Twin):
+    hidden_layer_sizes: Any = (100,)
+    activation: str = "relu"
+    _: KW_ONLY
+    solver: str = "adam"
+    alpha: float = 0.0001
+    batch_size: int | str = "auto"
+    learning_rate: str = "constant"
+    learning_rate_init: float = 0.001
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    random_state: Any = None
+    tol: float = 1e-4
+    verbose: bool | int = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: float = 10
+    max_fun: int = 15000
+    scaling: str | None = "standard"
+    class_weight: Any = None
+    dropout: float = 0.0
+    device: str = "cpu"
+    threads: int | None = None
+
+    _coefficient_names = "coefs_", "intercepts_"
+    _validate_params: ClassVar[Any]
+    if TYPE_CHECKING:  # what fitting sets
+        _stall: Any = field(init=False)
+        _targets: Scaler | None = field(init=False)
+        t_: int = field(init=False)
+        best_loss_: float | None = field(init=False)
+
+    @cached_property
+    def coefs_(self) -> list[NDArray[Any]]:
+        return [W.copy() for W, _ in self._folded]
+
+    @cached_property
+    def intercepts_(self) -> list[NDArray[Any]]:
+        return [b.copy() for _, b in self._folded]
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._validate_params()
+        warm = self.warm_start and hasattr(self, "coefs_")
+        X, y = self._check_rows(X, reset=not warm), check_targets(self, y, self._classifies)
+        training, targets = self._prepare(X, y, sample_weight, self._classes_for_fit(y, warm), warm, self.max_iter)
+        training.run(Progress(None))
+        self._adopt(training, targets, warm)
+        history, self.n_iter_ = training.model.history, training.done
+        if isinstance(training, LbfgsTraining):
+            self.loss_ = float(training.result.fun)
+            if not training.result.success:
+                reason = "max_iter was reached" if training.is_over else training.result.message
+                message = f"lbfgs failed to converge after {self.n_iter_} iteration(s): {reason}"
+                warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            return self
+        self._note_epochs(history["loss"], len(training.data), history.get(self._stall.name))
+        if not training.model.converged:
+            message = f"Maximum iterations ({self.max_iter}) reached and the optimization hasn't converged yet."
+            warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _is_stochastic(self) -> bool:
+        if self.solver == "lbfgs":
+            raise AttributeError("partial_fit is only available for stochastic optimizers. lbfgs is not stochastic.")
+        return True
+
+    def _partial_fit(self, X: Any, y: NDArray[Any], sample_weight: Any, classes: NDArray[Any] | None) -> Self:
+        if self.early_stopping:
+            raise ValueError("partial_fit does not support early_stopping=True")
+        if "_model" not in vars(self):
+            self._validate_params()
+            warm, X = "coefs_" in vars(self), self._check_rows(X, reset=True)
+            self._adopt(*self._prepare(X, y, sample_weight, classes, warm, epochs=0), warm=False)
+        model, X = self._answering(X)
+        learner = self._retuned(cast(NetworkLearner, model._learner))
+        targets = self._targets and self._targets_after(X, y, sample_weight, deepcopy(self._targets))
+        loss = self._stream.learn(X, _scaled(targets, y), sample_weight, self.shuffle)
+        self._targets, self.n_iter_ = targets, 1
+        self._keep(self._model)
+        if loss is not None:
+            learner.memory.history["loss"] = losses = [loss / learner.engine.descent.loss_divisor]
+            self._stall.ends(learner, 1)
+            self._note_epochs(losses, len(y))
+        return self
+
+    # From parameters to training.
+
+    @property
+    def _classifies(self) -> bool:
+        return isinstance(self, MLPClassifier)
+
+    def _classes_for_fit(self, y: NDArray[Any], warm: bool) -> NDArray[Any] | None:
+        return None
+
+    def _loss_and_outputs(self, y: NDArray[Any], classes: NDArray[Any] | None) -> tuple[str, int]:
+        raise NotImplementedError
+
+    def _targets_after(self, X: Any, y: NDArray[Any], sample_weight: Any, scaler: Scaler | None) -> Scaler | None:
+        """The targets' scaling, once it has seen these."""
+        return None
+
+    def _prepare(
+        self, X: Any, y: NDArray[Any], sample_weight: Any, classes: NDArray[Any] | None, warm: bool, epochs: int
+    ) -> tuple[Training, Scaler | None]:
+        """The training, and the scaling of its targets."""
+        random, setup, searches = check_random_state(self.random_state), self._setup(X), self.solver == "lbfgs"
+        loss, outputs = self._loss_and_outputs(y, classes)
+        network = Network(X.shape[1], (*self._hidden_layers(), Dense(outputs)), loss)
+        start = self._shown() if warm else self._glorot(network, random)
+        targets = self._targets_after(X, y, sample_weight, None)
+        y, split = _scaled(targets, y), dict[str, Any](validation=None)
+        if self.early_stopping and not searches:
+            split = early_stopping_split(X, y, sample_weight, self.validation_fraction, random, classes)
+        batch_size = "full" if searches else self._batch_rows
+        material = gather_material(
+            as_inputs(X),
+            None,
+            y,
+            lambda y: find_meaning(y, network.objective.link, outputs, classes),
+            make_course(batch_size, self.shuffle, int(random.randint(2**31))),
+            setup.dtype,
+            sample_weight=sample_weight,
+            class_weight=self.class_weight,
+            scaling=self.scaling,
+            **split,
+        )
+        rows, memory = len(material.training), material.memory
+        if epochs and not searches and isinstance(self.batch_size, int) and self.batch_size > rows:
+            warnings.warn("Got `batch_size` larger than sample size. It is going to be clipped", stacklevel=3)
+        rate: Rate = self.learning_rate_init
+        if self._schedule == "invscaling":
+            rate = InverseScaling(self.learning_rate_init, self.power_t, rows, getattr(self, "t_", 0) if warm else 0)
+        descent = Descent(
+            self._optimizer_at(rate),
+            l2=self.alpha / memory.weighting.mean,
+            l2_per_row=True,
+            loss_divisor=outputs if loss == "squared" else 1,
+            seed=memory.course.seed,
+            epoch_steps=-(-rows // (memory.course.batch_size or rows)),
+        )
+        learner = NetworkLearner(network, descent, memory, setup)
+        start = _unfold(learner, targets, start) if warm else start
+        metric = material.held_out and ("accuracy" if self._classifies else "r2")
+        stall = None if searches else self._make_stall(f"validation_{metric}" if metric else "loss")
+        training = (LbfgsTraining if searches else Training)(
+            learner, learner.prepared(material.training), material.held_out, start, epochs=epochs, metric=metric,
+            stall=stall, callback=_report if self.verbose else None,
+        )  # fmt: skip
+        return training, targets
+
+    def _hidden_layers(self) -> list[Layer]:
+        sizes = list(self.hidden_layer_sizes) if np.iterable(self.hidden_layer_sizes) else [self.hidden_layer_sizes]
+        if any(size <= 0 for size in sizes):
+            raise ValueError(f"hidden_layer_sizes must be > 0, got {sizes}.")
+        activation = "sigmoid" if self.activation == "logistic" else self.activation
+        dropout: list[Layer] = [Dropout(self.dropout)] if self.dropout else []
+        return [layer for size in sizes for layer in (Dense(size, activation), *dropout)]
+
+    def _glorot(self, network: Network, random: np.random.RandomState) -> Weights:
+        require_memory(16 * sum(a * b for a, b in pairwise(network.widths)), f"layers of widths {network.widths}")
+        spread, weights = 2 if self.activation == "logistic" else 6, Weights()
+        for shapes in network.shapes:
+            bound = np.sqrt(spread / sum(shapes[0]))
+            weights.append(tuple(random.uniform(-bound, bound, shape) for shape in shapes))
+        return weights
+
+    @property
+    def _schedule(self) -> str:
+        return self.learning_rate if self.solver == "sgd" else "constant"
+
+    def _optimizer_at(self, rate: Rate) -> Optimizer | LBFGS:
+        if self.solver == "lbfgs":
+            return BoldLBFGS(tolerance=self.tol, evaluations=self.max_fun)
+        if self.solver == "sgd":
+            return CoastingSGD(rate, self.momentum, self.nesterovs_momentum)
+        return PlainAdam(rate, betas=(self.beta_1, self.beta_2), eps=self.epsilon)
+
+    def _make_stall(self, name: str) -> Stall:
+        if self._schedule == "adaptive":
+            return SlowingStall(name, self.tol, self.n_iter_no_change + 1, rate=self.learning_rate_init)
+        return Stall(name, self.tol, self.n_iter_no_change + 1)
+
+    def _retuned(self, learner: NetworkLearner) -> NetworkLearner:
+        """With the solver, the rate, the penalty and the batch size as they are set now."""
+        slowing = (self.t_ + 1) ** self.power_t if self._schedule == "invscaling" else 1
+        optimizer, old = self._optimizer_at(self.learning_rate_init / slowing), learner.engine
+        l2 = self.alpha / learner.memory.weighting.mean
+        if type(optimizer) is type(old.descent.optimizer) and l2 == old.descent.l2:
+            old.descent.optimizer = optimizer
+        else:
+            self._validate_params()
+            descent = replace(old.descent, optimizer=optimizer, l2=l2)
+            learner = NetworkLearner(old.network, descent, learner.memory, learner.setup)
+            same_rule = descent.rule == old.descent.rule
+            learner.engine.load(*old.state()[: None if same_rule else 1])
+            learner.engine.steps = old.steps if same_rule else 0
+            self._keep(Model(learner))
+        learner.memory.course = replace(learner.memory.course, batch_size=self._batch_rows)
+        if self._stall is None or self._stall.name != "loss":
+            self._stall = self._make_stall("loss")
+        return learner
+
+    @property
+    def _batch_rows(self) -> int:
+        return 200 if self.batch_size == "auto" else int(self.batch_size)
+
+    # From training to attributes.
+
+    def _adopt(self, training: Training, targets: Scaler | None, warm: bool) -> None:
+        self._keep(training.model)
+        self._targets = targets
+        self._stall = training.stall
+        meaning = training.learner.memory.meaning
+        self.n_outputs_, self.out_activation_ = meaning.outputs, OUT_ACTIVATIONS[meaning.link]
+        self.n_layers_ = len(cast(NetworkLearner, training.learner).engine.network.blocks) + 1
+        if meaning.classes is not None:
+            self.classes_ = meaning.classes.copy()
+        if not warm or not hasattr(self, "t_"):
+            self.t_ = 0
+            for name in ("loss_curve_", "validation_scores_", "best_loss_", "best_validation_score_"):
+                vars(self).pop(name, None)
+
+    def _note_epochs(self, losses: list[float], rows: int, scores: list[float] | None = None) -> None:
+        self.loss_, self.t_ = losses[-1], self.t_ + rows * len(losses)
+        vars(self).setdefault("loss_curve_", []).extend(losses)
+        if self._stall.name == "loss":
+            self.best_loss_, self.validation_scores_, self.best_validation_score_ = self._stall.best, None, None
+        else:
+            self.validation_scores_ = (vars(self).get("validation_scores_") or []) + (scores or [])
+            self.best_loss_, self.best_validation_score_ = None, -self._stall.best
+
+    def _shown(self) -> Weights:
+        return list(zip(self.coefs_, self.intercepts_, strict=True))
+
+    def _fold(self) -> Weights:
+        learner = self._model._learner
+        tables = [np.vstack(arrays, dtype=np.float64) for arrays in learner.weights()]
+        if learner.memory.scaler is not None:
+            tables[0] = learner.memory.scaler.fold(tables[0])
+        if self._targets is not None:
+            stretch, shift = _output_map(learner.memory.meaning, self._targets)
+            tables[-1] *= stretch
+            tables[-1][-1] += shift
+        return [(table[:-1].astype(learner.dtype), table[-1].astype(learner.dtype)) for table in tables]
+
+    def _unfold(self, learner: Learner, weights: Weights) -> Weights:
+        return _unfold(cast(NetworkLearner, learner), self._targets, weights)
+
+
+@dataclass(repr=False, eq=False)
+class MLPClassifier(_MLP, neural_network.MLPClassifier):
+    """scikit-learn's `MLPClassifier`, with `scaling`, `class_weight`, `dropout`, `device` and `threads` added."""
+
+    loss: ClassVar[str] = "log_loss"
+    _parameter_constraints: ClassVar[Any] = neural_network.MLPClassifier._parameter_constraints | MLP_CONSTRAINTS
+
+    @available_if(_MLP._is_stochastic)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        y = check_targets(self, y, classifies=True)
+        return self._partial_fit(X, y, sample_weight, stream_classes(getattr(self, "classes_", None), classes, y))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return Model.predict(*self._answering(X))
+
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        return Model.predict_proba(*self._answering(X))
+
+    def _classes_for_fit(self, y: NDArray[Any], warm: bool) -> NDArray[Any] | None:
+        classes = np.arange(y.shape[1]) if y.ndim == 2 else classes_of("y", y)
+        if warm and set(classes.tolist()) != set((known := getattr(self, "classes_", classes)).tolist()):
+            raise ValueError(
+                "warm_start can only be used where `y` has the same classes as in the previous call to fit. "
+                f"Previously got {known}, `y` has {classes}"
+            )
+        return classes
+
+    def _loss_and_outputs(self, y: NDArray[Any], classes: Any) -> tuple[str, int]:
+        if y.ndim == 2:
+            if not np.isin(y, (0, 1)).all():
+                raise ValueError("y has several columns, so it must hold only 0 and 1: a yes or no for each label")
+            return "binary_cross_entropy", y.shape[1]
+        return ("cross_entropy", len(classes)) if len(classes) > 2 else ("binary_cross_entropy", 1)
+
+
+@dataclass(repr=False, eq=False)
+class _Loss:
+    """It comes first among the regressor's parameters."""
+
+    loss: str = "squared_error"
+
+
+@dataclass(repr=False, eq=False)
+class MLPRegressor(_MLP, _Loss, neural_network.MLPRegressor):
+    """scikit-learn's `MLPRegressor`, with `scaling`, `dropout`, `device` and `threads` added.
+
+    `scaling` applies to the targets too. `class_weight` must stay None.
+    """
+
+    _parameter_constraints: ClassVar[Any] = (
+        neural_network.MLPRegressor._parameter_constraints | MLP_CONSTRAINTS | {"class_weight": [None]}
+    )
+
+    @available_if(_MLP._is_stochastic)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._partial_fit(X, check_targets(self, y, classifies=False), sample_weight, None)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        answers = Model.predict(*self._answering(X))
+        return answers if self._targets is None else self._targets.unscale(answers).astype(answers.dtype, copy=False)
+
+    def _loss_and_outputs(self, y: NDArray[Any], classes: Any) -> tuple[str, int]:
+        return "poisson" if self.loss == "poisson" else "squared", y.shape[1] if y.ndim == 2 else 1
+
+    def _targets_after(self, X: Any, y: NDArray[Any], sample_weight: Any, scaler: Scaler | None) -> Scaler | None:
+        if self.scaling is None if scaler is None else scaler.rows >= SETTLED_ROWS:
+            return scaler
+        loss, outputs = self._loss_and_outputs(y, None)
+        scaler = scaler or Scaler.blank("standard", outputs, centred=loss != "poisson")
+        meaning = Meaning("regression", loss_of(loss).link, scaler.table.shape[1])
+        data = make_dataset(as_inputs(X), y, meaning, np.dtype(np.float64), sample_weight, may_be_empty=True)
+        scaler.absorb(replace(data, inputs=data.targets))
+        return scaler
+
+
+def _scaled(targets: Scaler | None, y: NDArray[Any]) -> NDArray[Any]:
+    if targets is None:
+        return y
+    if (table := as_numbers("y", y).reshape(len(y), -1)).shape[1] != len(targets.centres):
+        raise ValueError(f"y has {table.shape[1]} columns, but the model was trained on {len(targets.centres)}")
+    return targets.scale(table)
+
+
+def _output_map(meaning: Meaning, targets: Scaler) -> tuple[Any, Any]:
+    """Raw scores are scaled ones times the first, plus the second."""
+    return (1.0, -np.log(targets.factors)) if meaning.link == "exp" else (1 / targets.factors, targets.centres)
+
+
+def _unfold(learner: NetworkLearner, targets: Scaler | None, weights: Weights) -> Weights:
+    checked = check_weights(weights, learner.engine.network.shapes, np.dtype(np.float64), "coefs_ and intercepts_")
+    tables = [np.vstack(arrays) for arrays in checked or ()]
+    if targets is not None:
+        stretch, shift = _output_map(learner.memory.meaning, targets)
+        tables[-1][-1] -= shift
+        tables[-1] /= stretch
+    if learner.memory.scaler is not None:
+        tables[0] = learner.memory.scaler.unfold(tables[0])
+    return [(table[:-1], table[-1]) for table in tables]
+
+
+def _report(model: Model) -> None:
+    history = model.history
+    print(f"Iteration {len(history['loss'])}, loss = {history['loss'][-1]:.8f}")
+    for name in history.keys() & {"validation_accuracy", "validation_r2"}:
+        print(f"Validation score: {history[name][-1]:f}")

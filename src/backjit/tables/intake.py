@@ -1,0 +1,88 @@
+"""From the user's table to what the nets train on, and the `Features` that later rows will go through."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.dataset import Dataset, evenly_spaced, make_dataset, of_rows
+from backjit.data.sparse import SparseRows, is_sparse
+from backjit.data.targets import Meaning
+from backjit.tables.encoding import find_encoder
+from backjit.tables.features import Features, numbers_of, read_sparse
+from backjit.tables.schema import Schema, Table, find_schema, split_columns
+from backjit.tables.trend import find_trend
+from backjit.teams import Team
+
+SMALL_TABLE = 1000
+"""In a table of no more rows, equal rows become one of more weight, so that none is validated against itself."""
+
+
+class Intake(NamedTuple):
+    """The rows that have any weight."""
+
+    schema: Schema | None
+    rows: Table | SparseRows
+    y: NDArray[Any]
+    data: Dataset  # with no inputs
+
+
+def take_in(X: Any, y: NDArray[Any], meaning: Any, sample_weight: Any, team: Team) -> Intake:
+    """`meaning` is as `make_dataset` takes it."""
+    team.require_same("whether X is sparse", is_sparse(X))
+    cells = read_sparse(X, None) if is_sparse(X) else split_columns(X)
+    count = len(cells[0].values if isinstance(cells, list) else cells)
+    data = make_dataset(np.empty((count, 0)), y, meaning, np.dtype(np.float64), sample_weight)
+    schema, kept, weights = None, data.kept, of_rows(data.row_weights, data.kept)
+    if isinstance(cells, SparseRows):
+        cells.narrowed(np.dtype(np.float64))  # so that a bad value is named by its own row
+        rows: Table | SparseRows = cells
+    else:
+        schema = find_schema(cells, hasattr(X, "columns"), slice(None) if kept is None else kept, team)
+        rows = schema.table_of(cells)
+    if len(data) <= SMALL_TABLE and team.size == 1:
+        kept, weights = _merge_twins(rows, data)
+    if kept is not None:
+        rows, y = rows.take(kept), y[kept]
+    return Intake(schema, rows, y, Dataset(data.meaning, np.empty((len(y), 0)), of_rows(data.targets, kept), weights))
+
+
+def find_features(intake: Intake, scaling: str | None, bins: int, sample_rows: int, team: Team) -> Features:
+    schema, rows, _, data = intake
+    places = evenly_spaced(len(data), -(-sample_rows * len(data) // team.total(len(data))))
+    weights = np.ones(len(places)) if data.row_weights is None else data.row_weights[places]
+    parts = team.gather((numbers_of(rows)[places], data.targets[places], weights))
+    sample, targets, weights = map(partial(np.concatenate, dtype=np.float64), zip(*parts, strict=True))
+    if schema is None or isinstance(rows, SparseRows):
+        features = Features(rows.shape[1], None, None)  # type: ignore[union-attr]
+    else:
+        categories = tuple(len(column.categories) for column in schema.categorical)
+        features = Features(len(schema.columns), schema, find_encoder(rows, sample, categories, scaling, bins, team))
+        if features.encoder is not None and not features.encoder.width:
+            raise ValueError("X has nothing to learn from: in each column all values are missing, or none comes twice")
+    if _regresses_freely(data.meaning):
+        features = replace(features, trend=find_trend(sample, targets, weights / weights.max()))
+    return team.gather(features)[0]  # different processors may round differently
+
+
+def _regresses_freely(meaning: Meaning) -> bool:
+    return meaning.task == "regression" and meaning.link == "identity"
+
+
+def _merge_twins(rows: Table | SparseRows, data: Dataset) -> tuple[NDArray[np.int64], NDArray[np.float64] | None]:
+    """One of each set of equal rows, in an order of their own, with the set's total weight."""
+    firsts, totals = dict[bytes, int](), dict[bytes, float]()
+    for row in data.rows_at(np.arange(len(data))).tolist():
+        if isinstance(rows, SparseRows):
+            span = slice(*rows.row_starts[row : row + 2])
+            parts = rows.columns[span], rows.values[span]
+        else:
+            parts = rows.numbers[row], rows.codes[row]
+        key = np.concatenate([*parts, data.targets[row : row + 1].ravel()], dtype=np.float64).tobytes()
+        firsts.setdefault(key, row)
+        totals[key] = totals.get(key, 0) + (1.0 if data.row_weights is None else data.row_weights[row])
+    keys = sorted(firsts)
+    weights = np.array([totals[key] for key in keys])
+    return np.array([firsts[key] for key in keys], np.int64), None if (weights == 1).all() else weights

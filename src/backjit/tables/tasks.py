@@ -1,0 +1,49 @@
+"""Telling the task from `y`, where that is clear."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.arrays import as_numbers, require_finite
+from backjit.teams import Team
+
+TASKS = ("auto", "classification", "regression", "multilabel")
+MOST_LABELS = 1000
+FEW_LABELS = 10
+RAREST_CLASS = 1 / 20
+"""Counts thin out as they grow. Class numbers are taken not to, past this share of the commonest."""
+
+
+def is_categorical(y: Any) -> bool:
+    return str(getattr(y, "dtype", "")).lower().startswith(("categor", "enum"))
+
+
+def find_task(y: NDArray[Any], team: Team) -> str:
+    """Whole numbers may be classes, ratings or counts, so they are taken for one only in the plain cases."""
+    text = y.dtype.kind in "USTb" or (y.dtype.kind == "O" and any(isinstance(label, str | bytes) for label in y.flat))
+    if any(team.gather(text)) and y.ndim == 1:
+        return "classification"
+    require_finite("y", y := as_numbers("y", y), np.dtype(np.float64))
+    parts: list[Any] = team.gather(np.unique(y, return_counts=True) if (y == np.floor(y.astype(float))).all() else None)
+    if any(part is None for part in parts):
+        return "regression"
+    values, places = np.unique(np.concatenate([values for values, _ in parts]).astype(float), return_inverse=True)
+    counts = np.bincount(places, np.concatenate([counts for _, counts in parts]))
+    if y.ndim == 2:
+        if not set(values.tolist()) <= {0, 1}:
+            return "regression"
+        if not all(team.gather(bool((y.sum(axis=1) == 1).all()))):
+            return "multilabel"
+        raise ValueError("y has one 1 in each row: pass task='classification' for classes, or task='multilabel'")
+    span, even = values[-1] - values[0] + 1, counts.min() >= max(2, RAREST_CLASS * counts.max())
+    if len(values) <= 2 or (values[0] == 0 and span == len(values) <= MOST_LABELS and even):
+        return "classification"
+    if len(values) <= FEW_LABELS and span > FEW_LABELS * len(values) and even and len(set(np.diff(values))) > 1:
+        return "classification"
+    if len(values) > MOST_LABELS or (len(values) > 5 * FEW_LABELS and not (even and span == len(values))):
+        return "regression"
+    raise ValueError(
+        f"y holds {len(values)} whole numbers from {values[0]:g} to {values[-1]:g}, which could be labels or amounts: "
+        "pass task='classification' or task='regression'"
+    )
