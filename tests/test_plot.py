@@ -100,3 +100,11 @@ def test_the_notebook_runs_with_its_sliders():
     assert plt.gca().get_title() == "0 of 20 wrong"
     names["by_learning"](1.0, 1.0, 1.0, 0.1)
     assert "<script" in names["film"]._repr_html_()
+
+
+def test_filters_are_drawn_as_images():
+    images = np.random.default_rng(0).random((9, 6, 6, 2))
+    layers = [bj.Conv2D(4, (2, 3)), bj.Flatten(), bj.Dense(3)]
+    model = bj.train(layers, images, np.arange(9) % 3, loss="cross_entropy", epochs=0)
+    sheet, first = bj.plot.weights(model).images[0].get_array(), model.weights[0][0][..., 0]
+    np.testing.assert_array_equal(sheet[1:3, :6], np.hstack([first[..., 0], first[..., 1]]))

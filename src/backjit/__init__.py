@@ -6,7 +6,21 @@ from types import ModuleType
 from backjit import schedules
 from backjit.custom import CustomActivation, CustomLoss
 from backjit.errors import DeviceError, DivergenceError
-from backjit.layers import Activation, BatchNorm, Dense, Dropout, LayerNorm
+from backjit.layers import (
+    Activation,
+    AvgPool1D,
+    AvgPool2D,
+    BatchNorm,
+    Conv1D,
+    Conv2D,
+    Dense,
+    Dropout,
+    Flatten,
+    LayerNorm,
+    MaxPool1D,
+    MaxPool2D,
+    Reshape,
+)
 from backjit.losses import Quantile
 from backjit.model import Model
 from backjit.optimizers import LBFGS, SGD, Adadelta, Adagrad, Adam, AdaMax, AdamW, Nadam, RMSprop
@@ -25,7 +39,11 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "AvgPool1D",
+    "AvgPool2D",
     "BatchNorm",
+    "Conv1D",
+    "Conv2D",
     "CustomActivation",
     "CustomLoss",
     "Dense",
@@ -33,11 +51,15 @@ __all__ = [
     "DivergenceError",
     "Dropout",
     "Ensemble",
+    "Flatten",
     "LayerNorm",
+    "MaxPool1D",
+    "MaxPool2D",
     "Model",
     "Nadam",
     "Quantile",
     "RMSprop",
+    "Reshape",
     "schedules",
     "train",
     "train_many",

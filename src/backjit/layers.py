@@ -1,11 +1,12 @@
 """Layers: frozen descriptions of the parts of a network."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from backjit.activations import ACTIVATIONS, Nonlinearity
 from backjit.arguments import one_of, real_number, whole_number
 from backjit.custom import CustomActivation
+from backjit.windows import Shape, Window, slide
 
 
 def nonlinearity_of(activation: str | CustomActivation | None) -> Nonlinearity:
@@ -72,7 +73,7 @@ class Dropout:
 
 @dataclass(frozen=True, kw_only=True)
 class BatchNorm:
-    """Each column is standardised over the batch, then scaled and shifted (Ioffe and Szegedy, 2015).
+    """Each column or channel is standardised over the batch, then scaled and shifted (Ioffe and Szegedy, 2015).
 
     Its weights are (scale, shift, mean, variance). The last two follow the batches' by `momentum`, as in PyTorch, and
     stand in for them in prediction and in a batch of one row.
@@ -96,4 +97,130 @@ class LayerNorm:
         real_number("eps", self.eps, positive=True)
 
 
-Layer: TypeAlias = Dense | Activation | Dropout | BatchNorm | LayerNorm
+def _extents(name: str, value: Any, axes: int) -> Shape:
+    """One number stands for all the axes."""
+    values = tuple(value) if isinstance(value, tuple | list) else (value,) * axes
+    if len(values) != axes:
+        raise ValueError(f"{name} must be a whole number, or {axes} of them, not {value!r}")
+    return tuple(whole_number(name, number, at_least=1) for number in values)
+
+
+def _brief(extents: Shape) -> str:
+    return repr(extents[0] if len(set(extents)) == 1 else extents)
+
+
+@dataclass(frozen=True, repr=False)
+class Convolution:
+    filters: int
+    size: Any
+    activation: str | CustomActivation | None = None
+    stride: Any = 1
+    padding: Literal["valid", "same"] = "valid"
+
+    axes: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "filters", whole_number("filters", self.filters, at_least=1))
+        for name in ("size", "stride"):
+            object.__setattr__(self, name, _extents(name, getattr(self, name), self.axes))
+        one_of("padding", self.padding, ["valid", "same"])
+        nonlinearity_of(self.activation)
+
+    def __repr__(self) -> str:
+        arguments = [str(self.filters), _brief(self.size)]
+        arguments += [] if self.activation is None else [repr(self.activation)]
+        arguments += [f"stride={_brief(self.stride)}"] * (max(self.stride) > 1)
+        arguments += ["padding='same'"] * (self.padding == "same")
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    @property
+    def nonlinearity(self) -> Nonlinearity:
+        return nonlinearity_of(self.activation)
+
+    def window(self, shape: Shape) -> Window:
+        return slide(shape, self.size, self.stride, self.padding == "same", self.filters)
+
+
+class Conv2D(Convolution):
+    """Filters over images of (rows, columns, channels). Its weights: (rows, columns, channels, filters), and biases.
+
+    `size` and `stride` are a number or a pair. "same" pads with zeros, so that the output is ⌈input / stride⌉.
+    """
+
+    axes = 2
+
+
+class Conv1D(Convolution):
+    """`Conv2D` for a sequence of (length, channels). Its weights are (size, channels, filters), and biases."""
+
+    axes = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Pooling:
+    size: Any = 2
+
+    axes: ClassVar[int]
+    averages: ClassVar[bool]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", _extents("size", self.size, self.axes))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({_brief(self.size)})"
+
+    def window(self, shape: Shape) -> Window:
+        return slide(shape, self.size, self.size, same=False, filters=None)
+
+
+class MaxPool2D(Pooling):
+    """Each channel's largest value in windows that lie side by side. Rows and columns that fill none are dropped."""
+
+    axes, averages = 2, False
+
+
+class AvgPool2D(Pooling):
+    """`MaxPool2D`, with the mean."""
+
+    axes, averages = 2, True
+
+
+class MaxPool1D(Pooling):
+    """`MaxPool2D` for a sequence."""
+
+    axes, averages = 1, False
+
+
+class AvgPool1D(Pooling):
+    """`AvgPool2D` for a sequence."""
+
+    axes, averages = 1, True
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """The same values in another shape, which leaves out the rows of the batch. One length may be −1."""
+
+    shape: Shape
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.shape, tuple | list) or not 1 <= len(self.shape) <= 3:
+            raise ValueError(f"shape must be a tuple of 1 to 3 lengths, such as (28, 28, 1), not {self.shape!r}")
+        object.__setattr__(self, "shape", tuple(whole_number("shape", length, at_least=-1) for length in self.shape))
+        if 0 in self.shape or self.shape.count(-1) > 1:
+            raise ValueError(f"shape must have lengths of at least 1, or one of -1, not {self.shape}")
+
+    def __repr__(self) -> str:
+        return f"Reshape({self.shape})"
+
+
+@dataclass(frozen=True)
+class Flatten:
+    """An image as a row, in the order of rows, columns and channels. It costs nothing."""
+
+    shape: ClassVar[Shape] = (-1,)
+
+
+Weighted: TypeAlias = Dense | Convolution
+"""The layers that multiply by a matrix."""
+Layer: TypeAlias = Weighted | Pooling | Activation | Dropout | BatchNorm | LayerNorm | Reshape | Flatten

@@ -86,11 +86,16 @@ class Model:
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def transform(self, X: Any, layer: int = -2) -> NDArray[Any]:
-        """(rows, units): the outputs of `layers[layer]`, which by default is the last hidden layer."""
+        """(rows, units), or images: the outputs of `layers[layer]`, which by default is the last hidden layer."""
         count = self._learner.depth
         if not -count <= whole_number("layer", layer) < count:
             raise ValueError(f"layer must be from {-count} to {count - 1} in a model of {count} layers, not {layer}")
-        return self._answer(X, "values", layer % count + 1)
+        values, learner = self._answer(X, "values", depth := layer % count + 1), self._learner
+        return (
+            values.reshape(-1, *learner.engine.network.outlines[depth])
+            if isinstance(learner, NetworkLearner)
+            else values
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy for a classifier, where a row counts only if all its labels are right; R² for regression."""

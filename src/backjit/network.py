@@ -5,15 +5,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.activations import identity
-from backjit.layers import Activation, BatchNorm, Dense, Dropout, Layer, LayerNorm
+from backjit.layers import (
+    Activation,
+    BatchNorm,
+    Convolution,
+    Dense,
+    Dropout,
+    Flatten,
+    Layer,
+    LayerNorm,
+    Pooling,
+    Reshape,
+    Weighted,
+)
 from backjit.losses import Loss, LossChoice, loss_of
+from backjit.windows import Shape, Window
 
 Weights: TypeAlias = list[tuple[NDArray[Any], ...]]
 """One tuple of arrays for each layer that has any."""
@@ -26,17 +38,38 @@ class Mode(IntEnum):
 
 
 class Block(NamedTuple):
-    """A layer that has weights."""
+    """A layer that writes its outputs to a place of their own. The others work in place, or do nothing."""
 
     number: int
-    layer: Dense | BatchNorm | LayerNorm
-    inputs: int
+    layer: Weighted | Pooling | BatchNorm | LayerNorm
+    before: Shape
+    window: Window | None
 
     @property
-    def shapes(self) -> tuple[tuple[int, ...], ...]:
-        if isinstance(self.layer, Dense):
-            return (self.inputs, self.layer.units), (self.layer.units,)
-        return ((self.inputs,),) * (4 if isinstance(self.layer, BatchNorm) else 2)
+    def inputs(self) -> int:
+        return math.prod(self.before)
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """Of its weights."""
+        layer, window = self.layer, self.window
+        if isinstance(layer, Dense):
+            return (self.inputs, layer.units), (layer.units,)
+        if isinstance(layer, Convolution) and window:
+            return (*layer.size, window.channels, layer.filters), (layer.filters,)
+        return (self.before[-1:],) * (0 if window else 4 if isinstance(layer, BatchNorm) else 2)
+
+    @property
+    def matrix(self) -> tuple[int, int]:
+        """A product's weights, as (inputs of a unit, units)."""
+        return math.prod(self.shapes[0][:-1]), self.shapes[0][-1]
+
+    @property
+    def multiplies(self) -> int:
+        """For each row, or what its work would cost in them."""
+        if not isinstance(self.layer, Weighted):
+            return 32 * self.inputs
+        return math.prod(self.matrix) * (self.window.pixels if self.window else 1)
 
 
 @dataclass(frozen=True)
@@ -44,23 +77,46 @@ class Network:
     inputs: int
     layers: tuple[Layer, ...]
     loss: LossChoice
+    picture: Shape = ()  # the shape of one row of X, if it has several axes
+
+    @cached_property
+    def outlines(self) -> tuple[Shape, ...]:
+        """The input's shape, then each layer's."""
+        outlines = [self.picture or (self.inputs,)]
+        for number, layer in enumerate(self.layers):
+            try:
+                outlines.append(_outline_after(layer, outlines[-1]))
+            except ValueError as needs:
+                message = f"layers[{number}], {layer!r}, is given shape {outlines[-1]}, but needs {needs}"
+                raise ValueError(message) from None
+        return tuple(outlines)
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
-        """The input's width, then each layer's."""
-        return tuple(accumulate(self.layers, lambda width, layer: getattr(layer, "units", width), initial=self.inputs))
+        return tuple(map(math.prod, self.outlines))
 
     @cached_property
     def blocks(self) -> list[Block]:
-        layers = enumerate(self.layers)
         return [
-            Block(i, layer, self.widths[i]) for i, layer in layers if isinstance(layer, Dense | BatchNorm | LayerNorm)
+            Block(number, layer, shape, layer.window(shape) if isinstance(layer, Convolution | Pooling) else None)
+            for number, (layer, shape) in enumerate(zip(self.layers, self.outlines, strict=False))
+            if isinstance(layer, Weighted | Pooling | BatchNorm | LayerNorm)
         ]
 
+    @cached_property
+    def has_images(self) -> bool:
+        return any(block.window or len(block.before) > 1 for block in self.blocks)
+
+    @cached_property
+    def image(self) -> Shape:
+        """The input as the first block sees it, ending in its channels. Empty if that sees a plain row."""
+        _, layer, shape, window = self.blocks[0]
+        return (*shape[: getattr(layer, "axes", 0)], window.channels) if window else shape * (len(shape) > 1)
+
     @property
-    def shapes(self) -> list[tuple[tuple[int, ...], ...]]:
+    def shapes(self) -> list[tuple[Shape, ...]]:
         """The shapes of the arrays in `Weights`."""
-        return [block.shapes for block in self.blocks]
+        return [block.shapes for block in self.blocks if block.shapes]
 
     @property
     def objective(self) -> Loss:
@@ -71,40 +127,55 @@ class Network:
 
     def penalised(self) -> Weights:
         """1 for each weight that penalties apply to, and 0 for biases, scales and shifts."""
-        return [
-            tuple(np.broadcast_to(np.float32(len(shape) == 2), shape) for shape in shapes) for shapes in self.shapes
-        ]
+        return [tuple(np.broadcast_to(np.float32(len(shape) > 1), shape) for shape in shapes) for shapes in self.shapes]
 
     def random_weights(self, seed: int) -> Iterator[tuple[NDArray[np.float32], ...]]:
         """Uniform weights that make up for the activation before them (He and others, 2015), and biases of zero.
 
         They are drawn in float32, so that a seed starts either precision from the same place.
         """
-        generator, gain = np.random.default_rng(seed), 1.0
-        for layer, inputs in zip(self.layers, self.widths, strict=False):
-            if isinstance(layer, Dense):
-                weights = generator.random((inputs, layer.units), np.float32)
+        generator, gain, shapes = np.random.default_rng(seed), 1.0, iter(self.shapes)
+        for layer in self.layers:
+            if isinstance(layer, Weighted):
+                weights = generator.random(next(shapes)[0], np.float32)
                 weights -= 0.5
-                weights *= math.sqrt(12 * gain / inputs)
-                yield weights, np.zeros(layer.units, np.float32)
+                weights *= math.sqrt(12 * gain / math.prod(weights.shape[:-1]))
+                yield weights, np.zeros(weights.shape[-1], np.float32)
             elif isinstance(layer, BatchNorm | LayerNorm):
-                yield tuple(
-                    np.full(inputs, start, np.float32)
-                    for start in ((1, 0, 0, 1) if isinstance(layer, BatchNorm) else (1, 0))
-                )
-            if not isinstance(layer, Dropout):
-                gain = layer.nonlinearity.gain if isinstance(layer, Dense | Activation) else 1.0
+                yield tuple(np.full(*pair, np.float32) for pair in zip(next(shapes), (1, 0, 0, 1), strict=False))
+                gain = 1.0
+            if isinstance(layer, Weighted | Activation):
+                gain = layer.nonlinearity.gain
+            elif isinstance(layer, Pooling) and not layer.averages:
+                gain /= math.prod(layer.size) ** 0.8  # about how the mean square of the largest grows
 
 
-def check_layers(layers: Sequence[Layer], loss: LossChoice) -> tuple[tuple[Layer, ...], int]:
-    """The user's layers and their number of outputs, if they make a network under this loss."""
+def make_network(inputs: int, layers: Sequence[Layer], loss: LossChoice, picture: Shape = ()) -> Network:
+    """From the user's layers, if they make a network on these inputs and under this loss."""
     if not isinstance(layers, Sequence) or not all(isinstance(layer, Layer) for layer in layers):
         raise TypeError(f"layers must be a list of layers, such as [Dense(100, 'relu'), Dense(10)], not {layers!r}")
-    units = [layer.units for layer in layers if isinstance(layer, Dense)]
-    if not units:
-        raise ValueError("layers has no Dense layer, but a network needs at least one")
-    link, last = loss_of(loss).link, layers[-1]
-    activates = isinstance(last, Dense | Activation) and last.nonlinearity.formula is not identity
+    network = Network(inputs, tuple(layers), loss, picture)
+    if not network.has(Weighted):
+        raise ValueError("layers has no Dense layer and no convolution, but a network needs at least one")
+    if len(outline := network.outlines[-1]) > 1:
+        raise ValueError(f"layers ends in shape {outline}, but a loss needs a row of scores: add Flatten() and Dense")
+    link, last = network.objective.link, next(x for x in reversed(layers) if not isinstance(x, Reshape | Flatten))
+    activates = isinstance(last, Weighted | Activation) and last.nonlinearity.formula is not identity
     if isinstance(last, Dropout) or (activates and link in ("softmax", "sigmoid", "exp")):
-        raise ValueError(f"layers ends in {last!r}, but loss={loss!r} takes raw scores: end in {Dense(units[-1])!r}")
-    return tuple(layers), units[-1]
+        raise ValueError(f"layers ends in {last!r}, but loss={loss!r} takes raw scores: end in {Dense(*outline)!r}")
+    return network
+
+
+def _outline_after(layer: Layer, shape: Shape) -> Shape:
+    """A `ValueError` says what the layer needs."""
+    if isinstance(layer, Convolution | Pooling):
+        window = layer.window(shape)
+        return (window.out_height, window.out_width, window.filters)[-1 - layer.axes :]
+    if isinstance(layer, Reshape | Flatten):
+        size, known = math.prod(shape), abs(math.prod(layer.shape))
+        if size % known if -1 in layer.shape else size != known:
+            raise ValueError(f"as many values as fill {layer.shape}")
+        return tuple(size // known if length == -1 else length for length in layer.shape)
+    if isinstance(layer, Dense | LayerNorm) and len(shape) > 1:
+        raise ValueError(f"a row, such as {(math.prod(shape),)}: put Flatten() before it")
+    return (layer.units,) if isinstance(layer, Dense) else shape

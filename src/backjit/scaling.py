@@ -31,6 +31,7 @@ class Scaler:
     table: NDArray[np.float64]  # (4, width), as `cpu.scans` describes; changed only in place, since engines read it
     rows: int = 0
     centred: bool = True  # else a column gets a root mean square of 1
+    channels: int = 0  # an image's, whose pixels share their statistics
 
     @classmethod
     def blank(cls, kind: str, width: int, centred: bool = True) -> "Scaler":
@@ -47,6 +48,11 @@ class Scaler:
     def factors(self) -> NDArray[np.float64]:
         return self.table[FACTOR, :]
 
+    @property
+    def _quartile_rows(self) -> int:
+        """Each pixel counts as a row."""
+        return min(QUARTILE_ROWS, max(200, NUMBERS_AT_ONCE // self.table.shape[1])) if self.channels else QUARTILE_ROWS
+
     def absorb(self, data: Dataset) -> None:
         """Learn from these rows, each by its weight."""
         X, weights = data.inputs, of_rows(data.row_weights, data.kept)
@@ -61,7 +67,9 @@ class Scaler:
         if not np.isfinite(self.table[SQUARES, _columns_in(X) if isinstance(X, SparseRows) else slice(None)]).all():
             raise_bad_value(X, np.dtype(np.float64), data.kept)
         if self.kind == "robust" and self.centred and not self.rows and not isinstance(X, SparseRows):
-            self._use_quartiles(X[data.sample(QUARTILE_ROWS)])
+            self._use_quartiles(X[data.sample(self._quartile_rows)])
+        elif self.channels:
+            self._pool_pixels()
         self.rows += len(data)
 
     def absorbing(self, X: NDArray[Any], weights: NDArray[Any] | None) -> Callable[[int], bool]:
@@ -111,15 +119,29 @@ class Scaler:
 
     def _use_quartiles(self, sample: NDArray[Any]) -> None:
         """The median, and the deviation that the quartiles imply. A column whose quartiles meet keeps its own."""
+        whole = self.table
+        if self.channels:
+            self._pool_pixels()
+            sample, whole = sample.reshape(-1, self.channels), whole[:, : self.channels]
         step = max(1, NUMBERS_AT_ONCE // len(sample))
         for start in range(0, sample.shape[1], step):
-            table = self.table[:, start : start + step]
+            table = whole[:, start : start + step]
             low, table[CENTRE], high = np.quantile(
                 sample[:, start : start + step].astype(float), [0.25, 0.5, 0.75], axis=0
             )
             apart = high - low > ROUNDING * np.abs(table[CENTRE])
             np.divide(NORMAL_IQR, high - low, out=table[FACTOR], where=apart)
             np.divide(table[WEIGHT], table[FACTOR] ** 2, out=table[SQUARES], where=apart)
+        self.table[...] = np.tile(whole, self.table.shape[1] // whole.shape[1])
+
+    def _pool_pixels(self) -> None:
+        """Each pixel takes its channel's statistics, which later rows can still be added to."""
+        table = self.table.reshape(4, -1, self.channels)
+        centres, weight = table[CENTRE].mean(axis=0), table[WEIGHT, 0, 0]
+        squares = (table[SQUARES] + weight * (table[CENTRE] - centres) ** 2).mean(axis=0)
+        varies = squares > weight * (ROUNDING * centres) ** 2
+        table[CENTRE], table[SQUARES] = centres, squares
+        table[FACTOR] = np.sqrt(np.divide(weight, squares, out=np.ones_like(squares), where=varies))
 
 
 def _columns_in(X: SparseRows) -> NDArray[Any]:

@@ -26,6 +26,7 @@ from backjit.cuda.shapes import SHAPES
 from backjit.data.remote import RemoteRows
 from backjit.losses import LOSSES
 from tests.helpers import blobs, fit
+from tests.images import EVERY_KIND
 
 REPORT = {}
 
@@ -150,6 +151,13 @@ def descent():
     fit(X, y, [bj.Dense(3, wavy)], loss="hinge", epochs=0, device="cuda").predict(X)
     for optimizer in (bj.Adagrad(), bj.Adadelta(), bj.RMSprop(momentum=0.5), bj.AdamW(amsgrad=True), bj.AdaMax()):
         fit(X, y, [bj.Dense(1)], loss=bj.Quantile(0.2), optimizer=optimizer, device="cuda")
+
+
+def images():
+    X, y = blobs(64, 98)
+    fit(X.reshape(64, 7, 7, 2), y, EVERY_KIND, epochs=1, device="cuda")
+    layers = [bj.Conv2D(64, 3, "relu"), bj.Conv2D(64, 3, "relu"), bj.Flatten(), bj.Dense(3)]
+    fit(X.reshape(64, 7, 7, 2), y, layers, epochs=1, batch_size=64, precision="bfloat16", device="cuda")
 
 
 def float64():

@@ -14,6 +14,7 @@ import backjit as bj
 from backjit.activations import ACTIVATIONS
 from backjit.cpu.shuffle import shuffled
 from tests.helpers import LAYERS, assert_close, assert_same_bits, blobs, fit, flat, random_weights, table
+from tests.images import EVERY_KIND, check_against_the_oracle, untrained
 from tests.reference import network as reference
 from tests.reference import perceptron as perceptron_reference
 
@@ -394,3 +395,37 @@ def test_a_missing_card_and_a_full_one(monkeypatch):
     monkeypatch.setattr(Card, "free_bytes", lambda _: 123)
     with pytest.raises(bj.DeviceError, match=r"out of memory: [\d,]+ more bytes are needed, and 123 are free"):
         fit(X, Y, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers"),
+    [
+        ((7, 7, 2), EVERY_KIND),
+        ((8,), [bj.Dense(9, "sigmoid"), bj.Reshape((9, 1)), bj.Conv1D(2, 2, "sigmoid", 3, "same"), *EVERY_KIND[-2:]]),
+        ((6, 5), [bj.Conv2D(2, 1), bj.Conv2D(3, (3, 4), "sigmoid", 2, "same"), *EVERY_KIND[-2:]]),
+    ],
+)
+def test_images_follow_the_oracle(shape, layers):
+    check_against_the_oracle(layers, shape, 2, 1e-10, dtype="float64", device="cuda")
+
+
+def test_images_are_learned_in_slices_as_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(SHAPES, "slice_rows", 2)
+    layers = [bj.Conv2D(2, 2, "relu"), bj.Dropout(0.2), bj.MaxPool2D(2), *EVERY_KIND[-2:]]
+    models = [untrained(layers, (5, 4), 3, epochs=2, l2=0.1, device=device)[0] for device in ("cuda", "cpu")]
+    assert_close(models[0].weights, models[1].weights, 1e-4)
+
+
+def test_estimators_compute_what_they_do_on_the_cpu():
+    from backjit.sklearn import MLPRegressor, Perceptron
+
+    nets = [
+        MLPRegressor(hidden_layer_sizes=3, batch_size=7, alpha=1, random_state=0, device=d) for d in ("cuda", "cpu")
+    ]
+    ours, theirs = (net.partial_fit(X, X[:, :2]) for net in nets)
+    assert_close([ours.coefs_, [ours.loss_]], [theirs.coefs_, [theirs.loss_]], 1e-5)
+    options = {"class_weight": {0: 3}, "penalty": "l2", "alpha": 0.1, "tol": None, "max_iter": 2}
+    ours, theirs = (Perceptron(device=device, **options).fit(X, Y) for device in ("cuda", "cpu"))
+    assert_close(ours.decision_function(X), theirs.decision_function(X), 1e-5)
+    tables = [bj.train_mlp(X, Y, hidden=3, ensemble=2, epochs=1, device=device) for device in ("cuda", "cpu")]
+    assert_close(tables[0].predict_proba(X), tables[1].predict_proba(X), 1e-4)

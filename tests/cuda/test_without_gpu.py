@@ -19,7 +19,7 @@ def test_the_device_tests_pass_in_the_simulator(part):
 
 
 @needs_numba_cuda
-@pytest.mark.parametrize("group", ["small_nets", "large_nets", "perceptrons", "descent", "float64"])
+@pytest.mark.parametrize("group", ["small_nets", "large_nets", "perceptrons", "descent", "images", "float64"])
 def test_every_kernel_assembles_without_spills_or_stray_float64(group):
     from cuda.pathfinder import find_nvidia_binary_utility
 

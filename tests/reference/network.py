@@ -91,6 +91,30 @@ def train(layers, weights, X, targets, loss, optimizer, orders, batch_size, row_
     return weights, history
 
 
+def _windows(images, size, stride):
+    """(n, *places, channels, *size)"""
+    images = images if images.ndim == len(size) + 2 else images[..., None]
+    views = np.lib.stride_tricks.sliding_window_view(images, size, tuple(range(1, len(size) + 1)))
+    return views[:, *(slice(None, None, step) for step in stride)]
+
+
+def same_padding(extents, size, stride):
+    totals = [max(0, (-(-n // s) - 1) * s + k - n) for n, k, s in zip(extents, size, stride, strict=False)]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def convolve(layer, images, W, b):
+    axes = len(layer.size)
+    if layer.padding == "same":
+        pads = same_padding(images.shape[1:], layer.size, layer.stride)
+        images = np.pad(images, [(0, 0), *pads, (0, 0)][: images.ndim])
+    return np.tensordot(_windows(images, layer.size, layer.stride), np.moveaxis(W, -2, 0), axes + 1) + b
+
+
+def pool(layer, images, reduce):
+    return reduce(_windows(images, layer.size, layer.size), axis=tuple(range(-len(layer.size), 0)))
+
+
 def forward_any(layers, weights, X, batch_statistics):
     """The last outputs of layers of any kind, with dropout off."""
     values, weights = np.asarray(X, float), iter(weights)
@@ -98,11 +122,17 @@ def forward_any(layers, weights, X, batch_statistics):
         kind = type(layer).__name__
         if kind == "Dense":
             values = forward([layer], [next(weights)], values)[0][-1]
+        elif kind.startswith("Conv"):
+            values = ACTIVATIONS[layer.activation or "identity"][0](convolve(layer, values, *next(weights)))
+        elif "Pool" in kind:
+            values = pool(layer, values, np.max if kind.startswith("Max") else np.mean)
+        elif kind in ("Reshape", "Flatten"):
+            values = values.reshape(len(values), *layer.shape)
         elif kind == "Activation":
             values = ACTIVATIONS[layer.name][0](values)
         elif kind != "Dropout":
             scale, shift, *running = next(weights)
-            axis = 0 if kind == "BatchNorm" else 1
+            axis = tuple(range(values.ndim - 1)) if kind == "BatchNorm" else 1
             own = values.mean(axis, keepdims=True), values.var(axis, keepdims=True)
             mean, variance = running if running and not batch_statistics else own
             values = (values - mean) / np.sqrt(variance + layer.eps) * scale + shift

@@ -58,6 +58,15 @@ SLICE_BYTES = 64 << 20
 """Slices are shorter where their buffers would pass this size."""
 BLOCK_INPUTS = 512
 """A gradient is taken for this many of a layer's inputs at a time, so that they stay in the L2 cache."""
+IMAGE_TASK_ROWS = 16
+"""The most images in one task, so that what forward leaves is still near when backward wants it."""
+
+BAND_PIXELS = 128
+"""A filter's gradient is taken over this many pixels at a time."""
+
+MOST_BLOCKS, BLOCK_PIXELS = 16, 1024
+"""That gradient is summed in at most so many blocks of a batch's images, each of at least so many pixels."""
+
 PREFETCH_ROWS = 12
 """How far ahead a walk down a column asks for rows."""
 PREFETCH_BYTES = 2048

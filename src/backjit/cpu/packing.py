@@ -15,8 +15,9 @@ from backjit.cpu.jit import helper
 from backjit.cpu.machine import TILE_ROWS, TILE_VECTORS, lanes_of
 from backjit.cpu.memory import padded
 from backjit.cpu.vectors import Matrix, at, with_pitch
-from backjit.layers import BatchNorm, Dense
+from backjit.layers import BatchNorm, Weighted
 from backjit.network import Network
+from backjit.windows import Shape
 
 BIAS_ROW = -TILE_ROWS
 
@@ -41,6 +42,7 @@ class Packing(NamedTuple):
     inputs: int
     units: int
     lanes: int
+    shape: Shape  # of the weights as users see them
 
     @property
     def height(self) -> int:
@@ -65,16 +67,20 @@ class Packing(NamedTuple):
             column += width
 
     def pack(self, flat: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> None:
+        weights = weights.reshape(self.inputs, self.units)
         for columns, packed_weights, packed_biases in self._panels(flat):
             packed_weights[:], packed_biases[:] = weights[:, columns], biases[columns]
 
     def unpack(self, flat: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         _, weights, biases = zip(*self._panels(flat), strict=True)
-        return np.concatenate(weights, axis=1), np.concatenate(biases)
+        return np.concatenate(weights, axis=1).reshape(self.shape), np.concatenate(biases)
 
 
 class NormPacking(NamedTuple):
-    """A normalising layer's scale and shift, and elsewhere any running mean and variance: two padded rows each."""
+    """A normalising layer's scale and shift, and elsewhere any running mean and variance: two padded rows each.
+
+    A layer with no weights has one of no width.
+    """
 
     start: int
     width: int
@@ -107,10 +113,11 @@ class NormPacking(NamedTuple):
 def lay_out(network: Network, dtype: np.dtype[Any]) -> tuple[list[Packing | NormPacking], int, int]:
     """Each block's place; where all that the optimiser steps ends; and where the running statistics after it end."""
     packings, lanes, stop = list[Packing | NormPacking](), lanes_of(dtype), 0
-    for _, layer, inputs in network.blocks:
-        packings.append(
-            Packing(stop, inputs, layer.units, lanes) if isinstance(layer, Dense) else NormPacking(stop, inputs, lanes)
-        )
+    for block in network.blocks:
+        if isinstance(block.layer, Weighted):
+            packings.append(Packing(stop, *block.matrix, lanes, block.shapes[0]))
+        else:
+            packings.append(NormPacking(stop, block.before[-1] if block.shapes else 0, lanes))
         stop = packings[-1].stop
     stepped = stop
     for number, (block, packing) in enumerate(zip(network.blocks, packings, strict=True)):

@@ -41,6 +41,7 @@ class Planner:
         self.widths = widths
         self.row_bytes = widths[0] * source.dtype.itemsize
         self.buffers = [state, source]
+        self.scratch_numbers = 0  # what some op needs beyond the usual
 
     def array(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         self.buffers.append(array := allocate(shape, dtype))
@@ -55,6 +56,12 @@ class Planner:
         dtype, scaling, _ = self.source
         op = gather.gather(self.real, dtype.type, scaling is not None)
         return Call(op, gather.Gather(target, self.widths[0], address(scaling), copy_rows))
+
+    def constants(self, numbers: list[Any]) -> Matrix:
+        row = self.array((1, len(numbers)), self.dtype)
+        with np.errstate(over="ignore"):
+            row[0] = numbers
+        return as_matrix(row)
 
     def write(self, kind: str, scores: Matrix, width: int, link: Link) -> Call:
         """Give scores to the caller as "values", "probabilities" or the "best" class."""
@@ -72,7 +79,7 @@ class Planner:
         return Plan(
             [phase for phase in phases if phase],
             self.slice_rows,
-            vectors * UNIT.vector_bytes,
+            max(vectors * UNIT.vector_bytes, self.scratch_numbers * self.dtype.itemsize),
             multiplies + traffic,
             self.buffers,
         )

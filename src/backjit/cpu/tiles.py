@@ -133,20 +133,26 @@ def load_tile(_: Any, source: Any, columns: Any) -> Intrinsic:
     return result(source, types.int64), codegen
 
 
+def _multiply(tile: Registers, vectors: int, operands: Any, depth: ir.Value, transposed: bool, upcoming: Any) -> None:
+    builder, (left, right) = tile.builder, operands
+    with cgutils.for_range(builder, depth) as inner:
+        right_row = [tile.read(right, inner.index, vector) for vector in range(vectors)]
+        if upcoming is not None:
+            prefetch_line(builder, element_pointer(builder, upcoming, inner.index, I64(0)))
+        for row in range(TILE_ROWS):
+            index = (inner.index, I64(row)) if transposed else (I64(row), inner.index)
+            number = builder.load(element_pointer(builder, left, *index))
+            factor = Lanes(builder, broadcast(builder, number, tile.vector.lanes))
+            for vector, other in enumerate(right_row):
+                builder.store((tile.get(row, vector) + factor * other).value, tile.slot(row, vector))
+
+
 def _product_adder(transposed: bool) -> Any:
     def typer(_: Any, sums: Any, left: Any, right: Any, depth: Any, upcoming: Any) -> Intrinsic:
         def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
             tile = Registers(builder, sums, values[0])
             for vectors in tile.each_width():
-                with cgutils.for_range(builder, values[3]) as inner:
-                    right_row = [tile.read(values[2], inner.index, vector) for vector in range(vectors)]
-                    prefetch_line(builder, element_pointer(builder, values[4], inner.index, I64(0)))
-                    for row in range(TILE_ROWS):
-                        index = (inner.index, I64(row)) if transposed else (I64(row), inner.index)
-                        number = builder.load(element_pointer(builder, values[1], *index))
-                        factor = Lanes(builder, broadcast(builder, number, sums.vector.lanes))
-                        for vector, other in enumerate(right_row):
-                            builder.store((tile.get(row, vector) + factor * other).value, tile.slot(row, vector))
+                _multiply(tile, vectors, values[1:3], values[3], transposed, upcoming=values[4])
             return builder.load(tile.memory)
 
         return sums(sums, left, right, types.int64, upcoming), codegen
@@ -161,6 +167,24 @@ On its way it prefetches upcoming[:depth, 0], one number for each step, and it n
 """
 add_transposed_product = _product_adder(transposed=True)
 """The same, with left[:depth, :TILE_ROWS].T"""
+
+
+@intrinsic
+def add_products(_: Any, sums: Any, left: Any, right: Any, depth: Any, runs: Any, steps: Any) -> Intrinsic:
+    """`add_product`, `runs` times. From one run to the next, the operands move on by their `steps`, in elements."""
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        tile, strides = Registers(builder, sums, values[0]), cgutils.unpack_tuple(builder, values[5], 2)
+        for vectors in tile.each_width():
+            with cgutils.for_range(builder, values[4]) as run:
+                operands = [
+                    builder.insert_value(side, element_pointer(builder, side, I64(0), builder.mul(run.index, step)), 0)
+                    for side, step in zip(values[1:3], strides, strict=True)
+                ]
+                _multiply(tile, vectors, operands, values[3], transposed=False, upcoming=None)
+        return builder.load(tile.memory)
+
+    return sums(sums, left, right, types.int64, types.int64, types.UniTuple(types.int64, 2)), codegen
 
 
 @intrinsic

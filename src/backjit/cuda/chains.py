@@ -1,5 +1,6 @@
 """Programs that are a chain of launches for each slice, replayed as a graph."""
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -9,15 +10,18 @@ import numpy as np
 from backjit.cuda.card import Launch
 from backjit.cuda.feed import blocks_for
 from backjit.cuda.jit import Kernel
+from backjit.cuda.kernels import images, norms, tiled, whole
 from backjit.cuda.kernels import layers as kernels
-from backjit.cuda.kernels import tiled, whole
 from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE, Layer
 from backjit.cuda.kernels.rows import Job, Source
 from backjit.cuda.programs import Net, Program
 from backjit.cuda.shapes import SHAPES
-from backjit.layers import Activation, BatchNorm, Dense, Dropout, LayerNorm
-from backjit.network import Mode
+from backjit.layers import Activation, BatchNorm, Convolution, Dropout, LayerNorm, Pooling, Weighted
+from backjit.network import Block, Mode
 from backjit.randomness import layer_key
+from backjit.windows import Window
+
+NO_WINDOW = Window._make([0] * len(Window._fields))
 
 
 class Chain(Program):
@@ -33,13 +37,22 @@ class Chain(Program):
         needs_whole_batch = mode != Mode.ANSWERING and net.network.has(BatchNorm)
         self.slice_rows = most_rows if needs_whole_batch else max(1, min(most_rows, SHAPES.slice_rows, fitting))
         self._layers, size = net.layout.layers(self.slice_rows, sparse=self._sparse)
-        self._norms: dict[int, kernels.Norm] = {}
+        self._norms = dict[int, norms.Norm]()
         for index, (block, layer) in enumerate(zip(net.network.blocks, self._layers, strict=True)):
-            if not isinstance(block.layer, Dense):
+            if isinstance(block.layer, BatchNorm | LayerNorm):
                 inverses, running = size + self.slice_rows * layer.output_pitch, net.layout.running[index]
                 eps, momentum = self._real(block.layer.eps), self._real(getattr(block.layer, "momentum", 0))
-                self._norms[index] = kernels.Norm(size, inverses, running, eps, momentum, int(mode))
+                self._norms[index] = norms.Norm(size, inverses, running, block.before[-1], eps, momentum, int(mode))
                 size = inverses + max(self.slice_rows, layer.units)
+        self._partial, self._blocks = size, net.network.blocks
+        size += max(
+            (
+                self._parts(block) * (block.matrix[0] + 1) * block.matrix[1]
+                for block in self._blocks
+                if isinstance(block.layer, Convolution)
+            ),
+            default=0,
+        )
         self._buffers, self._cursor = net.card.empty(size, net.planes.dtype), net.card.empty(2, np.int64)
         self.gradient, self._applies = net.card.empty(1, net.planes.dtype), False
         self._launches: list[Launch] = []
@@ -73,10 +86,10 @@ class Chain(Program):
         ]
         last = first._replace(units=first.inputs, outputs=first.values, output_pitch=first.input_pitch)
         for number, layer in enumerate(self._net.network.layers[:depth]):
-            if isinstance(layer, Dense | BatchNorm | LayerNorm):
+            if isinstance(layer, Weighted | Pooling | BatchNorm | LayerNorm):
                 last = self._layers[index := index + 1]
-                launches.append(self._block_forward(index, layer, job))
-            elif isinstance(layer, Activation) or self._mode == Mode.LEARNING:
+                launches.append(self._block_forward(index, job))
+            elif isinstance(layer, Activation) or (isinstance(layer, Dropout) and self._mode == Mode.LEARNING):
                 threshold, formula = (
                     (layer.threshold, None) if isinstance(layer, Dropout) else (0, layer.nonlinearity.formula)
                 )
@@ -88,17 +101,31 @@ class Chain(Program):
                 launches.append(self._striding(kernel, self.slice_rows * last.units, last, span))
         return launches, last
 
-    def _block_forward(self, index: int, layer: Dense | BatchNorm | LayerNorm, job: Job) -> Launch:
-        places = self._layers[index]
-        if not isinstance(layer, Dense):
-            return self._by_line(kernels.normalise, index, isinstance(layer, BatchNorm))
+    def _block_forward(self, index: int, job: Job) -> Launch:
+        places, layer = self._layers[index], self._blocks[index].layer
+        if isinstance(layer, Pooling):
+            return self._by_pixel(
+                images.pool(self._real, layer.averages, SHAPES.block), index, self.slice_rows * places.units
+            )
+        if isinstance(layer, BatchNorm | LayerNorm):
+            return self._by_line(norms.normalise, index)
         if self._sparse and not index:
             kernel = kernels.sparse_forward(self._source, layer.nonlinearity.formula, SHAPES.block)
             return self._striding(kernel, self.slice_rows * places.units, places, self._parameters(), job)
-        return self._product(FORWARD, places, layer.nonlinearity.formula)
+        return self._product(FORWARD, index, layer.nonlinearity.formula)
 
-    def _stage(self, layer: Layer) -> tiled.Stage:
-        return tiled.Stage(layer, self._buffers, self._slices.array, self._cursor)
+    def _stage(self, layer: Layer, window: Window | None = None, parts: int = 1) -> tiled.Stage:
+        return tiled.Stage(
+            layer, self._buffers, self._slices.array, self._cursor, window or NO_WINDOW, parts, self._partial
+        )
+
+    def _parts(self, block: Block) -> int:
+        """Of a filter's gradient."""
+        return (
+            1
+            if block.window is None
+            else min(SHAPES.most_parts, -(-self.slice_rows * block.window.pixels // SHAPES.part_pixels))
+        )
 
     def _parameters(self) -> tiled.Parameters:
         return tiled.Parameters(
@@ -111,24 +138,33 @@ class Chain(Program):
     def _a_thread_each(self, kernel: Kernel, count: int, layer: Layer, *arguments: Any) -> Launch:
         return Launch(kernel, -(-count // SHAPES.block), (self._stage(layer), *arguments))
 
-    def _by_line(self, factory: Callable[..., Kernel], index: int, by_column: bool) -> Launch:
-        layer, kernel = self._layers[index], factory(self._real, by_column, SHAPES.block)
-        return self._a_thread_each(
-            kernel, layer.units if by_column else self.slice_rows, layer, self._parameters(), self._norms[index]
-        )
+    def _by_pixel(self, kernel: Kernel, index: int, count: int, *arguments: Any) -> Launch:
+        block = self._blocks[index]
+        stage = self._stage(self._layers[index], block.window, self._parts(block))
+        return Launch(kernel, blocks_for(self._card, count), (stage, *arguments))
 
-    def _product(self, kind: int, layer: Layer, formula: Any) -> Launch:
+    def _by_line(self, factory: Callable[..., Kernel], index: int) -> Launch:
+        by_channel = isinstance(self._blocks[index].layer, BatchNorm)
+        lines = self._norms[index].channels if by_channel else self.slice_rows
+        return self._a_warp_each(factory(self._real, by_channel, SHAPES.warp), index, lines)
+
+    def _a_warp_each(self, kernel: Kernel, index: int, lines: int) -> Launch:
+        return Launch(kernel, lines, (self._stage(self._layers[index]), self._parameters(), self._norms[index]))
+
+    def _product(self, kind: int, index: int, formula: Any) -> Launch:
         """The large tile does more for each load, if there are enough of them to fill the card."""
-        net, rows = self._net, layer.inputs + 1 if kind == UPDATE else self.slice_rows
-        columns = layer.inputs if kind == BACKWARD else layer.units
+        net, block, parts = self._net, self._blocks[index], self._parts(self._blocks[index]) if kind == UPDATE else 1
+        (depth, units), operands = block.matrix, images.convolution_operands if block.window else tiled.dense_operands
+        columns = units if kind != BACKWARD else block.window.channels if block.window else depth
+        width = self._layers[index].inputs if kind == BACKWARD else self._layers[index].units
+        rows = depth + 1 if kind == UPDATE else self.slice_rows * width // columns
         small = SHAPES.tensor_tile if net.precision else SHAPES.small_tile
         large = SHAPES.large_tile if SHAPES.large_tile.lanes == small.lanes and self._real is np.float32 else small
-        blocks = {tile: -(-rows // tile.size[0]) * -(-columns // tile.size[1]) for tile in (small, large)}
+        blocks = {tile: parts * -(-rows // tile.size[0]) * -(-columns // tile.size[1]) for tile in (small, large)}
         tile = large if 2 * blocks[large] >= self._card.processors and columns > small.size[1] else small
-        kernel, shared = tiled.multiply(self._real, kind, formula, tile, net.precision), tiled.shared_places(tile)[-1]
-        return Launch(
-            kernel, blocks[tile], (self._stage(layer), self._parameters()), shared * net.planes.dtype.itemsize
-        )
+        kernel = tiled.multiply(self._real, operands, kind, formula, tile, net.precision)
+        arguments = self._stage(self._layers[index], block.window, parts), self._parameters()
+        return Launch(kernel, blocks[tile], arguments, tiled.shared_places(tile)[-1] * net.planes.dtype.itemsize)
 
 
 class Learning(Chain):
@@ -137,7 +173,9 @@ class Learning(Chain):
     def __init__(self, net: Net, source: Source, labelled: bool, mode: Mode, batch_size: int) -> None:
         super().__init__(net, source, batch_size, mode)
         card, descent, dtype, self._labelled = net.card, net.descent, net.planes.dtype, labelled
-        self._applies = mode == Mode.LEARNING and not (descent.needs_whole_gradient or self._norms or self._sparse)
+        self._applies = mode == Mode.LEARNING and not (
+            descent.needs_whole_gradient or self._norms or self._sparse or net.network.has(Convolution)
+        )
         if mode == Mode.ANSWERING or (self._applies and batch_size <= self.slice_rows):
             return
         self.gradient = card.upload(np.zeros(net.layout.plane, dtype))
@@ -163,28 +201,27 @@ class Learning(Chain):
         launches.append(self._a_thread_each(compare, self.slice_rows, last, job, losses))
         if self._mode == Mode.ANSWERING:
             return launches
-        for index in range(len(self._layers) - 1, 0, -1):
-            if index in self._norms:
-                launches.append(
-                    self._by_line(kernels.norm_backward, index, isinstance(network.blocks[index].layer, BatchNorm))
-                )
-            else:
-                launches.append(self._product(BACKWARD, self._layers[index], None))
-        launches += [self._gradient_of(index, layer, job) for index, layer in enumerate(self._layers)]
+        launches += [self._backward(index) for index in range(len(self._layers) - 1, 0, -1)]
+        launches += [launch for index in range(len(self._layers)) for launch in self._gradient_of(index, job)]
         return launches if self._applies else launches + self._whole_gradient(last, losses)
 
-    def _gradient_of(self, index: int, layer: Layer, job: Job) -> Launch:
+    def _backward(self, index: int) -> Launch:
+        if isinstance(layer := self._blocks[index].layer, Pooling):
+            kernel = images.unpool(self._real, layer.averages, SHAPES.block)
+            return self._by_pixel(kernel, index, self.slice_rows * self._layers[index].inputs)
+        return self._by_line(norms.backward, index) if index in self._norms else self._product(BACKWARD, index, None)
+
+    def _gradient_of(self, index: int, job: Job) -> list[Launch]:
         if index in self._norms:
-            kernel = kernels.norm_gradient(self._real, SHAPES.block)
-            return self._a_thread_each(kernel, layer.units, layer, self._parameters(), self._norms[index])
+            return [self._a_warp_each(norms.gradient(self._real, SHAPES.warp), index, self._norms[index].channels)]
+        if isinstance((block := self._blocks[index]).layer, Convolution):
+            add_up, size = images.add_parts(self._real, SHAPES.block), math.prod(block.matrix)
+            return [self._product(UPDATE, index, None), self._by_pixel(add_up, index, size, self._parameters())]
         if self._sparse and not index:
             blocks = 1 << (2 * self._card.processors).bit_length() - 1
-            return Launch(
-                kernels.sparse_gradient(self._source, SHAPES.block),
-                blocks,
-                (self._stage(layer), self._parameters(), job),
-            )
-        return self._product(UPDATE, layer, self._net.descent.rule)
+            arguments = self._stage(self._layers[0]), self._parameters(), job
+            return [Launch(kernels.sparse_gradient(self._source, SHAPES.block), blocks, arguments)]
+        return [] if block.window else [self._product(UPDATE, index, self._net.descent.rule)]
 
     def _whole_gradient(self, last: Layer, losses: Any) -> list[Launch]:
         descent, stage, launches = self._net.descent, self._stage(last), []

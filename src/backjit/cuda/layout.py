@@ -1,5 +1,6 @@
 """Where a network's weights and buffers lie on the card."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
@@ -8,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.kernels.dense import Layer
-from backjit.layers import BatchNorm, Dense
-from backjit.network import Network, Weights
+from backjit.layers import BatchNorm, Weighted
+from backjit.network import Block, Network, Weights
 
 SMALL = 1 << 17
 """A network of fewer weights may live in shared memory, where odd pitches avoid conflicts between banks."""
@@ -21,9 +22,10 @@ class Layout:
     def __init__(self, network: Network) -> None:
         self._blocks = blocks = network.blocks
         self._widths = [network.inputs, *(network.widths[block.number + 1] for block in blocks)]
-        self._heights = [block.inputs + 1 if isinstance(block.layer, Dense) else 2 for block in blocks]
-        self._small = np.dot(self._heights, np.array(self._widths[1:], float)) < SMALL
-        self.pitches = [self._pitch(width) for width in self._widths[1:]]
+        tables = [_table_of(block) for block in blocks]
+        self._heights, self._columns = [height for height, _ in tables], [columns for _, columns in tables]
+        self._small = sum(map(math.prod, tables)) < SMALL
+        self.pitches = [self._pitch(columns) for columns in self._columns]
         *self.starts, self.stepped = accumulate(
             (h * p for h, p in zip(self._heights, self.pitches, strict=True)), initial=0
         )
@@ -63,9 +65,14 @@ class Layout:
         for i, block in enumerate(self._blocks):
             size, pitch = self._heights[i] * self.pitches[i], self.pitches[i]
             starts = (self.starts[i], self.running[i]) if isinstance(block.layer, BatchNorm) else (self.starts[i],)
-            tables = [plane[start : start + size].reshape(-1, pitch)[:, : self._widths[i + 1]] for start in starts]
-            yield (
-                (tables[0][:-1], tables[0][-1])
-                if isinstance(block.layer, Dense)
-                else tuple(row for table in tables for row in table)
-            )
+            tables = [plane[start : start + size].reshape(-1, pitch)[:, : self._columns[i]] for start in starts]
+            if isinstance(block.layer, Weighted):
+                yield tables[0][:-1].reshape(block.shapes[0]), tables[0][-1]
+            elif size:
+                yield tuple(row for table in tables for row in table)
+
+
+def _table_of(block: Block) -> tuple[int, int]:
+    if isinstance(block.layer, Weighted):
+        return block.matrix[0] + 1, block.matrix[1]
+    return 2 * bool(block.shapes), block.before[-1]

@@ -37,6 +37,9 @@ class Shapes:
     """The small tile where tensor cores are used. They need whole warps, and a depth in sixteens."""
     persistent_multiplies: int = 1 << 20
     """A step of more multiplies than this is faster spread over the card, at the price of a launch for each product."""
+    most_parts: int = 64
+    part_pixels: int = 512
+    """A filter's gradient is summed in parts, of about so many pixels unless that makes too many."""
     slice_bytes: int = 1 << 30
     slice_rows: int = 4096
     resident_share: float = 0.5
@@ -50,6 +53,7 @@ SHAPES = (
         block=4,
         persistent_block=4,
         team_warps=2,
+        part_pixels=32,
         small_tile=Tile(warps=(1, 1), lanes=(2, 2), sums=(4, 4), depth=8),
         large_tile=Tile(warps=(1, 1), lanes=(2, 2), sums=(8, 8), depth=8),
         tensor_tile=Tile(warps=(1, 1), lanes=(8, 4), sums=(2, 2), depth=16),

@@ -1,6 +1,7 @@
 """`X`: a table of numbers, left where it lies whenever a kernel can read it there."""
 
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from backjit.data.arrays import as_numbers
 from backjit.data.remote import as_remote
 from backjit.data.sparse import Rows, as_sparse_rows, is_sparse
+from backjit.windows import Shape
 
 Columns: TypeAlias = tuple[Hashable, ...] | None
 
@@ -20,9 +22,21 @@ def column_names(X: Any) -> Columns:
     return names if names and len(set(names)) == len(names) else None
 
 
-def as_inputs(X: Any, width: int | None = None, columns: Columns = None) -> Rows:
-    """Check the shape and the type. The values of dense rows are checked by the device, as it reads them."""
+def as_pictures(X: Any) -> tuple[Rows, Shape]:
+    """The rows, and the shape of each if it is an image or a sequence."""
+    X = as_numbers("X", X) if isinstance(X, list | tuple) else X
+    shape = tuple(getattr(X, "__cuda_array_interface__", {}).get("shape") or np.shape(X))
+    picture = shape[1:] if len(shape) in (3, 4) else ()
+    return as_inputs(X, pictures=[picture]), picture
+
+
+def as_inputs(X: Any, width: int | None = None, columns: Columns = None, pictures: Sequence[Shape] = ()) -> Rows:
+    """Check the shape and the type. The values of dense rows are checked by the device, as it reads them.
+
+    Rows that have the shape of one of the `pictures` are flattened.
+    """
     if type(X) is not np.ndarray and (remote := as_remote("X", X)) is not None:
+        remote = remote.flattened() if _is_pictures(remote.shape, pictures) else remote
         check_shape(remote.shape, width)
         return remote
     if is_sparse(X):
@@ -31,6 +45,8 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None) -> Rows
     if columns is not None and hasattr(X, "columns"):
         X = in_order(X, columns)
     array = as_numbers("X", X)
+    if array.ndim > 2 and _is_pictures(array.shape, pictures):
+        array = array.reshape(len(array), math.prod(array.shape[1:]))
     check_shape(array.shape, width)
     if array.dtype in READABLE and array.flags.aligned:
         return array
@@ -38,6 +54,15 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None) -> Rows
         return array.view(np.uint8)
     with np.errstate(over="ignore"):
         return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, order="C")
+
+
+def _is_pictures(shape: Shape, pictures: Sequence[Shape]) -> bool:
+    """A lone channel may be left out."""
+    if len(shape) <= 2 or not any(pictures):
+        return False
+    if not any(picture in (shape[1:], (*shape[1:], 1)) or shape[1:] == (*picture, 1) for picture in pictures):
+        raise ValueError(f"X has rows of shape {shape[1:]}, but the model takes {next(filter(None, pictures))}")
+    return True
 
 
 def check_shape(shape: tuple[int, ...], width: int | None) -> None:

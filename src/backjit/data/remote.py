@@ -1,6 +1,8 @@
 """Arrays that another library keeps on a GPU, as `__cuda_array_interface__` describes them."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,14 @@ class RemoteRows:
     @property
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
+
+    def flattened(self) -> "RemoteRows":
+        """Images as rows."""
+        axes = [(length, stride) for length, stride in zip(self.shape[1:], self.strides[1:], strict=True) if length > 1]
+        if any(outer != length * inner for (_, outer), (length, inner) in pairwise(axes)):
+            raise ValueError(f"images on a GPU must be contiguous, but X has strides {self.strides}")
+        step = axes[-1][1] if axes else self.dtype.itemsize
+        return replace(self, shape=(len(self), math.prod(self.shape[1:])), strides=(self.strides[0], step))
 
     def __getitem__(self, rows: slice | NDArray[np.int64]) -> NDArray[Any]:
         from backjit.cuda.feed import fetch_rows

@@ -20,6 +20,7 @@ from backjit.errors import NotFiniteError
 from backjit.metrics import score_of
 from backjit.network import Weights
 from backjit.scaling import Scaler
+from backjit.windows import Shape
 
 STEPS_AT_ONCE = 1 << 14
 """A long epoch goes to the device in parts, since each step may need a row of the optimiser's coefficients."""
@@ -66,6 +67,8 @@ class Learner(ABC):
     """Of the input."""
     depth: int
     """The number of layers."""
+    pictures: tuple[Shape, ...] = ()
+    """The shapes that a row may come in, besides flat."""
     total_count: ClassVar[int]
     """The length of a row of the engine's totals. The last is the loss."""
 
@@ -136,7 +139,7 @@ class Learner(ABC):
 
     def read(self, X: Any) -> Rows:
         """A model that was trained on sparse rows takes later ones in that form too."""
-        rows = as_inputs(X, self.width, self.memory.columns)
+        rows = as_inputs(X, self.width, self.memory.columns, self.pictures)
         if self.memory.sparse and not isinstance(rows, SparseRows) and self._needs_sparse:
             from scipy.sparse import csr_array
 

@@ -36,6 +36,7 @@ class NetworkLearner(Learner):
         super().__init__(memory, setup)
         self.engine = network_engine(network, descent, self.setup)
         self.width, self.depth = network.inputs, len(network.layers)
+        self.pictures = network.picture, network.image
         memory.history.setdefault("loss", [])
 
     @property
@@ -63,7 +64,7 @@ class NetworkLearner(Learner):
 
     def penalty(self) -> float:
         descent = self.engine.descent
-        dense = (arrays[0].astype(np.float64) for arrays in self.weights() if arrays[0].ndim == 2)
+        dense = (arrays[0].astype(np.float64) for arrays in self.weights() if arrays[0].ndim > 1)
         return (
             float(sum(penalty(on_numpy(), W, descent.l1, descent.l2)[0].sum() for W in dense))
             if descent.penalises
@@ -125,7 +126,7 @@ class NetworkLearner(Learner):
 
     def to_plain(self) -> dict[str, Any]:
         engine = self.engine
-        network = engine.network.inputs, engine.network.layers, engine.network.loss
+        network = engine.network.inputs, engine.network.layers, engine.network.loss, engine.network.picture
         return {
             "network": network,
             "descent": dict(vars(engine.descent)),
@@ -143,11 +144,9 @@ class NetworkLearner(Learner):
     def describe(self) -> list[str]:
         network = self.engine.network
         counts = {block.number: sum(map(math.prod, block.shapes[:2])) for block in network.blocks}
-        rows = [("layer", "outputs", "parameters"), ("input", f"{network.inputs:,}", "")]
-        rows += [
-            (repr(layer), f"{network.widths[i + 1]:,}", f"{counts.get(i, 0):,}")
-            for i, layer in enumerate(network.layers)
-        ]
+        outlines = ["×".join(f"{length:,}" for length in outline) for outline in network.outlines]
+        rows = [("layer", "outputs", "parameters"), ("input", outlines[0], "")]
+        rows += [(repr(layer), outlines[i + 1], f"{counts.get(i, 0):,}") for i, layer in enumerate(network.layers)]
         rows.append(("total", "", f"{sum(counts.values()):,}"))
         descent = self.engine.descent
         extras = "".join(

@@ -134,7 +134,7 @@ class Tray:
             return False
         self._fronts[rows][...] = X
         if (scaler := self._scaler) is not None and scaler.rows < SETTLED_ROWS:
-            sound = self._feed_and_rescale(scaler, rows, most_loss, most_size)
+            sound = not scaler.channels and self._feed_and_rescale(scaler, rows, most_loss, most_size)
         else:
             sound = self._feed(rows, most_loss, most_size)
         self._memory.converged &= not sound

@@ -49,12 +49,17 @@ def history(
 def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = None, ax: Axes | None = None) -> Axes:
     """A layer's weights, red for positive and blue for negative: a row for each unit, and a column for each input.
 
-    With `shape`, the rows and columns of the input as an image, each unit is drawn as such an image.
+    With `shape`, the rows and columns of the input as an image, each unit is drawn as such an image. A
+    convolution's filters always are, with their channels side by side.
     """
     layers = model.weights
     if not -len(layers) <= whole_number("layer", layer) < len(layers):
         raise ValueError(f"layer must be from {-len(layers)} to {len(layers) - 1}, not {layer}")
-    units, ax = np.atleast_2d(layers[layer][0].T), axes_or_new(ax)
+    array, ax = layers[layer][0], axes_or_new(ax)
+    if array.ndim > 2:  # each filter is an image, with its channels side by side
+        array = array.reshape(-1, *array.shape[-3:]).transpose(0, 2, 1, 3)
+        shape = len(array), array.shape[1] * array.shape[2]
+    units = np.atleast_2d(array.reshape(-1, array.shape[-1]).T if array.ndim > 1 else array)
     is_last = layer % len(layers) == len(layers) - 1 and model.classes is not None
     names = [str(name) for name in model.classes[-len(units) :]] if is_last and model.classes is not None else []
     reach = (

@@ -21,6 +21,7 @@ from backjit.devices import Setup
 from backjit.learners.base import Course, Memory
 from backjit.network import Weights
 from backjit.scaling import SCALINGS, Scaler
+from backjit.windows import Shape
 
 
 def make_setup(device: object, dtype: object, threads: object, precision: object = None) -> Setup:
@@ -74,16 +75,20 @@ def gather_material(
     scaling: str | None,
     rows: Any = None,
     centred: bool = True,
+    pictures: Sequence[Shape] = ((),),
 ) -> Material:
+    """`pictures` are as `as_inputs` takes them. Scaling goes by the channels of the first."""
     held = None
     scaler = None if scaling is None else Scaler.blank(one_of("scaling", scaling, SCALINGS), inputs.shape[1], centred)
+    if scaler is not None and pictures[0]:
+        scaler.channels = pictures[0][-1]
     data = make_dataset(inputs, y, meaning, dtype, sample_weight, rows=rows)
     if fold := fold_of(validation, course.seed):
         data, held = fold.split(data)
     elif validation is not None:
         try:
             X, labels, *weights = validation
-            held = make_dataset(as_inputs(X, inputs.shape[1], columns), labels, data.meaning, dtype, *weights)
+            held = make_dataset(as_inputs(X, inputs.shape[1], columns, pictures), labels, data.meaning, dtype, *weights)
             require_finite_rows(held.inputs, dtype if scaler is None else np.dtype(np.float64), held.kept)
         except (TypeError, ValueError) as error:
             raise type(error)(f"in validation, {error}") from None

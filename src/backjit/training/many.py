@@ -11,7 +11,7 @@ import numpy as np
 
 from backjit.arguments import whole_number
 from backjit.data.dataset import Dataset
-from backjit.data.inputs import as_inputs, column_names
+from backjit.data.inputs import as_pictures, column_names
 from backjit.data.sparse import SparseRows
 from backjit.layers import Layer
 from backjit.training.epochs import Training
@@ -41,14 +41,14 @@ def train_many(
     threads = shared.pop("threads", None)
     threads = None if threads is None else whole_number("threads", threads, at_least=1)
     with showing_progress(shared.pop("progress", "auto")) as progress:
-        inputs, columns, groups = as_inputs(X), column_names(X), list[list[Training]]()
+        (inputs, picture), columns, groups = as_pictures(X), column_names(X), list[list[Training]]()
         for number, run in enumerate(runs):
             try:
                 if barred := {"X", "threads", "progress"} & run.keys():
                     raise TypeError(f"{barred.pop()} is for the whole call, not for one run")
                 keywords = inspect.signature(train).bind(**{"layers": layers, "X": inputs, "y": y, **shared, **run})
                 keywords.apply_defaults()
-                groups.append(prepare(SimpleNamespace(**keywords.arguments), columns))
+                groups.append(prepare(SimpleNamespace(**keywords.arguments), columns, picture))
             except (TypeError, ValueError) as error:
                 raise type(error)(f"in runs[{number}], {error}") from None
             for training in groups[-1]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from numpy.typing import DTypeLike
 
 from backjit.arguments import real_number, whole_number
-from backjit.data.inputs import Columns, as_inputs, column_names
+from backjit.data.inputs import Columns, as_pictures, column_names
 from backjit.data.targets import find_meaning
 from backjit.descent import Descent
 from backjit.errors import DivergenceError
@@ -17,13 +17,14 @@ from backjit.layers import BatchNorm, Layer
 from backjit.learners.network import NetworkLearner
 from backjit.losses import LossChoice
 from backjit.model import Model
-from backjit.network import Network, check_layers
+from backjit.network import make_network
 from backjit.optimizers import LBFGS, Adam, Optimizer
 from backjit.training.epochs import Training
 from backjit.training.fitting import check_weights, gather_material, make_course, make_setup
 from backjit.training.lbfgs import LbfgsTraining
 from backjit.training.progress import showing_progress
 from backjit.training.together import best_of, run_together
+from backjit.windows import Shape
 
 
 def train(
@@ -62,7 +63,7 @@ def train(
     Args:
         layers: From first to last. The last gives raw scores, and the input's width comes from `X`.
         X: (rows, columns) of real numbers: an array of any dtype or layout, nested lists, a frame, a sparse
-            matrix, or an array on the GPU.
+            matrix, or an array on the GPU. Images are (n, rows, columns) or (n, rows, columns, channels).
         y: A label for each row; or (rows, units) of probabilities or of 0 and 1; or numbers to regress.
         loss: "cross_entropy", "binary_cross_entropy" or "hinge" to classify; "poisson" for counts; or "squared",
             "absolute", "huber", `Quantile(q)` or a `CustomLoss`, which regress unless `classes` is given.
@@ -78,8 +79,8 @@ def train(
             weights are then returned.
         patience: Stop after this many epochs without a new best.
         metric: What decides the best: "loss", "accuracy", "r2", or a function of (model, X, y) where higher is better.
-        scaling: "standard" or "robust" centres and scales each column. The model remembers it.
-        l1, l2: The loss gains l1·Σ|W| + l2/2·ΣW², over the weights of dense layers. Biases are exempt.
+        scaling: "standard" or "robust" centres and scales each column or channel. The model remembers it.
+        l1, l2: The loss gains l1·Σ|W| + l2/2·ΣW², over the weights of dense layers and filters. Biases are exempt.
         clip_norm: A gradient, penalties included, whose norm is larger is scaled down to this.
         restarts: Train from this many seeds, counting up from `seed`, and keep the best by validation or by loss.
         rows: The numbers of the rows to train on, which may repeat, or a mask. It is X[rows] without the copy.
@@ -98,19 +99,19 @@ def train(
     """
     options = SimpleNamespace(**locals())
     with showing_progress(progress) as bar:
-        options.X = as_inputs(X)
-        trainings = prepare(options, column_names(X))
+        options.X, picture = as_pictures(X)
+        trainings = prepare(options, column_names(X), picture)
         outcome = best_of(trainings, run_together(trainings, threads, bar))
     if isinstance(outcome, DivergenceError):
         raise outcome
     return outcome
 
 
-def prepare(options: SimpleNamespace, columns: Columns) -> list[Training]:
+def prepare(options: SimpleNamespace, columns: Columns, picture: Shape) -> list[Training]:
     """A training for each restart. `options` has all the arguments of `train`, with `X` checked."""
-    layers, outputs = check_layers(options.layers, options.loss)
+    network = make_network(options.X.shape[1], options.layers, options.loss, picture)
     epochs = whole_number("epochs", options.epochs, at_least=0)
-    network, searches = Network(options.X.shape[1], layers, options.loss), isinstance(options.optimizer, LBFGS)
+    outputs, searches = network.widths[-1], isinstance(options.optimizer, LBFGS)
     setup = make_setup(options.device, options.dtype, options.threads, options.precision)
     course = make_course("full" if searches else options.batch_size, options.shuffle, options.seed)
     if course.batch_size == 1 and network.has(BatchNorm):
@@ -126,6 +127,7 @@ def prepare(options: SimpleNamespace, columns: Columns) -> list[Training]:
         partial(find_meaning, link=network.objective.link, outputs=outputs, classes=options.classes),
         course,
         setup.dtype,
+        pictures=(network.image, picture),
         **{name: getattr(options, name) for name in ("sample_weight", "class_weight", "validation", "scaling", "rows")},
     )
     steps = -(-len(material.training) // (course.batch_size or len(material.training)))

@@ -12,7 +12,8 @@ FEATURE_NUMBERS = 1 << 28
 SAMPLE_ROWS, SAMPLE_NUMBERS = 20_000, 1 << 22
 
 USUAL_ROWS, USUAL_EPOCHS, FEWEST_EPOCHS, FEWEST_STEPS = 20_000, 48, 8, 300
-FEWEST_TO_VALIDATE = 50
+RATE = 8e-3
+FEWEST_TO_VALIDATE, VALIDATION_ROWS = 50, 1500
 LOPSIDED = 0.85
 """Where one class has this share of the rows, accuracy says too little about an epoch."""
 
@@ -41,15 +42,15 @@ def sample_size(numbers: int) -> int:
 
 def recipe_for(rows: int, regresses: bool, sparse: bool) -> Recipe:
     batch_size = min(1024, max(32, 2 ** round(math.log2(1.5 * math.sqrt(rows)))))
-    epochs = max(FEWEST_EPOCHS, round(USUAL_EPOCHS * min(1, USUAL_ROWS / rows) ** 0.4 / (4 if sparse else 1)))
-    rate = 2e-3 if sparse else 8e-3
+    epochs = max(FEWEST_EPOCHS, round(USUAL_EPOCHS * min(1, USUAL_ROWS / rows) ** 0.4 / (3 if sparse else 1)))
+    width = 128 if rows < 2 * USUAL_ROWS else 256
     return Recipe(
-        hidden=(128, 128) if rows < 2 * USUAL_ROWS else (256, 256),
+        hidden=(width,) if sparse else (width, width),
         activation="gelu",
         dropout=(0.15 if regresses else 0.2) * min(1, USUAL_ROWS / rows) ** 0.5,
         ensemble=4 if rows < 10 * USUAL_ROWS else 2,
-        optimizer=AdamW(schedules.cosine(rate, warmup=0.05, final=rate / 50), betas=(0.9, 0.95), weight_decay=0.05),
+        optimizer=AdamW(schedules.cosine(RATE, warmup=0.05, final=RATE / 50), betas=(0.9, 0.95), weight_decay=0.05),
         epochs=max(epochs, math.ceil(FEWEST_STEPS / math.ceil(rows / batch_size))),
         batch_size=batch_size,
-        validation=min(0.1, max(0.01, USUAL_ROWS / 2 / rows)) if rows >= FEWEST_TO_VALIDATE else None,
+        validation=min(0.2, max(0.05, VALIDATION_ROWS / rows)) if rows >= FEWEST_TO_VALIDATE else None,
     )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from backjit.cpu.memory import address, allocate, pitch_for
 from backjit.cpu.packing import lay_out
+from backjit.cpu.vectors import Matrix
 from backjit.limits import require_memory
 from backjit.network import Network, Weights
 
@@ -23,6 +24,12 @@ class Parameters:
         self.planes = allocate((states, size), dtype)
         start = address(self.planes)
         self.matrices = [packing.matrix(start, dtype.itemsize) for packing in self.packings]
+        self._filled = [packing for packing in self.packings if packing.stop > packing.start]
+
+    def running(self, place: int) -> Matrix:
+        """A batch norm's running mean and variance."""
+        start = getattr(self.packings[place], "running", None) or 0
+        return self.matrices[place]._replace(address=address(self.planes) + start * self.dtype.itemsize)
 
     def new_plane(self) -> NDArray[Any]:
         return allocate(self.planes.shape[1:], self.dtype)
@@ -33,8 +40,8 @@ class Parameters:
         return self.planes[0, : self.stepped]
 
     def pack(self, plane: NDArray[Any], weights: Iterable[tuple[NDArray[Any], ...]]) -> None:
-        for packing, arrays in zip(self.packings, weights, strict=True):
+        for packing, arrays in zip(self._filled, weights, strict=True):
             packing.pack(plane, *arrays)
 
     def unpack(self, plane: NDArray[Any]) -> Weights:
-        return [packing.unpack(plane) for packing in self.packings]
+        return [packing.unpack(plane) for packing in self._filled]

@@ -1,49 +1,27 @@
 """Which ops a network needs, in what order, on which buffers."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Call
-from backjit.cpu.machine import BLOCK_INPUTS, TILE_ROWS, lanes_of
+from backjit.cpu.machine import BLOCK_INPUTS, IMAGE_TASK_ROWS, TILE_ROWS, lanes_of
 from backjit.cpu.memory import address, as_matrix, padded, parts
+from backjit.cpu.network.images import ImagePlanner
 from backjit.cpu.network.parameters import Parameters
+from backjit.cpu.network.stages import Buffers, Phases, Stage
 from backjit.cpu.ops import dense, elementwise, loss, norms, single_row, sparse, whole
-from backjit.cpu.packing import NormPacking
 from backjit.cpu.planning import ABSENT, Planner, Source
 from backjit.cpu.program import Plan
 from backjit.cpu.vectors import Matrix
 from backjit.descent import Descent
-from backjit.layers import Activation, BatchNorm, Dense, Dropout, LayerNorm
-from backjit.network import Block, Mode, Network
+from backjit.layers import Activation, BatchNorm, Convolution, Dense, Dropout, Flatten, LayerNorm, Reshape
+from backjit.network import Mode, Network
 from backjit.randomness import layer_key
 
 SHARED_WEIGHTS = 1 << 14
 """At a batch size of 1, threads share a first layer that has at least this many weights."""
-
-
-class Buffers(NamedTuple):
-    values: Matrix
-    deltas: Matrix
-
-
-class Stage(NamedTuple):
-    """A block, with the buffers that it reads and those that it writes."""
-
-    block: Block
-    place: int  # among the blocks
-    before: Buffers
-    after: Buffers
-
-
-class Phases(list[list[Call]]):
-    def by_rows(self, *calls: Call) -> None:
-        self[-1] += calls
-
-    def apart(self, *calls: Call) -> None:
-        """These calls share out something other than rows, so all before them must be done, and all after must wait."""
-        self += [list(calls), []]
 
 
 class NetworkPlanner(Planner):
@@ -62,14 +40,20 @@ class NetworkPlanner(Planner):
         self.descent = descent
         self.parameters = parameters
         self.wants_slopes = wants_slopes
-        self.first, self.stages = Buffers(self.buffer(widths[0]), ABSENT), list[Stage]()
+        slack = lanes_of(self.dtype) * network.has_images  # vectors reach past a pixel
+        self.first, self.stages = Buffers(self.buffer(widths[0] + slack), ABSENT), list[Stage]()
         for place, block in enumerate(network.blocks):
-            width = widths[block.number + 1]
+            width = widths[block.number + 1] + slack
             after = Buffers(self.buffer(width), self.buffer(width) if wants_slopes else ABSENT)
             self.stages.append(Stage(block, place, self.stages[-1].after if place else self.first, after))
-        self.products = [widths[block.number] * getattr(block.layer, "units", 32) for block in network.blocks]
+        self.products = [block.multiplies * bool(widths[block.number]) for block in network.blocks]
+        self._images = ImagePlanner(self, parameters, wants_slopes)
         self.gradient: NDArray[Any] | None = None
         self._norms: dict[int, norms.Norm] = {}
+
+    def plan(self, phases: list[list[Call]], multiplies: int) -> Plan:
+        plan = super().plan(phases, multiplies)
+        return plan._replace(task_rows=IMAGE_TASK_ROWS) if self.network.has_images else plan
 
     def answering(self, kind: str, depth: int) -> Plan:
         phases, last = self._forward(Mode.ANSWERING, depth)
@@ -88,7 +72,7 @@ class NetworkPlanner(Planner):
         """Rows are shared out for forward and backward, then weights for gradient and update. Probing takes no step."""
         descent = self.descent
         learns = mode == Mode.LEARNING
-        only_dense = not self.network.has(BatchNorm | LayerNorm)
+        only_dense = not self.network.has(BatchNorm | LayerNorm | Convolution)
         fused = learns and not descent.needs_whole_gradient
         moves = 8 * descent.rule.states * self.parameters.stepped  # moving a number costs about as much as 8 multiplies
         if (
@@ -104,9 +88,20 @@ class NetworkPlanner(Planner):
         phases, _ = self._forward(mode, len(self.network.layers))
         compare, tally = self._judge(labelled)
         phases.by_rows(compare)
-        for stage in self.stages[:0:-1]:
-            (phases.apart if isinstance(stage.block.layer, BatchNorm) else phases.by_rows)(self._backward(stage, mode))
-        phases.apart(tally, *(call for stage in self.stages for call in self._update(stage, mode, fused)))
+        updates, sums = [tally], list[Call]()
+        for stage in reversed(self.stages):
+            if stage.has_images:
+                self._images.backward(phases, stage, mode, self._gradient_of(stage))
+                if isinstance(stage.block.layer, Convolution):
+                    update, add_up = self._images.gradient(stage, self._gradient_of(stage), batch_size)
+                    updates, sums = [*updates, update], [*sums, add_up]
+                continue
+            if stage.place:
+                apart = isinstance(stage.block.layer, BatchNorm)
+                (phases.apart if apart else phases.by_rows)(self._backward(stage, mode))
+            updates[1:1] = self._update(stage, mode, fused)
+        phases.apart(*updates)
+        phases.apart(*sums)
         self._whole_gradient(phases, learns, fused)
         return self.plan(phases, 3 * sum(self.products) - self.products[0] + moves // min(batch_size, self.slice_rows))
 
@@ -123,9 +118,11 @@ class NetworkPlanner(Planner):
                     phases.by_rows(
                         Call(elementwise.drop(self.real), in_place._replace(key=key, threshold=layer.threshold))
                     )
-            else:
+            elif not isinstance(layer, Reshape | Flatten):
                 buffers = (stage := next(stages)).after
-                if isinstance(layer, Dense):
+                if stage.has_images:
+                    self._images.forward(phases, stage, mode)
+                elif isinstance(layer, Dense):
                     phases.by_rows(self._dense_forward(stage, layer))
                 elif isinstance(layer, BatchNorm):
                     phases.apart(Call(norms.batch_forward(self.real), self._norm(stage, mode)))
@@ -178,7 +175,7 @@ class NetworkPlanner(Planner):
         height = TILE_ROWS + stage.block.inputs
         update = dense.Update(
             inputs=stage.before.values,
-            ones=self._constants([1] * TILE_ROWS)._replace(pitch=0),
+            ones=self.constants([1] * TILE_ROWS)._replace(pitch=0),
             deltas=stage.after.deltas,
             weights=self.parameters.matrices[stage.place],
             gradient=self._gradient_of(stage),
@@ -192,16 +189,17 @@ class NetworkPlanner(Planner):
         return [Call(dense.update(self.real, self.descent.rule), update)]
 
     def _whole_gradient(self, phases: Phases, learns: bool, fused: bool) -> None:
-        """If dense layers have stepped already, only the normalising layers are left."""
+        """If dense layers have stepped already, only the other layers are left."""
         descent, parameters = self.descent, self.parameters
-        spans = [(packing.start, packing.stop) for packing in parameters.packings if isinstance(packing, NormPacking)]
+        pairs = zip(self.network.blocks, parameters.packings, strict=True)
+        spans = [(own.start, own.stop) for block, own in pairs if block.shapes and not isinstance(block.layer, Dense)]
         if fused and not spans:
             return
         arguments = whole.Whole(
             weights=as_matrix(parameters.planes),
             gradient=Matrix(address(self.gradient), 0),
             penalised=self._penalised() if descent.penalises else ABSENT,
-            settings=self._constants([descent.l1, descent.l2, descent.clip_norm or 0]),
+            settings=self.constants([descent.l1, descent.l2, descent.clip_norm or 0]),
             sums=address(self.array((parts(parameters.stepped, whole.BLOCK), 2), np.float64)),
             plane=parameters.planes.shape[1],
             start=0,
@@ -267,7 +265,6 @@ class NetworkPlanner(Planner):
 
     def _norm(self, stage: Stage, mode: Mode) -> norms.Norm:
         layer, width, lanes = stage.block.layer, stage.block.inputs, lanes_of(self.dtype)
-        packing = cast(NormPacking, self.parameters.packings[stage.place])
         weights = self.parameters.matrices[stage.place]
         if stage.place not in self._norms:
             self._norms[stage.place] = norms.Norm(
@@ -278,12 +275,10 @@ class NetworkPlanner(Planner):
                 earlier_deltas=stage.before.deltas,
                 weights=weights,
                 gradient=ABSENT,
-                running=weights._replace(
-                    address=address(self.parameters.planes) + (packing.running or 0) * self.dtype.itemsize
-                ),
+                running=self.parameters.running(stage.place),
                 inverses=self.buffer(width, rows=1) if isinstance(layer, BatchNorm) else self.buffer(lanes),
-                mask=self._constants([1] * width + [0] * lanes),
-                settings=self._constants([cast(LayerNorm, layer).eps, getattr(layer, "momentum", 0)]),
+                mask=self.constants([1] * width + [0] * lanes),
+                settings=self.constants([cast(LayerNorm, layer).eps, getattr(layer, "momentum", 0)]),
                 width=width,
                 mode=mode,
                 wants_slopes=self.wants_slopes,
@@ -297,9 +292,3 @@ class NetworkPlanner(Planner):
         self.buffers.append(mask := self.parameters.new_plane())
         self.parameters.pack(mask, self.network.penalised())
         return Matrix(address(mask), 0)
-
-    def _constants(self, numbers: list[Any]) -> Matrix:
-        row = self.array((1, len(numbers)), self.dtype)
-        with np.errstate(over="ignore"):
-            row[0] = numbers
-        return as_matrix(row)

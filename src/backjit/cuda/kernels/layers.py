@@ -1,6 +1,6 @@
-"""The kernels of a chain that are not tiled products: elementwise layers, norms, and a first layer on sparse rows.
+"""Elementwise layers, and a first layer on sparse rows.
 
-They do what the CPU's ops of the same names do. A thread takes one value, or one row or column where there is a sum.
+They do what the CPU's ops of the same names do. A thread takes one value.
 """
 
 from collections.abc import Callable
@@ -15,12 +15,10 @@ from backjit.cuda.kernels.dense import finish_forward, slice_at
 from backjit.cuda.kernels.rows import Job, Source
 from backjit.cuda.kernels.tiled import NOW, Parameters, Stage
 from backjit.cuda.primitives import lift, raw
-from backjit.network import Mode
 
 _ = helper(randomness.scramble)
 row_key = helper(randomness.row_key)
 is_dropped = helper(randomness.is_dropped)
-ANSWERING, LEARNING = int(Mode.ANSWERING), int(Mode.LEARNING)
 
 
 class InPlace(NamedTuple):
@@ -34,15 +32,6 @@ class InPlace(NamedTuple):
     key: int  # dropout's
     threshold: int
     growth: Any
-
-
-class Norm(NamedTuple):
-    standardised: int  # a place in the buffers, with the outputs' pitch
-    inverses: int  # another: 1/σ for each row or column
-    running: int  # a place in the weights
-    eps: Any
-    momentum: Any
-    mode: int
 
 
 @kernel
@@ -65,104 +54,6 @@ def elementwise(real: Any, activation: Callable[..., Any] | None, threads: int) 
                 buffers[layer.slopes + at] *= slope
 
     return change_in_place, threads
-
-
-@helper
-def cell(by_column: bool, line: int, along: int) -> tuple[int, int]:
-    """A norm's sums run along a line, which is a column for batch norm and a row for layer norm."""
-    return (along, line) if by_column else (line, along)
-
-
-@kernel
-def normalise(real: Any, by_column: bool, threads: int) -> Any:
-    inverse_root = lift(lambda xp, x: (1.0 / xp.sqrt(x),), 1)
-
-    def normalise_lines(stage: Stage, parameters: Parameters, norm: Norm) -> None:
-        layer = stage.layer
-        buffers = raw(stage.buffers)
-        weights = raw(parameters.planes)
-        line = cuda.grid(1)
-        lines, length = cell(by_column, slice_at(stage.slices, stage.cursor[NOW]).rows, layer.units)
-        if line >= lines:
-            return
-        start, step = (
-            (layer.values + line, layer.input_pitch) if by_column else (layer.values + line * layer.input_pitch, 1)
-        )
-        mean_at, variance_at = norm.running + line, norm.running + layer.weight_pitch + line
-        if by_column and (norm.mode == ANSWERING or length == 1):
-            mean, variance = weights[mean_at], weights[variance_at]
-        else:
-            total, squares = real(0), real(0)
-            for along in range(length):
-                total += buffers[start + along * step] - buffers[start]
-            mean = buffers[start] + total / real(length)
-            for along in range(length):
-                squares += (buffers[start + along * step] - mean) * (buffers[start + along * step] - mean)
-            variance = squares / real(length)
-            if by_column and norm.mode == LEARNING:
-                weights[mean_at] += norm.momentum * (mean - weights[mean_at])
-                weights[variance_at] += norm.momentum * (squares / real(length - 1) - weights[variance_at])
-        buffers[norm.inverses + line] = inverse = inverse_root(variance + norm.eps)[0]
-        for along in range(length):
-            row, column = cell(by_column, line, along)
-            standardised, scale = (buffers[start + along * step] - mean) * inverse, layer.weights + column
-            buffers[norm.standardised + row * layer.output_pitch + column] = standardised
-            finish_forward(
-                buffers,
-                layer,
-                row,
-                column,
-                (standardised * weights[scale] + weights[scale + layer.weight_pitch], real(1)),
-            )
-
-    return normalise_lines, threads
-
-
-@kernel
-def norm_backward(real: Any, by_column: bool, threads: int) -> Any:
-    def pass_back(stage: Stage, parameters: Parameters, norm: Norm) -> None:
-        layer = stage.layer
-        buffers = raw(stage.buffers)
-        weights = raw(parameters.planes)
-        line = cuda.grid(1)
-        lines, length = cell(by_column, slice_at(stage.slices, stage.cursor[NOW]).rows, layer.units)
-        if line >= lines:
-            return
-        of_deltas, of_products = real(0), real(0)
-        for along in range(0 if by_column and length == 1 else length):
-            row, column = cell(by_column, line, along)
-            at = row * layer.output_pitch + column
-            delta = buffers[layer.deltas + at] * weights[layer.weights + column]
-            of_deltas, of_products = of_deltas + delta, of_products + delta * buffers[norm.standardised + at]
-        for along in range(length):
-            row, column = cell(by_column, line, along)
-            at = row * layer.output_pitch + column
-            delta = buffers[layer.deltas + at] * weights[layer.weights + column]
-            slope = delta - (of_deltas + buffers[norm.standardised + at] * of_products) / real(length)
-            buffers[layer.earlier_deltas + row * layer.input_pitch + column] *= slope * buffers[norm.inverses + line]
-
-    return pass_back, threads
-
-
-@kernel
-def norm_gradient(real: Any, threads: int) -> Any:
-    def sum_columns(stage: Stage, parameters: Parameters, norm: Norm) -> None:
-        layer = stage.layer
-        buffers = raw(stage.buffers)
-        gradient = raw(parameters.gradient)
-        column = cuda.grid(1)
-        batch, scale = slice_at(stage.slices, stage.cursor[NOW]), layer.weights + column
-        if column < layer.units:
-            of_scale, of_shift = (
-                (real(0), real(0)) if batch.opens else (gradient[scale], gradient[scale + layer.weight_pitch])
-            )
-            for row in range(batch.rows):
-                at = row * layer.output_pitch + column
-                of_scale += buffers[layer.deltas + at] * buffers[norm.standardised + at]
-                of_shift += buffers[layer.deltas + at]
-            gradient[scale], gradient[scale + layer.weight_pitch] = of_scale, of_shift
-
-    return sum_columns, threads
 
 
 @kernel

@@ -32,6 +32,7 @@ from backjit.cuda.primitives import lift, matrix_unit, raw
 from backjit.cuda.shapes import Tile
 from backjit.losses import Link, Loss
 from backjit.optimizers import Rule
+from backjit.windows import Window
 
 NEXT, NOW = range(2)
 PADDING = 4
@@ -45,6 +46,9 @@ class Stage(NamedTuple):
     buffers: Any
     slices: Any
     cursor: Any
+    window: Window
+    parts: int = 1  # that a product's depth is cut into
+    partial: int = 0  # the place in the buffers for their sums
 
 
 class Parameters(NamedTuple):
@@ -71,20 +75,50 @@ def gather(source: Source, threads: int) -> Any:
     return gather_rows, threads
 
 
+class Operands(NamedTuple):
+    """A product, as the functions that `multiply` compiles in. A side is read at (depth, row or column)."""
+
+    size: Any  # (stage, the slice's rows) -> rows, columns, depth
+    left: Any
+    right: Any
+    finish: Any
+
+
+def dense_operands(real: Any, kind: int, formula: Any) -> Operands:
+    @helper
+    def left(stage: Stage, _: Parameters, k: int, i: int) -> Any:
+        at, down, deep = product_of(kind, stage.layer, 0).left
+        return raw(stage.buffers)[at + i * down + k * deep]
+
+    @helper
+    def right(stage: Stage, parameters: Parameters, k: int, j: int) -> Any:
+        at, deep, across = product_of(kind, stage.layer, 0).right
+        return raw(stage.buffers if kind == UPDATE else parameters.planes)[at + k * deep + j * across]
+
+    @helper
+    def size(stage: Stage, rows: int) -> tuple[int, int, int]:
+        product = product_of(kind, stage.layer, rows)
+        return product.rows, product.columns, product.depth
+
+    return Operands(size, left, right, _epilogue(kind, formula))
+
+
 def _epilogue(kind: int, formula: Any) -> Any:
     if kind == FORWARD:
         activate = lift(formula, 2)
         return helper(
-            lambda stage, _, batch, i, j, total: finish_forward(raw(stage.buffers), stage.layer, i, j, activate(total))
+            lambda stage, _, batch, i, j, part, total: finish_forward(
+                raw(stage.buffers), stage.layer, i, j, activate(total)
+            )
         )
     if kind == BACKWARD:
         return helper(
-            lambda stage, _, batch, i, j, total: finish_backward(raw(stage.buffers), stage.layer, i, j, total)
+            lambda stage, _, batch, i, j, part, total: finish_backward(raw(stage.buffers), stage.layer, i, j, total)
         )
     coefficients_at, step_weight = stepper(formula)
 
     @helper
-    def finish_update(stage: Stage, parameters: Parameters, batch: Any, i: int, j: int, total: Any) -> None:
+    def finish_update(stage: Stage, parameters: Parameters, batch: Any, i: int, j: int, part: int, total: Any) -> None:
         at = stage.layer.weights + i * stage.layer.weight_pitch + j
         gradient = total if batch.opens else total + parameters.gradient[at]
         if batch.closes and parameters.applies:
@@ -96,7 +130,7 @@ def _epilogue(kind: int, formula: Any) -> Any:
     return finish_update
 
 
-def _stager(real: Any, width: int, depth: int, threads: int, along_depth: bool) -> tuple[Any, Any, int]:
+def _stager(real: Any, read: Any, width: int, depth: int, threads: int, along_depth: bool) -> tuple[Any, Any, int]:
     """Move a (depth, width) piece of one side from global memory to registers, and on to shared memory.
 
     Neighbouring threads take neighbouring numbers, whichever way the side lies. Past an edge the piece is zero.
@@ -109,11 +143,12 @@ def _stager(real: Any, width: int, depth: int, threads: int, along_depth: bool) 
         return (number % depth, number // depth) if along_depth else (number // width, number % width)
 
     @helper
-    def fetch(held: Any, array: Any, start: int, pitch: int, thread: int, depth_left: int, width_left: int) -> None:
+    def fetch(held: Any, stage: Stage, parameters: Parameters, thread: int, first: Any, stop: Any) -> None:
+        """`first` and `stop` are pairs of (depth, row or column)."""
         for turn in range(each):
             k, across = place(thread, turn)
-            at = start + (across * pitch + k if along_depth else k * pitch + across)
-            held[turn] = raw(array)[at] if k < depth_left and across < width_left else real(0)
+            k, across = first[0] + k, first[1] + across
+            held[turn] = read(stage, parameters, k, across) if k < stop[0] and across < stop[1] else real(0)
 
     @helper
     def put(held: Any, piece: Any, thread: int) -> None:
@@ -173,7 +208,14 @@ def shared_places(tile: Tile) -> tuple[int, ...]:
 
 
 @kernel
-def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, tile: Tile, precision: str | None) -> Any:
+def multiply(
+    real: Any,
+    operands: Callable[..., Operands],
+    kind: int,
+    formula: Callable[..., Any] | Rule | None,
+    tile: Tile,
+    precision: str | None,
+) -> Any:
     """One of a layer's products, with its epilogue fused. The next pieces are fetched while these are multiplied."""
     height, width = tile.size
     down, across = tile.sums
@@ -182,9 +224,10 @@ def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, ti
     lanes_down, lanes_across = tile.lanes
     warps_across = tile.warps[1]
     numba_real = from_dtype(real)
-    fetch_left, put_left, left_each = _stager(real, height, depth, threads, kind != UPDATE)
-    fetch_right, put_right, right_each = _stager(real, width, depth, threads, kind == BACKWARD)
-    accumulate, finish = _accumulator(tile, precision), _epilogue(kind, formula)
+    size, read_left, read_right, finish = operands(real, kind, formula)
+    fetch_left, put_left, left_each = _stager(real, read_left, height, depth, threads, kind != UPDATE)
+    fetch_right, put_right, right_each = _stager(real, read_right, width, depth, threads, kind == BACKWARD)
+    accumulate = _accumulator(tile, precision)
     rights_at, totals_at, _ = shared_places(tile)
 
     def multiply_tiles(stage: Stage, parameters: Parameters) -> None:
@@ -192,37 +235,32 @@ def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, ti
         lefts, rights, totals = raw(shared), raw(shared[rights_at:]), raw(shared[totals_at:])
         held_left, held_right = cuda.local.array(left_each, numba_real), cuda.local.array(right_each, numba_real)
         sums, batch = cuda.local.array((down, across), numba_real), slice_at(stage.slices, stage.cursor[NOW])
-        product = product_of(kind, stage.layer, batch.rows)
-        blocks_across = (product.columns + width - 1) // width
-        first_row, first_column = cuda.blockIdx.x // blocks_across * height, cuda.blockIdx.x % blocks_across * width
-        if first_row >= product.rows:  # a short slice
+        rows, columns, whole_depth = size(stage, batch.rows)
+        blocks_across, block, part = (
+            (columns + width - 1) // width,
+            cuda.blockIdx.x // stage.parts,
+            cuda.blockIdx.x % stage.parts,
+        )
+        first_row, first_column = block // blocks_across * height, block % blocks_across * width
+        if first_row >= rows:  # a short slice
             return
+        start, stop = whole_depth * part // stage.parts, whole_depth * (part + 1) // stage.parts
         thread = cuda.threadIdx.x & (threads - 1)  # this tells the compiler its range
         warp, lane = thread // (lanes_down * lanes_across), thread % (lanes_down * lanes_across)
         top = (warp // warps_across * lanes_down + lane // lanes_across) * down
         left = (warp % warps_across * lanes_across + lane % lanes_across) * across
-        (left_at, left_down, left_deep), (right_at, right_deep, right_across) = product.left, product.right
-        left_at, right_at = left_at + first_row * left_down, right_at + first_column * right_across
-        right_side = stage.buffers if kind == UPDATE else parameters.planes
-        rows_left, columns_left = product.rows - first_row, product.columns - first_column
         for i in range(down):
             for j in range(across):
                 sums[i, j] = real(0)
 
-        for k in range(0, product.depth + depth, depth):
-            if k < product.depth:
-                pitch = left_deep if kind == UPDATE else left_down
-                fetch_left(
-                    held_left, stage.buffers, left_at + k * left_deep, pitch, thread, product.depth - k, rows_left
-                )
-                pitch = right_across if kind == BACKWARD else right_deep
-                fetch_right(
-                    held_right, right_side, right_at + k * right_deep, pitch, thread, product.depth - k, columns_left
-                )
-            if k:
+        for k in range(start, stop + depth, depth):
+            if k < stop:
+                fetch_left(held_left, stage, parameters, thread, (k, first_row), (stop, rows))
+                fetch_right(held_right, stage, parameters, thread, (k, first_column), (stop, columns))
+            if k > start:
                 accumulate(sums, lefts, rights, top, left, lane)
                 cuda.syncthreads()
-            if k < product.depth:
+            if k < stop:
                 put_left(held_left, lefts, thread)
                 put_right(held_right, rights, thread)
                 cuda.syncthreads()
@@ -234,8 +272,8 @@ def multiply(real: Any, kind: int, formula: Callable[..., Any] | Rule | None, ti
         cuda.syncthreads()
         for turn in range(down * across):
             i, j = (thread + turn * threads) // width, (thread + turn * threads) % width
-            if i < rows_left and j < columns_left:
-                finish(stage, parameters, batch, first_row + i, first_column + j, totals[i * (width + 1) + j])
+            if first_row + i < rows and first_column + j < columns:
+                finish(stage, parameters, batch, first_row + i, first_column + j, part, totals[i * (width + 1) + j])
 
     return multiply_tiles, threads
 
