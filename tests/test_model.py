@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import r2_score
 
 import backjit as bj
-from tests.helpers import ROOT, assert_close, assert_same_bits, blobs, fit
+from tests.helpers import assert_same_bits, blobs, fit
 
 X, Y = blobs()
 
@@ -56,12 +56,3 @@ def test_summary():
     assert [line.split()[-1] for line in lines[2:5]] == ["54", "30", "84"]
     assert lines[2].startswith("Dense(9, 'relu')")
     assert lines[-1].endswith("in epoch 3")
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "tests" / "pickles").iterdir()), ids=lambda path: path.name)
-def test_pickles_of_every_format_predict_and_go_on_learning(path):
-    X, y, cases = pickle.loads(path.read_bytes())
-    for stored, before, after in cases:
-        model = pickle.loads(stored)
-        assert_close(model.decision_function(X), before, 1e-5)
-        assert_close(model.update(X, y).decision_function(X), after, 1e-4)

@@ -22,7 +22,7 @@ from backjit.layers import (
     Reshape,
 )
 from backjit.losses import Quantile
-from backjit.model import Model
+from backjit.model import Model, load
 from backjit.optimizers import LBFGS, SGD, Adadelta, Adagrad, Adam, AdaMax, AdamW, Nadam, RMSprop
 from backjit.tables.ensemble import Ensemble
 from backjit.training.many import train_many
@@ -60,6 +60,7 @@ __all__ = [
     "Quantile",
     "RMSprop",
     "Reshape",
+    "load",
     "schedules",
     "train",
     "train_many",

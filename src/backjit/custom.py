@@ -53,6 +53,14 @@ class CustomLoss(_Custom):
         self._take(function, derivative, [scores, np.resize([0, 1, 0.3, 2, -1, 7, 40], len(scores))])
 
 
+def restore_custom(kind: type, name: str, formula: Recorded) -> Any:
+    """From the fields that a file holds."""
+    formula.check(arity=1 if kind is CustomActivation else 2, results=2)
+    custom: Any = object.__new__(kind)
+    vars(custom).update(name=str(name), formula=formula)
+    return custom
+
+
 def _scores() -> Any:
     """Irregular, so that none falls on a kink."""
     return np.random.default_rng(0).standard_normal(140) * np.resize([0.3, 1, 3, 10, 30], 140)

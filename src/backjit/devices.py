@@ -70,6 +70,26 @@ class Engine(Protocol):
         """Free what only learning needs."""
 
 
+class Stepper(Protocol):
+    """A step in two halves, so that ranks can sum their gradients in between."""
+
+    gradient: NDArray[Any]
+    """Flat, on the host. The caller may change it."""
+    layout: str
+    """Steppers that agree in this agree in what each place of a flat array means."""
+
+    def measure(self, rows: NDArray[np.int64], key: int) -> float:
+        """Leave these rows' mean gradient, and return the sum of their losses. `key` stands for the step in dropout."""
+
+    def step(self, coefficients: NDArray[Any]) -> float:
+        """Add the penalties to the gradient, clip it and apply the rule. Returns the penalty."""
+
+    def weights(self) -> NDArray[Any]:
+        """Flat, on the host. Changes count once they are passed to `set_weights`."""
+
+    def set_weights(self, weights: NDArray[Any]) -> None: ...
+
+
 class NetworkEngine(Engine, Protocol):
     network: Network
     descent: Descent
@@ -84,6 +104,8 @@ class NetworkEngine(Engine, Protocol):
 
     def loss(self, data: Dataset, batch_size: int, rows: NDArray[np.int64] | None) -> float:
         """The mean loss of these rows, or of all, without penalties. `batch_size` says whose buffers to borrow."""
+
+    def stepper(self, data: Dataset, most_rows: int) -> Stepper: ...
 
     def prober(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
         """A function that gives these rows' mean loss and its gradient, with the penalties, at the current weights."""
@@ -115,6 +137,12 @@ def learn_together(lessons: list[Lesson]) -> list[Lesson]:
     from backjit.cuda.grids import learn_in_grids
 
     return learn_in_grids(lessons)
+
+
+def gpu_count() -> int:
+    from backjit.cuda.card import count_cards
+
+    return count_cards()
 
 
 def network_engine(network: Network, descent: Descent, setup: Setup) -> NetworkEngine:

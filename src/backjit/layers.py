@@ -8,6 +8,22 @@ from backjit.arguments import one_of, real_number, whole_number
 from backjit.custom import CustomActivation
 from backjit.windows import Shape, Window, slide
 
+__all__ = [
+    "Activation",
+    "AvgPool1D",
+    "AvgPool2D",
+    "BatchNorm",
+    "Conv1D",
+    "Conv2D",
+    "Dense",
+    "Dropout",
+    "Flatten",
+    "LayerNorm",
+    "MaxPool1D",
+    "MaxPool2D",
+    "Reshape",
+]
+
 
 def nonlinearity_of(activation: str | CustomActivation | None) -> Nonlinearity:
     if isinstance(activation, CustomActivation):

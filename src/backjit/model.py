@@ -1,14 +1,15 @@
 """What training returns."""
 
+import os
 import threading
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from backjit.arguments import device_name, whole_number
+from backjit.arguments import device_name, float_type, whole_number
 from backjit.data.dataset import Dataset, make_dataset, naming_bad_values
 from backjit.data.inputs import Columns
 from backjit.data.weighting import find_weighting
@@ -20,7 +21,8 @@ from backjit.learners.perceptron import PerceptronLearner
 from backjit.learners.stream import Stream
 from backjit.network import Weights
 
-PICKLE_FORMAT = 1
+FORMAT = 1
+"""Of the state that files and pickles carry."""
 
 
 class Model:
@@ -125,9 +127,40 @@ class Model:
             self._stream.update(X, y, sample_weight)
         return self
 
-    def to(self, device: str) -> "Model":
+    def resume(self, X: Any, y: Any, epochs: int, **options: Any) -> Self:
+        """More epochs, as if training had never stopped. If this raises, the model is as it was.
+
+        It goes on from the last weights, not the best, and a schedule keeps the length that the first call gave it.
+
+        Args:
+            options: What the model cannot remember of the first call: `sample_weight`, `rows`, `validation` if it
+                was (X, y), and `metric` if it was a function. Also `callback`, `comm`, `sync_every` and `progress`.
+        """
+        from backjit.training.resuming import resume_all
+
+        resume_all([self], X, y, epochs, options)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file, which `load` opens on any machine. A failed save leaves an earlier file whole."""
+        from backjit.storage.models import save
+
+        save(self, path)
+
+    def to_onnx(self, path: str | os.PathLike[str], input_dtype: DTypeLike | None = None) -> None:
+        """Write an ONNX graph from raw rows to "prediction", "scores" and any "probabilities".
+
+        Args:
+            input_dtype: That of the numbers that the graph takes. By default it is the model's own, or float64 if a
+                column lies so far from zero that float32 would blur it.
+        """
+        from backjit.storage.export import export
+
+        export(self, path, None if input_dtype is None else float_type(input_dtype))
+
+    def to(self, device: str) -> Self:
         """A copy on "cpu", "cuda" or "cuda:1", which predicts and goes on learning there."""
-        return Model(_rebuild(self.__getstate__(), device_name(device)))
+        return self._from_plain(self.__getstate__(), device_name(device))
 
     def summary(self) -> str:
         """The model's parts and their sizes, and how it was trained."""
@@ -153,16 +186,33 @@ class Model:
                 "threads": setup.threads,
                 "precision": setup.precision,
             }
-            return {"format": PICKLE_FORMAT, "setup": plain, "memory": learner.memory.to_plain(), **learner.to_plain()}
+            return {
+                "format": FORMAT,
+                "setup": plain,
+                "memory": learner.memory.to_plain(learner.engine.steps),
+                **learner.to_plain(),
+            }
 
     def __setstate__(self, plain: dict[str, Any]) -> None:
-        if plain["format"] != PICKLE_FORMAT:
+        if plain["format"] != FORMAT:
             raise ValueError(f"this model was pickled in format {plain['format']}: upgrade backjit to open it")
         try:
-            Model.__init__(self, _rebuild(plain, plain["setup"]["device"]))
+            self._take(plain, None)
         except DeviceError as error:
             warnings.warn(f"this model was on a GPU, and opens on the CPU: {error}", stacklevel=2)
-            Model.__init__(self, _rebuild(plain, "cpu"))
+            self._take(plain, "cpu")
+
+    @classmethod
+    def _from_plain(cls, plain: dict[str, Any], device: str | None) -> Self:
+        (model := cls.__new__(cls))._take(plain, device)
+        return model
+
+    def _take(self, plain: dict[str, Any], device: str | None) -> None:
+        """On this device, or else on the one that it was on."""
+        stored = plain["setup"]
+        setup = Setup(device or stored["device"], np.dtype(stored["dtype"]), stored["threads"], stored["precision"])
+        kind = PerceptronLearner if "perceptron" in plain else NetworkLearner
+        Model.__init__(self, kind.from_plain(plain, Memory.from_plain(plain["memory"]), setup))
 
     def _require_probabilities(self) -> None:
         if self._learner.memory.meaning.link not in ("softmax", "sigmoid"):
@@ -194,7 +244,13 @@ class Model:
         return learner.prepared(find_weighting(data).apply(data, dtype))
 
 
-def _rebuild(plain: dict[str, Any], device: str) -> Learner:
-    setup = Setup(device, np.dtype(plain["setup"]["dtype"]), plain["setup"]["threads"], plain["setup"]["precision"])
-    kind = PerceptronLearner if "perceptron" in plain else NetworkLearner
-    return kind.from_plain(plain, Memory.from_plain(plain["memory"]), setup)
+def load(path: str | os.PathLike[str], *, device: str = "cpu", schedule: Callable[[int], float] | None = None) -> Model:
+    """Open a file that `Model.save` wrote. No code in it is run, and one that is damaged raises `ValueError`.
+
+    Args:
+        device: Where the model is to compute, wherever it was trained.
+        schedule: The function that was the optimiser's rate, if it was one. Only further learning needs it.
+    """
+    from backjit.storage import models
+
+    return models.load(path, device, schedule)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -162,8 +163,17 @@ def make_network(inputs: int, layers: Sequence[Layer], loss: LossChoice, picture
     link, last = network.objective.link, next(x for x in reversed(layers) if not isinstance(x, Reshape | Flatten))
     activates = isinstance(last, Weighted | Activation) and last.nonlinearity.formula is not identity
     if isinstance(last, Dropout) or (activates and link in ("softmax", "sigmoid", "exp")):
-        raise ValueError(f"layers ends in {last!r}, but loss={loss!r} takes raw scores: end in {Dense(*outline)!r}")
+        raise ValueError(f"layers ends in {last!r}, but loss={loss!r} takes raw scores: end in {Dense(outline[0])!r}")
     return network
+
+
+def flatten(weights: Weights) -> NDArray[np.float64]:
+    return np.concatenate([array.ravel() for arrays in weights for array in arrays], dtype=np.float64)
+
+
+def unflatten(numbers: NDArray[Any], shapes: list[tuple[Shape, ...]]) -> Weights:
+    pieces = iter(np.split(numbers, list(accumulate(math.prod(shape) for block in shapes for shape in block))))
+    return [tuple(next(pieces).reshape(shape) for shape in block) for block in shapes]
 
 
 def _outline_after(layer: Layer, shape: Shape) -> Shape:

@@ -18,6 +18,8 @@ from backjit.arguments import flag, real_number, whole_number
 from backjit.formulas import Math, Value
 from backjit.schedules import FromFunction, Schedule
 
+__all__ = ["LBFGS", "SGD", "AdaMax", "Adadelta", "Adagrad", "Adam", "AdamW", "Nadam", "RMSprop"]
+
 Values: TypeAlias = tuple[Value, ...]
 ByStep: TypeAlias = NDArray[np.float64] | float
 Rate: TypeAlias = float | Schedule | Callable[[int], float]

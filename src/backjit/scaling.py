@@ -13,6 +13,7 @@ from backjit.cpu.scans import CENTRE, FACTOR, ROUNDING, SQUARES, WEIGHT, absorbe
 from backjit.data.dataset import Dataset, of_rows, raise_bad_value, require_finite_rows
 from backjit.data.sparse import Rows, SparseRows
 from backjit.limits import require_memory
+from backjit.teams import ALONE, Team
 
 SCALINGS = ("standard", "robust")
 SETTLED_ROWS = 1000
@@ -53,8 +54,8 @@ class Scaler:
         """Each pixel counts as a row."""
         return min(QUARTILE_ROWS, max(200, NUMBERS_AT_ONCE // self.table.shape[1])) if self.channels else QUARTILE_ROWS
 
-    def absorb(self, data: Dataset) -> None:
-        """Learn from these rows, each by its weight."""
+    def absorb(self, data: Dataset, team: Team = ALONE) -> None:
+        """Learn from these rows, each by its weight. A team's scalers must start blank."""
         X, weights = data.inputs, of_rows(data.row_weights, data.kept)
         if isinstance(X, SparseRows):
             require_finite_rows(X, np.dtype(np.float64))
@@ -66,11 +67,19 @@ class Scaler:
                 self.absorbing(part, None if weights is None else weights[places])(len(part))
         if not np.isfinite(self.table[SQUARES, _columns_in(X) if isinstance(X, SparseRows) else slice(None)]).all():
             raise_bad_value(X, np.dtype(np.float64), data.kept)
+        rows = team.total(len(data))
+        if team.size > 1:
+            self.table[...] = _pooled(np.array(team.gather(self.table)))
         if self.kind == "robust" and self.centred and not self.rows and not isinstance(X, SparseRows):
-            self._use_quartiles(X[data.sample(self._quartile_rows)])
+            self._use_quartiles(
+                np.concatenate(team.gather(X[data.sample(-(-self._quartile_rows * len(data) // rows))]))
+            )
         elif self.channels:
             self._pool_pixels()
-        self.rows += len(data)
+        self.rows += rows
+
+    def forget(self) -> None:
+        self.table[...], self.rows = self.blank(self.kind, self.table.shape[1]).table, 0
 
     def absorbing(self, X: NDArray[Any], weights: NDArray[Any] | None) -> Callable[[int], bool]:
         """A function that learns from the first rows of X, and tells whether they were finite.
@@ -136,12 +145,24 @@ class Scaler:
 
     def _pool_pixels(self) -> None:
         """Each pixel takes its channel's statistics, which later rows can still be added to."""
-        table = self.table.reshape(4, -1, self.channels)
-        centres, weight = table[CENTRE].mean(axis=0), table[WEIGHT, 0, 0]
-        squares = (table[SQUARES] + weight * (table[CENTRE] - centres) ** 2).mean(axis=0)
-        varies = squares > weight * (ROUNDING * centres) ** 2
-        table[CENTRE], table[SQUARES] = centres, squares
-        table[FACTOR] = np.sqrt(np.divide(weight, squares, out=np.ones_like(squares), where=varies))
+        pixels = self.table.reshape(4, -1, self.channels)
+        pooled = _pooled(pixels.swapaxes(0, 1))
+        pooled[[SQUARES, WEIGHT]] /= pixels.shape[1]
+        pixels[...] = pooled[:, None]
+
+
+def _pooled(tables: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The statistics of several tables' rows taken together (Chan, Golub and LeVeque, 1979)."""
+    table, weights, first = np.ones(tables.shape[1:]), tables[:, WEIGHT], tables[0, CENTRE]
+    table[WEIGHT] = total = weights.sum(axis=0)
+    table[CENTRE] = centres = first + (weights * (tables[:, CENTRE] - first)).sum(axis=0) / np.where(
+        total > 0, total, 1
+    )
+    table[SQUARES] = squares = (tables[:, SQUARES] + weights * (tables[:, CENTRE] - centres) ** 2).sum(axis=0)
+    table[FACTOR] = np.sqrt(
+        np.divide(total, squares, out=table[FACTOR], where=squares > total * (ROUNDING * centres) ** 2)
+    )
+    return table
 
 
 def _columns_in(X: SparseRows) -> NDArray[Any]:

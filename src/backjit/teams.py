@@ -1,8 +1,10 @@
 """The processes that train one model together. Each holds its own rows, and all take the same decisions."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import numpy as np
+from numpy.typing import NDArray
 
 Item = TypeVar("Item")
 
@@ -13,8 +15,14 @@ class Team:
     size, rank = 1, 0
 
     def gather(self, item: Item) -> list[Item]:
-        """Each member's item, by rank."""
+        """Each member's item, by rank. If another member has failed since the last call, this raises its error."""
         return [item]
+
+    def add_up(self, array: NDArray[Any]) -> None:
+        """In place. It hears of no failure, so nothing that can fail may come between it and the call before."""
+
+    def fail(self, error: BaseException) -> None:
+        """Make the others' next `gather` raise."""
 
     def total(self, value: Any) -> Any:
         return value if self.size == 1 else sum(self.gather(value))
@@ -22,8 +30,8 @@ class Team:
     def mean(self, value: Any, weight: float) -> Any:
         if self.size == 1:
             return value
-        values, weights = zip(*self.gather((value, weight)), strict=True)
-        return np.average(values, axis=0, weights=weights)
+        parts = self.gather((value, weight))
+        return sum(value * weight for value, weight in parts if weight) / sum(weight for _, weight in parts)
 
     def require_same(self, what: str, value: object) -> None:
         first, *others = self.gather(value)
@@ -35,3 +43,20 @@ class Team:
 
 
 ALONE = Team()
+
+
+@contextmanager
+def teamwork(comm: Any) -> Iterator[Team]:
+    """An error on any rank leaves this block as an error on all."""
+    if comm is None or isinstance(comm, Team):
+        yield comm or ALONE
+        return
+    from backjit.distributed.mpi import MpiTeam
+
+    team = MpiTeam(comm)
+    try:
+        yield team
+        team.gather(None)
+    except BaseException as error:
+        team.fail(error)
+        raise

@@ -35,6 +35,23 @@ class Recorded:
     nodes: tuple[Node, ...]
     results: tuple[int, ...]
 
+    def check(self, arity: int, results: int) -> None:
+        """Refuse a record that tracing could not have made."""
+        takes = dict.fromkeys((*FUNCTIONS, "neg"), 1) | dict.fromkeys(OPERATORS.keys() - {"neg"}, 2) | {"where": 3}
+        is_test: dict[int, bool] = {}
+        for number, (name, *operands) in enumerate(self.nodes):
+            if name in ("argument", "constant"):
+                (value,) = operands
+                sound = type(value) is float if name == "constant" else type(value) is int and 0 <= value < arity
+            else:
+                wanted = [True, False, False] if name == "where" else [False] * takes.get(name, 0)
+                sound = name in takes and [is_test.get(x) if type(x) is int else None for x in operands] == wanted
+            if not sound or number > MOST_NODES:
+                raise ValueError(f"a recorded formula has the operation {name!r:.40} of {operands!r:.40}")
+            is_test[number] = name in ("lt", "le")
+        if [is_test.get(x) if type(x) is int else None for x in self.results] != [False] * results:
+            raise ValueError(f"a recorded formula has the results {self.results!r:.40}")
+
     def __call__(self, xp: Math, *arguments: Value) -> tuple[Value, ...]:
         values: list[Value] = []
         for name, *operands in self.nodes:

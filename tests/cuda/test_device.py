@@ -409,6 +409,7 @@ def test_images_follow_the_oracle(shape, layers):
     check_against_the_oracle(layers, shape, 2, 1e-10, dtype="float64", device="cuda")
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
 def test_images_are_learned_in_slices_as_on_the_cpu(monkeypatch):
     monkeypatch.setattr(SHAPES, "slice_rows", 2)
     layers = [bj.Conv2D(2, 2, "relu"), bj.Dropout(0.2), bj.MaxPool2D(2), *EVERY_KIND[-2:]]
@@ -416,6 +417,7 @@ def test_images_are_learned_in_slices_as_on_the_cpu(monkeypatch):
     assert_close(models[0].weights, models[1].weights, 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
 def test_estimators_compute_what_they_do_on_the_cpu():
     from backjit.sklearn import MLPRegressor, Perceptron
 

@@ -41,6 +41,11 @@ def open_card(number: int) -> "Card":
     return Card(number)
 
 
+def count_cards() -> int:
+    open_card(0)
+    return len(cuda.gpus)
+
+
 def card_holding(address: int) -> int:
     """The number of the GPU on which another library's array lies."""
     with open_card(0).current():

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from backjit.cuda.card import Launch
 from backjit.cuda.feed import blocks_for
@@ -15,6 +16,7 @@ from backjit.cuda.kernels import layers as kernels
 from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE, Layer
 from backjit.cuda.kernels.rows import Job, Source
 from backjit.cuda.programs import Net, Program
+from backjit.cuda.running import slice_table
 from backjit.cuda.shapes import SHAPES
 from backjit.layers import Activation, BatchNorm, Convolution, Dropout, LayerNorm, Pooling, Weighted
 from backjit.network import Block, Mode
@@ -168,13 +170,19 @@ class Chain(Program):
 
 
 class Learning(Chain):
-    """Forward and the loss; unless answering, backward and the gradient; and if learning, the step."""
+    """Forward and the loss; unless answering, backward and the gradient; and if learning, the step.
 
-    def __init__(self, net: Net, source: Source, labelled: bool, mode: Mode, batch_size: int) -> None:
+    In `halves` it stops at the gradient, and `step` does the rest.
+    """
+
+    def __init__(
+        self, net: Net, source: Source, labelled: bool, mode: Mode, batch_size: int, halves: bool = False
+    ) -> None:
         super().__init__(net, source, batch_size, mode)
+        self._halves = halves
         card, descent, dtype, self._labelled = net.card, net.descent, net.planes.dtype, labelled
         self._applies = mode == Mode.LEARNING and not (
-            descent.needs_whole_gradient or self._norms or self._sparse or net.network.has(Convolution)
+            halves or descent.needs_whole_gradient or self._norms or self._sparse or net.network.has(Convolution)
         )
         if mode == Mode.ANSWERING or (self._applies and batch_size <= self.slice_rows):
             return
@@ -203,7 +211,15 @@ class Learning(Chain):
             return launches
         launches += [self._backward(index) for index in range(len(self._layers) - 1, 0, -1)]
         launches += [launch for index in range(len(self._layers)) for launch in self._gradient_of(index, job)]
-        return launches if self._applies else launches + self._whole_gradient(last, losses)
+        return launches if self._applies or self._halves else launches + self._whole_gradient(last, losses)
+
+    def step(self, coefficients: NDArray[Any]) -> float:
+        """Returns the penalty, which is the loss of a batch of one row that has none of its own."""
+        self._slices.fill(slice_table(1, 1, 1, 1))
+        self._coefficients.fill(coefficients)
+        self._card.write(self._cursor, np.zeros(2, np.int64))
+        self._card.launch_all(self._whole_gradient(self._layers[-1], self.results.fill(np.zeros(1))))
+        return float(self._card.read(self.results.array, 0, 1)[0])
 
     def _backward(self, index: int) -> Launch:
         if isinstance(layer := self._blocks[index].layer, Pooling):

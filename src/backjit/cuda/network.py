@@ -1,13 +1,15 @@
 """The GPU's `devices.NetworkEngine`."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.chains import Learning
 from backjit.cuda.engine import CudaEngine, answer_by_chain, walk
+from backjit.cuda.feed import Feed
 from backjit.cuda.layout import Layout
 from backjit.cuda.programs import Net, Persistent, Program
 from backjit.cuda.running import slice_table
@@ -95,6 +97,11 @@ class CudaNetwork(CudaEngine):
 
         return probe
 
+    def stepper(self, data: Dataset, most_rows: int) -> "CudaStepper":
+        feed = self.feed_for(data, keep=True)
+        make = partial(Learning, self.net, feed.source, data.labelled, Mode.LEARNING, most_rows, halves=True)
+        return CudaStepper(self.net, feed, cast(Learning, self._program(("halves", feed.source, most_rows), make)))
+
     def rest(self) -> None:
         super().rest()
         self._programs.clear()
@@ -124,3 +131,34 @@ class CudaNetwork(CudaEngine):
     def _plane(self, number: int) -> NDArray[Any]:
         with self._card.current():
             return self._card.read(self._planes, number * self._layout.plane, (number + 1) * self._layout.plane)
+
+
+class CudaStepper:
+    """Gradients pass through the host, so that any MPI will do."""
+
+    layout = "for CUDA"
+
+    def __init__(self, net: Net, feed: Feed, program: Learning) -> None:
+        self._net, self._card, self._feed, self._program = net, net.card, feed, program
+        self.gradient = np.zeros(net.layout.stepped, net.planes.dtype)
+
+    def measure(self, rows: NDArray[np.int64], key: int) -> float:
+        slices = slice_table(1, len(rows), len(rows), self._program.slice_rows, steps_done=key)
+        runs = walk(self._card, self._program, self._feed, rows, slices, None)
+        loss = float(sum(losses.sum(dtype=np.float64) for _, losses in runs))
+        with self._card.current():
+            self.gradient[...] = self._card.read(self._program.gradient, 0, len(self.gradient))
+        return loss
+
+    def step(self, coefficients: NDArray[Any]) -> float:
+        with self._card.current():
+            self._card.write(self._program.gradient, self.gradient)
+            return self._program.step(coefficients)
+
+    def weights(self) -> NDArray[Any]:
+        with self._card.current():
+            return self._card.read(self._net.planes, 0, len(self.gradient))
+
+    def set_weights(self, weights: NDArray[Any]) -> None:
+        with self._card.current():
+            self._card.write(self._net.planes, weights)

@@ -69,12 +69,13 @@ class Meaning:
         return replace(self, classes=np.concatenate([self.classes, unknown]))
 
 
-def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any) -> Meaning:
+def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any, team: Team = ALONE) -> Meaning:
     """Work out the task from the loss's link, the shape of `y`, and the user's `classes`."""
     if link == "exp" and classes is not None:
         raise ValueError("loss='poisson' regresses counts, so it takes no classes")
     if link in ("identity", "exp") and classes is None:
         return Meaning("regression", link, outputs)
+    team.require_same("whether y has several columns", _is_table(y))
     if outputs > MOST_CLASSES:
         raise ValueError(f"the last layer has {outputs} units, but a classifier may have at most {MOST_CLASSES}")
     if _is_table(y):
@@ -87,7 +88,7 @@ def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any) -> Mea
             )
         return Meaning("classification", link, outputs, names.copy())
     source = "y" if classes is None else "classes"
-    found = classes_of(source, y if classes is None else classes)
+    found = classes_of(source, y if classes is None else classes, team)
     count = len(found)
     if link == "sigmoid" and count > 2:
         raise ValueError(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from backjit.arguments import real_number
 from backjit.data.dataset import Dataset, of_rows
+from backjit.teams import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,14 @@ class Weighting:
         used = of_rows(weights, data.kept) > 0
         return replace(data, row_weights=factors, kept=data.kept if used.all() else data.rows_at(np.flatnonzero(used)))
 
-    def centred_on(self, data: Dataset) -> "Weighting":
+    def centred_on(self, data: Dataset, team: Team = ALONE) -> "Weighting":
         """With the mean that gives these rows' factors a mean of 1."""
         if (weights := of_rows(self._raw(data), data.kept)) is None:
             return replace(self, mean=1.0)
-        if not weights.any():
+        if not (largest := max(team.gather(weights.max(initial=0)))):
             raise ValueError("class_weight leaves every row with a weight of zero")
-        return replace(self, mean=float(weights.max() * ((weights / weights.max()).sum() / np.count_nonzero(weights))))
+        total, count = team.total(np.array([(weights / largest).sum(), np.count_nonzero(weights)]))
+        return replace(self, mean=float(largest * (total / count)))
 
     def _raw(self, data: Dataset) -> NDArray[np.float64] | None:
         if not self.by_class or data.meaning.classes is None:
@@ -51,11 +53,11 @@ class Weighting:
         return weights if data.row_weights is None else weights * data.row_weights
 
 
-def find_weighting(data: Dataset, class_weight: Any = None) -> Weighting:
-    return Weighting({} if class_weight is None else _class_weights(class_weight, data)).centred_on(data)
+def find_weighting(data: Dataset, class_weight: Any = None, team: Team = ALONE) -> Weighting:
+    return Weighting({} if class_weight is None else _class_weights(class_weight, data, team)).centred_on(data, team)
 
 
-def _class_weights(value: Any, data: Dataset) -> dict[Any, float]:
+def _class_weights(value: Any, data: Dataset, team: Team) -> dict[Any, float]:
     if data.meaning.classes is None or not data.labelled:
         raise ValueError("class_weight needs one label for each row: use sample_weight instead")
     classes = data.meaning.classes.tolist()
@@ -65,7 +67,8 @@ def _class_weights(value: Any, data: Dataset) -> dict[Any, float]:
         return {label: real_number(f"class_weight[{label!r}]", value.get(label, 1)) for label in classes}
     if not (isinstance(value, str) and value == "balanced"):
         raise ValueError(f"class_weight must be a dict from label to weight, or 'balanced', not {value!r:.80}")
-    weights = None if data.row_weights is None else of_rows(data.row_weights / data.row_weights.max(), data.kept)
-    totals = np.bincount(of_rows(data.targets, data.kept), weights, minlength=len(classes)).tolist()
+    weights = of_rows(data.row_weights, data.kept)
+    weights = None if weights is None else weights / max(team.gather(weights.max()))
+    totals = team.total(np.bincount(of_rows(data.targets, data.kept), weights, minlength=len(classes))).tolist()
     usual = sum(totals) / np.count_nonzero(totals)
     return {label: float(usual / total) if total else 1.0 for label, total in zip(classes, totals, strict=True)}

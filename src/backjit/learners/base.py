@@ -2,15 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset, of_rows, raise_bad_value
+from backjit.data.folds import Fold
 from backjit.data.inputs import Columns, as_inputs
 from backjit.data.sparse import Rows, SparseRows, as_sparse_rows
 from backjit.data.targets import Meaning
@@ -20,6 +21,7 @@ from backjit.errors import NotFiniteError
 from backjit.metrics import score_of
 from backjit.network import Weights
 from backjit.scaling import Scaler
+from backjit.teams import ALONE, Team
 from backjit.windows import Shape
 
 STEPS_AT_ONCE = 1 << 14
@@ -37,6 +39,19 @@ class Course:
     seed: int
 
 
+@dataclass(frozen=True)
+class Judging:
+    """How the best epoch is picked. Epochs count from 0."""
+
+    fold: Fold | None = None
+    brings_rows: bool = False  # whether validation was given rows of its own
+    metric: str | None = None  # "function" stands for a user's
+    patience: int | None = None
+    since: int = 0  # the first epoch that may be the best
+    patient_from: int = 0
+    steps: int | None = None  # of the best weights. The engine's differ once it has learned more.
+
+
 @dataclass
 class Memory:
     """What a model remembers, besides its weights."""
@@ -49,15 +64,24 @@ class Memory:
     sparse: bool  # whether it was first trained on sparse rows
     history: dict[str, list[Any]] = field(default_factory=dict)
     converged: bool = False
+    judging: Judging | None = None
+    latest: dict[str, Any] | None = None  # the last epoch's `Learner.state`, while the engine holds the best one's
+    origin: dict[str, str] | None = None  # of a training that writes checkpoints
 
-    def to_plain(self) -> dict[str, Any]:
-        return asdict(self)
+    @property
+    def epochs(self) -> int:
+        return len(next(iter(self.history.values())))
+
+    def to_plain(self, steps: int) -> dict[str, Any]:
+        return asdict(self if self.judging and self.judging.steps == steps else replace(self, latest=None))
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Memory":
         fields = dict(plain)
         for name, kind in {"meaning": Meaning, "weighting": Weighting, "course": Course, "scaler": Scaler}.items():
             fields[name] = plain[name] and kind(**deepcopy(plain[name]))  # the arrays may be read-only maps
+        if judging := plain["judging"]:
+            fields["judging"] = Judging(**judging | {"fold": judging["fold"] and Fold(**judging["fold"])})
         return cls(**fields)
 
 
@@ -80,6 +104,11 @@ class Learner(ABC):
     @abstractmethod
     def advice(self) -> str:
         """For a user whose training has diverged."""
+
+    @property
+    @abstractmethod
+    def settings(self) -> str:
+        """What it is, and how it learns."""
 
     @property
     def watches_epochs(self) -> bool:
@@ -115,6 +144,13 @@ class Learner(ABC):
         """Replace the engine by one with an output for each of these classes."""
 
     @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """All that the engine has learned, in plain arrays."""
+
+    @abstractmethod
+    def put(self, state: dict[str, Any]) -> None: ...
+
+    @abstractmethod
     def to_plain(self) -> dict[str, Any]:
         """Public names and plain arrays only, so that it outlives any machine and any private change."""
 
@@ -133,6 +169,19 @@ class Learner(ABC):
 
     def require_room_for(self, rows: int) -> None:  # noqa: B027 (there need be no limit)
         """Refuse an update that could not learn from these rows."""
+
+    def own_measures(self, data: Dataset, team: Team) -> dict[str, Callable[[], float]]:
+        """What picks the best epoch where no rows are held out."""
+        return {}
+
+    def conclude(self, data: Dataset, team: Team) -> None:  # noqa: B027 (there need be nothing to do)
+        """Training has ended."""
+
+    def adopt(self, other: Self) -> None:
+        """Go on from where a twin has got to."""
+        self.put(other.state())
+        for name in ("history", "converged", "judging", "latest"):
+            setattr(self.memory, name, getattr(other.memory, name))
 
     def end_epoch(self) -> None:  # noqa: B027 (there need be nothing to do)
         """The history is complete up to now."""
@@ -203,9 +252,9 @@ class Learner(ABC):
         yes = self.answer(X, "values", rows) >= self.threshold
         return yes if meaning.task == "multilabel" else yes[:, 0]
 
-    def score(self, data: Dataset) -> float:
+    def score(self, data: Dataset, team: Team = ALONE) -> float:
         answer = self.regress if data.meaning.task == "regression" else self.decide
-        return score_of(data, answer(data.inputs, data.kept))
+        return score_of(data, answer(data.inputs, data.kept) if len(data) else None, team)
 
     @property
     def threshold(self) -> float:

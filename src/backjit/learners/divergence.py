@@ -13,6 +13,7 @@ from backjit.data.dataset import Dataset, require_finite_rows
 from backjit.data.sparse import SparseRows
 from backjit.errors import DivergenceError
 from backjit.learners.base import Learner
+from backjit.teams import ALONE, Team
 
 AT_THE_END = 10
 ON_THE_WAY = 10_000
@@ -27,7 +28,10 @@ class Watch:
     may be well trained already.
     """
 
-    def __init__(self, learner: Learner, data: Dataset, floor: float, go_back: Callable[[], None]) -> None:
+    def __init__(
+        self, learner: Learner, data: Dataset, floor: float, go_back: Callable[[], None], team: Team = ALONE
+    ) -> None:
+        self._team = team
         self._learner, self.data, self._go_back, self.floor = learner, data, go_back, floor
 
     def allows(self, loss: float) -> bool:
@@ -61,6 +65,9 @@ class Watch:
         raise DivergenceError(f"training diverged in {when}: {what}. {self._learner.advice}")
 
     def _loss(self, rows: NDArray[np.int64] | None) -> float:
+        return float(self._team.mean(self._own_loss(rows), len(self.data)))
+
+    def _own_loss(self, rows: NDArray[np.int64] | None) -> float:
         try:
             if self._learner.keeps_sparse or not isinstance(self.data.inputs, SparseRows):
                 return self._learner.loss(self.data, rows)

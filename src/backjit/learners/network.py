@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,11 @@ class NetworkLearner(Learner):
         if rate is None:
             return "Try scaling='standard', or dtype='float64'."
         return f"Try a lower rate than {rate!r}." if isinstance(rate, Schedule) else f"Try a rate below {rate:g}."
+
+    @property
+    def settings(self) -> str:
+        network, descent = self.engine.network, self.engine.descent
+        return repr((network, descent.optimizer, descent.l1, descent.l2, descent.clip_norm))
 
     @property
     def watches_epochs(self) -> bool:
@@ -124,21 +129,27 @@ class NetworkLearner(Learner):
         engine.steps = old.steps
         self.engine, self.memory.meaning = engine, meaning
 
+    def state(self) -> dict[str, Any]:
+        return {"planes": self.engine.state(), "steps": self.engine.steps}
+
+    def put(self, state: dict[str, Any]) -> None:
+        self.engine.load(*state["planes"])
+        self.engine.steps = state["steps"]
+
+    def adopt(self, other: Self) -> None:
+        super().adopt(other)
+        for name in ("total_steps", "plateau_cut", "plateau_best", "plateau_waited"):
+            setattr(self.engine.descent, name, getattr(other.engine.descent, name))
+
     def to_plain(self) -> dict[str, Any]:
-        engine = self.engine
-        network = engine.network.inputs, engine.network.layers, engine.network.loss, engine.network.picture
-        return {
-            "network": network,
-            "descent": dict(vars(engine.descent)),
-            "state": engine.state(),
-            "steps": engine.steps,
-        }
+        network = self.engine.network
+        described = network.inputs, network.layers, network.loss, network.picture
+        return {"network": described, "descent": dict(vars(self.engine.descent)), "state": self.state()}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], memory: Memory, setup: Setup) -> "NetworkLearner":
         learner = cls(Network(*plain["network"]), Descent(**plain["descent"]), memory, setup)
-        learner.engine.load(*plain["state"])
-        learner.engine.steps = plain["steps"]
+        learner.put(plain["state"])
         return learner
 
     def describe(self) -> list[str]:

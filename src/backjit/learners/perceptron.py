@@ -1,5 +1,6 @@
 """A perceptron, learning."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from itertools import chain, count, takewhile
 from typing import Any
@@ -13,6 +14,7 @@ from backjit.devices import PerceptronEngine, PerceptronState, Setup, perceptron
 from backjit.learners.base import NUMBERS_AT_ONCE, Learner, Memory, widen
 from backjit.network import Weights
 from backjit.rules import CHANGES, LOSS, MISTAKES, Perceptron
+from backjit.teams import Team
 
 
 class PerceptronLearner(Learner):
@@ -28,6 +30,10 @@ class PerceptronLearner(Learner):
     @property
     def advice(self) -> str:
         return f"Try a rate below {self.engine.perceptron.rate:g}."
+
+    @property
+    def settings(self) -> str:
+        return repr(self.engine.perceptron)
 
     @property
     def can_diverge(self) -> bool:
@@ -75,7 +81,13 @@ class PerceptronLearner(Learner):
             self.take(self.engine.table(averaged=False))
         return bool(len(quiet))
 
-    def makes_no_mistake(self, data: Dataset) -> bool:
+    def own_measures(self, data: Dataset, team: Team) -> dict[str, Callable[[], float]]:
+        return {"accuracy": lambda: self.score(data, team)} if self.engine.perceptron.rule == "pocket" else {}
+
+    def conclude(self, data: Dataset, team: Team) -> None:
+        self.memory.converged = bool(self.memory.epochs) and all(team.gather(self._makes_no_mistake(data)))
+
+    def _makes_no_mistake(self, data: Dataset) -> bool:
         """Samples that grow find a mistake long before a whole pass would."""
         sizes = takewhile(lambda size: 4 * size <= len(data), (256 * 4**step for step in count()))
         tries = chain(map(data.sample, sizes), [data.kept])
@@ -88,13 +100,19 @@ class PerceptronLearner(Learner):
         engine.load(state._replace(planes=[widen(plane, before, meaning) for plane in planes]))
         self.engine, self.memory.meaning = engine, meaning
 
+    def state(self) -> dict[str, Any]:
+        return self.engine.state()._asdict()
+
+    def put(self, state: dict[str, Any]) -> None:
+        self.engine.load(PerceptronState(**state))
+
     def to_plain(self) -> dict[str, Any]:
-        return {"perceptron": asdict(self.engine.perceptron), "state": self.engine.state()._asdict()}
+        return {"perceptron": asdict(self.engine.perceptron), "state": self.state()}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], memory: Memory, setup: Setup) -> "PerceptronLearner":
         learner = cls(Perceptron(**plain["perceptron"]), memory, setup)
-        learner.engine.load(PerceptronState(**plain["state"]))
+        learner.put(plain["state"])
         return learner
 
     def describe(self) -> list[str]:

@@ -82,7 +82,7 @@ class Perceptron(Twin, linear_model.Perceptron):
         training = self._prepare(X, y, sample_weight, classes, start, self.max_iter)
         self._keep(training.run(Progress(None)))
         self.classes_, self.n_iter_, self.t_ = classes, training.done, 1.0 + training.done * len(y)
-        if self.tol is not None and not training.model.converged and training.model.history["mistakes"][-1]:
+        if self.tol is not None and not training.model.converged:
             message = "Maximum number of iteration reached before convergence. Consider increasing max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -104,8 +104,8 @@ class Perceptron(Twin, linear_model.Perceptron):
         old = learner.engine.perceptron
         if (new := replace(old, **self._rates(learner.memory))) != old:
             self._validate_params()
-            state, learner = learner.engine.state(), PerceptronLearner(new, learner.memory, learner.setup)
-            learner.engine.load(state)
+            state, learner = learner.state(), PerceptronLearner(new, learner.memory, learner.setup)
+            learner.put(state)
             self._keep(Model(learner))
         self._stream.learn(X, y, sample_weight, self.shuffle)
         self._keep(self._model)
@@ -125,7 +125,7 @@ class Perceptron(Twin, linear_model.Perceptron):
     def _prepare(
         self, X: Any, y: NDArray[Any], sample_weight: Any, classes: NDArray[Any], start: Weights, epochs: int
     ) -> Training:
-        random, setup, split = check_random_state(self.random_state), self._setup(X), {"validation": None}
+        random, setup, split = check_random_state(self.random_state), self._setup(X), dict[str, Any](validation=None)
         if self.early_stopping:
             split = early_stopping_split(X, y, sample_weight, self.validation_fraction, random, classes)
         class_weight, gains = None, ()

@@ -40,6 +40,7 @@ class Encoder:
     ramps: NDArray[np.float64]  # (3, ramps): each is clip((x − start)·slope, 0, RAMP_HEIGHT) − its mean
     gaps: NDArray[np.int64]  # the numbers that training sometimes lacked
     categories: tuple[int, ...]  # how many each column has
+    settings: tuple[str | None, int]  # the scaling and the bins that it was made with
 
     @cached_property
     def dense_width(self) -> int:
@@ -130,7 +131,7 @@ def find_encoder(
     starts = np.concatenate([[], *(column[:-1] for column in knots)])
     ramps = np.array([starts, RAMP_HEIGHT / np.concatenate([[], *map(np.diff, knots)]), np.zeros_like(starts)])
     counts, gaps = np.array([len(column) - 1 for column in knots], np.int64), np.flatnonzero(lacks.any(axis=0))
-    encoder = Encoder(stats, SOFT_LIMIT**-2 * (scaling == "robust"), counts, ramps, gaps, categories)
+    encoder = Encoder(stats, SOFT_LIMIT**-2 * (scaling == "robust"), counts, ramps, gaps, categories, (scaling, bins))
     if scaling is not None:
         _centre(encoder, sample)
     return encoder

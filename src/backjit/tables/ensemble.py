@@ -14,10 +14,12 @@ from backjit.data.inputs import Columns
 from backjit.data.sparse import SparseRows
 from backjit.data.weighting import find_weighting
 from backjit.metrics import score_of
-from backjit.model import Model
+from backjit.model import FORMAT, Model
 from backjit.network import Weights
 from backjit.tables.features import Features, numbers_of
+from backjit.tables.intake import as_targets, take_in
 from backjit.tables.schema import Table
+from backjit.teams import teamwork
 
 NUMBERS_AT_ONCE = 1 << 21
 """Prediction encodes this many features at a time."""
@@ -94,13 +96,13 @@ class Ensemble(Model):
 
     def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[float, Weights]:
         """The sum of the nets' losses, and its gradient."""
-        rows, targets = self._encoded(X, y)
+        rows, targets = self._features.encode_pair(self._learner.dtype, X, y)
         losses, gradients = zip(*(net.gradients(rows, targets, sample_weight) for net in self._members), strict=True)
         return sum(losses), [arrays for gradient in gradients for arrays in gradient]
 
     def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Each net learns from these rows. The features stay as training chose them."""
-        rows, targets = self._encoded(X, y)
+        rows, targets = self._features.encode_pair(self._learner.dtype, X, y)
         with self._updating, ExitStack() as undo:
             for member in self._members:
                 undo.callback(member._undoer())
@@ -108,8 +110,19 @@ class Ensemble(Model):
             undo.pop_all()
         return self
 
-    def to(self, device: str) -> "Ensemble":
-        return Ensemble(self._features, [member.to(device) for member in self._members])
+    def resume(self, X: Any, y: Any, epochs: int, **options: Any) -> Self:
+        from backjit.training.resuming import resume_all
+
+        with self._updating, teamwork(options.pop("comm", None)) as team:
+            features, dtype, meaning = self._features, self._learner.dtype, self._learner.memory.meaning
+            _, rows, y, data = take_in(X, as_targets(y), meaning, options.pop("sample_weight", None), team, features)
+            if options.get("validation") is not None:
+                options["validation"] = features.encode_pair(dtype, *options["validation"])
+            if callable(callback := options.get("callback")):
+                options["callback"] = lambda member: callback(Ensemble(features, [member]))
+            options |= {"sample_weight": data.row_weights, "comm": team}
+            resume_all(self._members, features.encode(rows, dtype), features.targets(rows, y), epochs, options)
+        return self
 
     def summary(self) -> str:
         learner, count = self._learner, len(self._members)
@@ -128,16 +141,11 @@ class Ensemble(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._updating:
-            return {"features": self._features, "members": [member.__getstate__() for member in self._members]}
+            members = [member.__getstate__() for member in self._members]
+        return {"format": FORMAT, "features": self._features, "members": members}
 
-    def __setstate__(self, plain: dict[str, Any]) -> None:
-        Ensemble.__init__(self, plain["features"], [Model.__new__(Model) for _ in plain["members"]])
-        for member, state in zip(self._members, plain["members"], strict=True):
-            member.__setstate__(state)
-
-    def _encoded(self, X: Any, y: Any) -> tuple[Any, Any]:
-        rows = self._features.read(X)
-        return self._features.encode(rows, self._learner.dtype), self._features.targets(rows, y)
+    def _take(self, plain: dict[str, Any], device: str | None) -> None:
+        Ensemble.__init__(self, plain["features"], [Model._from_plain(member, device) for member in plain["members"]])
 
     def _in_parts(self, rows: Table | SparseRows, answer: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
         encode, dtype, encoder = self._features.encode, self._learner.dtype, self._features.encoder

@@ -42,6 +42,17 @@ class Features:
             raise ValueError(f"y has {table.shape[1]} columns, but the model was trained on {len(self.trend.means)}")
         return self.trend.remove(numbers, table)
 
+    def encode_pair(self, dtype: np.dtype[Any], X: Any, y: Any, *rest: Any) -> tuple[Any, ...]:
+        return self.encode(rows := self.read(X), dtype), self.targets(rows, y), *rest
+
+    def is_like(self, other: "Features") -> bool:
+        """Whether they could have come from the same rows and settings."""
+        ours, theirs = (
+            (each.inputs, each.schema, each.trend is None, each.encoder and each.encoder.settings)
+            for each in (self, other)
+        )
+        return ours == theirs
+
     def describe(self) -> list[str]:
         if self.schema is None or self.encoder is None:
             return [f"{self.inputs:,} sparse columns"]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.data.arrays import as_array
 from backjit.data.dataset import Dataset, evenly_spaced, make_dataset, of_rows
 from backjit.data.sparse import SparseRows, is_sparse
 from backjit.data.targets import Meaning
@@ -29,16 +30,25 @@ class Intake(NamedTuple):
     data: Dataset  # with no inputs
 
 
-def take_in(X: Any, y: NDArray[Any], meaning: Any, sample_weight: Any, team: Team) -> Intake:
+def as_targets(y: Any) -> NDArray[Any]:
+    targets = as_array("y", y.toarray() if is_sparse(y) else y)
+    return targets[:, 0] if targets.shape[1:] == (1,) else targets
+
+
+def take_in(
+    X: Any, y: NDArray[Any], meaning: Any, sample_weight: Any, team: Team, known: Features | None = None
+) -> Intake:
     """`meaning` is as `make_dataset` takes it."""
     team.require_same("whether X is sparse", is_sparse(X))
-    cells = read_sparse(X, None) if is_sparse(X) else split_columns(X)
-    count = len(cells[0].values if isinstance(cells, list) else cells)
+    cells = known.read(X) if known else read_sparse(X, None) if is_sparse(X) else split_columns(X)
+    count = len(cells[0].values if isinstance(cells, list) else cells.numbers if isinstance(cells, Table) else cells)
     data = make_dataset(np.empty((count, 0)), y, meaning, np.dtype(np.float64), sample_weight)
     schema, kept, weights = None, data.kept, of_rows(data.row_weights, data.kept)
     if isinstance(cells, SparseRows):
         cells.narrowed(np.dtype(np.float64))  # so that a bad value is named by its own row
         rows: Table | SparseRows = cells
+    elif isinstance(cells, Table):
+        rows = cells
     else:
         schema = find_schema(cells, hasattr(X, "columns"), slice(None) if kept is None else kept, team)
         rows = schema.table_of(cells)

@@ -1,9 +1,11 @@
 """What every training function makes of the user's arguments."""
 
 import secrets
+import socket
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,21 +14,28 @@ from numpy.typing import NDArray
 from backjit.arguments import device_name, flag, float_type, one_of, whole_number
 from backjit.data.arrays import as_finite
 from backjit.data.dataset import Dataset, make_dataset, require_finite_rows
-from backjit.data.folds import fold_of
+from backjit.data.folds import Fold, fold_of
 from backjit.data.inputs import Columns, as_inputs
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import Meaning
 from backjit.data.weighting import find_weighting
-from backjit.devices import Setup
-from backjit.learners.base import Course, Memory
+from backjit.devices import Setup, gpu_count
+from backjit.learners.base import Course, Judging, Memory
 from backjit.network import Weights
 from backjit.scaling import SCALINGS, Scaler
+from backjit.teams import ALONE, Team
 from backjit.windows import Shape
 
+OWN_TO_A_RANK = {"comm", "device", "threads", "progress"}
 
-def make_setup(device: object, dtype: object, threads: object, precision: object = None) -> Setup:
+
+def make_setup(device: object, dtype: object, threads: object, precision: object = None, team: Team = ALONE) -> Setup:
     threads = None if threads is None else whole_number("threads", threads, at_least=1)
     setup = Setup(device_name(device), float_type(dtype), threads)
+    if team.size > 1:
+        hosts = team.gather(socket.gethostname())
+        if device == "cuda":  # a host's ranks take its GPUs in turn
+            setup = setup._replace(device=f"cuda:{hosts[: team.rank].count(hosts[team.rank]) % gpu_count()}")
     if precision is None:
         return setup
     if setup.dtype != np.float32:
@@ -35,13 +44,13 @@ def make_setup(device: object, dtype: object, threads: object, precision: object
     return setup._replace(precision=one_of(f"precision on {setup.device}", precision, options))
 
 
-def make_course(batch_size: object, shuffle: object, seed: object) -> Course:
+def make_course(batch_size: object, shuffle: object, seed: object, team: Team = ALONE) -> Course:
     if isinstance(batch_size, str) and batch_size != "full":
         raise ValueError(f"batch_size must be a whole number or 'full', not {batch_size!r}")
     return Course(
         None if isinstance(batch_size, str) else whole_number("batch_size", batch_size, at_least=1),
         flag("shuffle", shuffle),
-        secrets.randbits(64) if seed is None else whole_number("seed", seed, at_least=0),
+        team.gather(secrets.randbits(64))[0] if seed is None else whole_number("seed", seed, at_least=0),
     )
 
 
@@ -76,30 +85,58 @@ def gather_material(
     rows: Any = None,
     centred: bool = True,
     pictures: Sequence[Shape] = ((),),
+    team: Team = ALONE,
 ) -> Material:
     """`pictures` are as `as_inputs` takes them. Scaling goes by the channels of the first."""
-    held = None
+    team.require_same(
+        "the columns of X, and whether it is sparse", (inputs.shape[1], columns, isinstance(inputs, SparseRows))
+    )
     scaler = None if scaling is None else Scaler.blank(one_of("scaling", scaling, SCALINGS), inputs.shape[1], centred)
     if scaler is not None and pictures[0]:
         scaler.channels = pictures[0][-1]
-    data = make_dataset(inputs, y, meaning, dtype, sample_weight, rows=rows)
-    if fold := fold_of(validation, course.seed):
-        data, held = fold.split(data)
-    elif validation is not None:
-        try:
-            X, labels, *weights = validation
-            held = make_dataset(as_inputs(X, inputs.shape[1], columns, pictures), labels, data.meaning, dtype, *weights)
-            require_finite_rows(held.inputs, dtype if scaler is None else np.dtype(np.float64), held.kept)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"in validation, {error}") from None
-    weighting = find_weighting(data, class_weight)
+    data, fold = make_dataset(inputs, y, meaning, dtype, sample_weight, rows=rows), fold_of(validation, course.seed)
+    read = partial(as_inputs, width=inputs.shape[1], columns=columns, pictures=pictures)
+    data, held = held_out_rows(data, fold or validation, dtype, read, scaler, team)
+    weighting = find_weighting(data, class_weight, team)
     data = weighting.apply(data, dtype)
     if scaler is not None:
-        scaler.absorb(data)
-    held = None if held is None else weighting.centred_on(held).apply(held, dtype)
-    return Material(
-        data, held, Memory(data.meaning, columns, scaler, weighting, course, isinstance(inputs, SparseRows))
-    )
+        scaler.absorb(data, team)
+    held = None if held is None else weighting.centred_on(held, team).apply(held, dtype)
+    memory = Memory(data.meaning, columns, scaler, weighting, course, isinstance(inputs, SparseRows))
+    memory.judging = None if held is None else Judging(fold, brings_rows=fold is None)
+    return Material(data, held, memory)
+
+
+def held_out_rows(
+    data: Dataset, validation: Any, dtype: np.dtype[Any], read: Callable[[Any], Rows], scaler: Scaler | None, team: Team
+) -> tuple[Dataset, Dataset | None]:
+    """The rows for training, and any for validation."""
+    if validation is None or isinstance(validation, Fold):
+        return (data, None) if validation is None else validation.split(data, team)
+    try:
+        X, y, *weights = validation
+        held = make_dataset(read(X), y, data.meaning, dtype, *weights)
+        require_finite_rows(held.inputs, dtype if scaler is None else np.dtype(np.float64), held.kept)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"in validation, {error}") from None
+    return data, held
+
+
+def require_agreement(options: dict[str, Any], team: Team) -> None:
+    """Ranks that were given different arguments would not make the same calls on each other."""
+
+    def outline(name: str, value: Any) -> str:
+        own = name in ("X", "y", "sample_weight", "rows", "checkpoint", "initial_weights") or callable(value)
+        return "one" if value is not None and (own or (name == "validation" and np.iterable(value))) else repr(value)
+
+    if team.size > 1:
+        shared = {name: outline(name, value) for name, value in options.items() if name not in OWN_TO_A_RANK}
+        first, *others = team.gather(shared)
+        for rank, other in enumerate(others, start=1):
+            for name in sorted(first.keys() | other.keys()):
+                if first.get(name) != other.get(name):
+                    found = f"rank 0 has {first.get(name)!s:.200}, but rank {rank} has {other.get(name)!s:.200}"
+                    raise ValueError(f"ranks differ in {name}: {found}")
 
 
 def check_weights(

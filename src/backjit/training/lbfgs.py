@@ -1,7 +1,5 @@
 """L-BFGS: SciPy's search, on a device's gradients."""
 
-import math
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ from numpy.typing import NDArray
 from backjit.data.dataset import naming_bad_values
 from backjit.learners.network import NetworkLearner
 from backjit.model import Model
-from backjit.network import Weights
+from backjit.network import flatten, unflatten
 from backjit.optimizers import LBFGS
 from backjit.training.epochs import Training
 from backjit.training.progress import Progress
@@ -39,7 +37,8 @@ class LbfgsTraining(Training):
         def evaluate(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             self._load(point)
             loss, gradients = probe()
-            loss, flat = loss / divisor, _flat(gradients)
+            means = self.team.mean(np.append(flatten(gradients), loss / divisor), len(self.data))
+            loss, flat = float(means[-1]), means[:-1]
             if not first:
                 first.extend([loss, float(np.abs(flat).max())])
             wall = settings.wall * (1 + abs(first[0]))
@@ -47,7 +46,7 @@ class LbfgsTraining(Training):
 
         def end_iteration(intermediate_result: Any) -> None:
             self._load(intermediate_result.x)
-            self.end_epochs(np.array([[intermediate_result.fun * divisor * len(self.data)]]))
+            self.end_epochs(np.array([[intermediate_result.fun * divisor * self.rows]]))
             progress.show(self.done, self.model.history)
             if self.is_over:
                 raise StopIteration
@@ -60,21 +59,20 @@ class LbfgsTraining(Training):
         }
         with naming_bad_values(self.data, self.learner.dtype):
             self.result = result = minimize(
-                evaluate, _flat(engine.weights()), jac=True, method="L-BFGS-B", callback=end_iteration, options=options
+                evaluate,
+                flatten(engine.weights()),
+                jac=True,
+                method="L-BFGS-B",
+                callback=end_iteration,
+                options=options,
             )
             self._load(result.x)
-            self._check(np.array([[result.fun * divisor * len(self.data)]]))
+            self._check(np.array([[result.fun * divisor * self.rows]]))
             self.learner.memory.converged |= bool(
                 result.success and np.abs(result.jac).max() <= max(settings.tolerance, FLAT * first[1])
             )
             return self.finish()
 
     def _load(self, point: NDArray[np.float64]) -> None:
-        shapes = self.learner.engine.network.shapes
-        pieces = iter(np.split(point, list(accumulate(math.prod(shape) for block in shapes for shape in block))))
         with np.errstate(over="ignore"):
-            self.learner.engine.load([tuple(next(pieces).reshape(shape) for shape in block) for block in shapes])
-
-
-def _flat(weights: Weights) -> NDArray[np.float64]:
-    return np.concatenate([array.ravel() for arrays in weights for array in arrays], dtype=np.float64)
+            self.learner.engine.load(unflatten(point, self.learner.engine.network.shapes))

@@ -1,6 +1,7 @@
 """`train_mlp`: a table in, a good model out."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 
 from backjit.arguments import float_type, one_of, real_number, whole_number
 from backjit.custom import CustomActivation
-from backjit.data.arrays import as_array
 from backjit.data.folds import Fold, fold_of
 from backjit.data.targets import Meaning, classes_of, find_meaning
 from backjit.errors import DivergenceError
@@ -20,14 +20,15 @@ from backjit.optimizers import LBFGS
 from backjit.scaling import SCALINGS
 from backjit.tables.ensemble import Ensemble
 from backjit.tables.features import Features, numbers_of
-from backjit.tables.intake import Intake, find_features, take_in
+from backjit.tables.intake import Intake, as_targets, find_features, take_in
 from backjit.tables.tasks import TASKS, find_task, is_categorical
-from backjit.teams import ALONE, Team
+from backjit.teams import Team, teamwork
 from backjit.training import recipe
-from backjit.training.fitting import make_course
+from backjit.training.checkpoints import checkpoint_of
+from backjit.training.fitting import make_course, require_agreement
 from backjit.training.many import train_many
 
-NOT_FOR_TABLES = {"layers", "rows", "initial_weights", "restarts"}
+NOT_FOR_TABLES = {"layers", "rows", "initial_weights", "restarts", "executor"}
 
 
 def train_mlp(
@@ -67,42 +68,63 @@ def train_mlp(
         loss: By default a cross-entropy, or "squared" to regress.
         callback: Called after each epoch of each net, with a model of that net alone. A true result stops that net.
         options: Other keywords of `train`, such as `epochs`, `batch_size`, `optimizer`, `validation`, `patience`,
-            `metric`, `class_weight`, `l2`, `dtype`, `threads`, `device` and `progress`.
+            `metric`, `class_weight`, `l2`, `dtype`, `threads`, `device`, `comm`, `checkpoint` and `progress`.
     """
-    if barred := NOT_FOR_TABLES & options.keys():
-        raise TypeError(f"train_mlp takes no {barred.pop()}: call train to spell out a network and its start")
-    team = ALONE
-    seed, scaling = make_course(1, True, seed).seed, scaling and one_of("scaling", scaling, SCALINGS)  # type: ignore[assignment]
-    categorical, y = is_categorical(y), as_array("y", y.toarray() if hasattr(y, "toarray") else y)
-    y = y[:, 0] if y.shape[1:] == (1,) else y
-    find = partial(_find_meaning, _task_of(task, loss, classes, categorical, y.ndim), loss, classes, team)
-    intake = take_in(X, y, find, sample_weight, team)
+    given = {"hidden": hidden, "activation": activation, "dropout": dropout, "ensemble": ensemble, "bins": bins}
+    options |= {name: value for name, value in given.items() if value is not None}
+    with teamwork(options.pop("comm", None)) as team:
+        fixed = {"task": task, "scaling": scaling, "loss": loss, "classes": classes, "seed": seed}
+        require_agreement(options | fixed | {"sample_weight": sample_weight, "callback": callback}, team)
+        if barred := NOT_FOR_TABLES & options.keys():
+            raise TypeError(f"train_mlp takes no {barred.pop()}: call train to spell out a network and its start")
+        if scaling is not None:
+            one_of("scaling", scaling, SCALINGS)
+        categorical, y = is_categorical(y), as_targets(y)
+        team.require_same("the shape of a row of y", y.shape[1:])
+        known = _task_of(task, loss, classes, any(team.gather(categorical)), y.ndim)
+        intake = take_in(X, y, partial(_find_meaning, known, loss, classes, team), sample_weight, team)
+        options |= {"loss": loss or usual_loss(intake.data.meaning.task, intake.data.meaning.outputs)}
+        return _train(intake, scaling, make_course(1, True, seed, team).seed, callback, options, team)
 
+
+def _train(
+    intake: Intake, scaling: str | None, seed: int, callback: Any, options: dict[str, Any], team: Team
+) -> Ensemble:
     meaning, rows, numbers = intake.data.meaning, team.total(len(intake.y)), numbers_of(intake.rows).shape[1]
-    bins = recipe.bins_for(rows, numbers) if bins is None else whole_number("bins", bins, at_least=0)
+    bins = whole_number("bins", options.pop("bins", recipe.bins_for(rows, numbers)), at_least=0)
     features = find_features(intake, scaling, min(bins, rows), recipe.sample_size(numbers), team)
+    checkpoint = checkpoint_of(path := options.pop("checkpoint", None))
+    if checkpoint and isinstance(saved := checkpoint.find(team), Ensemble) and saved._features.is_like(features):
+        features = saved._features  # their statistics follow how the rows were spread
     chosen = recipe.recipe_for(rows, meaning.task == "regression", sparse=features.schema is None)._asdict()
     chosen["dropout"] *= not isinstance(options.get("optimizer"), LBFGS)
-    given = {"hidden": hidden, "activation": activation, "dropout": dropout, "ensemble": ensemble}
-    options = chosen | {name: value for name, value in given.items() if value is not None} | options
+    options = chosen | options
     layers = _layers(options.pop("hidden"), options.pop("activation"), options.pop("dropout"), meaning.outputs)
-    dtype = float_type(options.get("dtype", "float32"))
     runs = _runs(options, features, intake, seed, team)
+
+    def whole(member: Model) -> Ensemble:
+        return Ensemble(features, [member])
+
+    for number, run in enumerate(runs):
+        run["checkpoint"] = (own := checkpoint_of(path, number)) and replace(own, whole=whole)
     members = train_many(
         layers,
-        features.encode(intake.rows, dtype),
+        features.encode(intake.rows, float_type(options.get("dtype", "float32"))),
         features.targets(intake.rows, intake.y),
         runs,
-        loss=loss or usual_loss(meaning.task, meaning.outputs),
         classes=meaning.classes,
         sample_weight=intake.data.row_weights,
-        callback=(lambda member: callback(Ensemble(features, [member]))) if callable(callback) else callback,
+        callback=(lambda member: callback(whole(member))) if callable(callback) else callback,
+        comm=team,
         **options,
     )
     for member in members:
         if isinstance(member, DivergenceError):
             raise member
-    return Ensemble(features, [member for member in members if isinstance(member, Model)])
+    model = Ensemble(features, [member for member in members if isinstance(member, Model)])
+    if checkpoint and not team.rank:
+        model.save(checkpoint.path)
+    return model
 
 
 def _task_of(task: str, loss: LossChoice | None, classes: Any, categorical: bool, dimensions: int) -> str:
@@ -155,6 +177,5 @@ def _runs(options: dict[str, Any], features: Features, intake: Intake, seed: int
     if fold := fold_of(validation, seed):
         return [{"seed": own, "validation": Fold(fold.share, seed, number)} for number, own in enumerate(seeds)]
     if validation is not None:
-        rows, dtype = features.read(validation[0]), float_type(options.get("dtype", "float32"))
-        options["validation"] = features.encode(rows, dtype), features.targets(rows, validation[1]), *validation[2:]
+        options["validation"] = features.encode_pair(float_type(options.get("dtype", "float32")), *validation)
     return [{"seed": own} for own in seeds]

@@ -1,5 +1,6 @@
 """`train`: exactly the network and the training that the caller spells out."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,8 +20,10 @@ from backjit.losses import LossChoice
 from backjit.model import Model
 from backjit.network import make_network
 from backjit.optimizers import LBFGS, Adam, Optimizer
+from backjit.teams import teamwork
+from backjit.training.checkpoints import checkpoint_of
 from backjit.training.epochs import Training
-from backjit.training.fitting import check_weights, gather_material, make_course, make_setup
+from backjit.training.fitting import check_weights, gather_material, make_course, make_setup, require_agreement
 from backjit.training.lbfgs import LbfgsTraining
 from backjit.training.progress import showing_progress
 from backjit.training.together import best_of, run_together
@@ -55,6 +58,9 @@ def train(
     precision: Literal["bfloat16", "tf32"] | None = None,
     threads: int | None = None,
     device: str = "cpu",
+    comm: Any = None,
+    sync_every: int = 1,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | Literal["auto"] = "auto",
     callback: Callable[[Model], object] | None = None,
 ) -> Model:
@@ -90,6 +96,11 @@ def train(
             takes "bfloat16", and multiplies in float32.
         threads: None follows Numba's thread count, and uses fewer where fewer are faster.
         device: "cpu", "cuda" or "cuda:1".
+        comm: An mpi4py communicator. Each rank passes its own rows, and all get the same model. `batch_size` is the
+            rows of a step over all ranks.
+        sync_every: With `comm`, ranks take this many steps alone and then average their weights. At 1 they sum their
+            gradients.
+        checkpoint: The model is saved here after each epoch. If the file is there, the same call goes on from it.
         progress: "auto" shows a bar once a call passes two seconds, in a terminal or notebook.
         callback: Called with the model after each epoch. A true result stops training.
 
@@ -98,7 +109,7 @@ def train(
         DivergenceError: The loss is not finite, or is many times that of the untrained model.
     """
     options = SimpleNamespace(**locals())
-    with showing_progress(progress) as bar:
+    with teamwork(comm) as options.comm, showing_progress(progress, options.comm) as bar:
         options.X, picture = as_pictures(X)
         trainings = prepare(options, column_names(X), picture)
         outcome = best_of(trainings, run_together(trainings, threads, bar))
@@ -108,12 +119,13 @@ def train(
 
 
 def prepare(options: SimpleNamespace, columns: Columns, picture: Shape) -> list[Training]:
-    """A training for each restart. `options` has all the arguments of `train`, with `X` checked."""
+    """A training for each restart. `options` has the arguments of `train`, with `X` checked and a team as `comm`."""
+    require_agreement(vars(options) | {"picture": picture}, team := options.comm)
     network = make_network(options.X.shape[1], options.layers, options.loss, picture)
     epochs = whole_number("epochs", options.epochs, at_least=0)
     outputs, searches = network.widths[-1], isinstance(options.optimizer, LBFGS)
-    setup = make_setup(options.device, options.dtype, options.threads, options.precision)
-    course = make_course("full" if searches else options.batch_size, options.shuffle, options.seed)
+    setup = make_setup(options.device, options.dtype, options.threads, options.precision, team)
+    course = make_course("full" if searches else options.batch_size, options.shuffle, options.seed, team)
     if course.batch_size == 1 and network.has(BatchNorm):
         raise ValueError("BatchNorm needs a batch_size of at least 2: use LayerNorm for single rows")
     descent, restarts = _make_descent(options), whole_number("restarts", options.restarts, at_least=1)
@@ -124,13 +136,15 @@ def prepare(options: SimpleNamespace, columns: Columns, picture: Shape) -> list[
         options.X,
         columns,
         options.y,
-        partial(find_meaning, link=network.objective.link, outputs=outputs, classes=options.classes),
+        partial(find_meaning, link=network.objective.link, outputs=outputs, classes=options.classes, team=team),
         course,
         setup.dtype,
         pictures=(network.image, picture),
+        team=team,
         **{name: getattr(options, name) for name in ("sample_weight", "class_weight", "validation", "scaling", "rows")},
     )
-    steps = -(-len(material.training) // (course.batch_size or len(material.training)))
+    rows = team.total(len(material.training))
+    steps = -(-rows // (course.batch_size or rows))
     descent = replace(descent, epoch_steps=steps, total_steps=steps * epochs)
     descent.rates(0, 1)  # a schedule that cannot work says so now
     learners = [
@@ -138,9 +152,12 @@ def prepare(options: SimpleNamespace, columns: Columns, picture: Shape) -> list[
         for memory in map(material.restarted, range(restarts))
     ]
     data = learners[0].prepared(material.training)
-    stopping = {name: getattr(options, name) for name in ("patience", "metric", "callback")}
-    kind = LbfgsTraining if searches else Training
-    return [kind(learner, data, material.held_out, start, epochs=epochs, **stopping) for learner in learners]
+    shared = {name: getattr(options, name) for name in ("patience", "metric", "callback", "sync_every")}
+    make: Any = partial(LbfgsTraining if searches else Training, epochs=epochs, team=team, **shared)
+    return [
+        make(learner, data, material.held_out, start, checkpoint=checkpoint_of(options.checkpoint, number))
+        for number, learner in enumerate(learners)
+    ]
 
 
 def _make_descent(options: SimpleNamespace) -> Descent:

@@ -1,5 +1,6 @@
 """`train_perceptron`, and the defaults that it works out from the data."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -17,8 +18,10 @@ from backjit.learners.perceptron import PerceptronLearner
 from backjit.model import Model
 from backjit.rules import RULES, Perceptron
 from backjit.scaling import SETTLED_ROWS, Scaler
+from backjit.teams import ALONE, Team, teamwork
+from backjit.training.checkpoints import checkpoint_of
 from backjit.training.epochs import Training
-from backjit.training.fitting import check_weights, gather_material, make_course, make_setup
+from backjit.training.fitting import check_weights, gather_material, make_course, make_setup, require_agreement
 from backjit.training.progress import showing_progress
 from backjit.training.together import best_of, run_together
 
@@ -57,6 +60,8 @@ def train_perceptron(
     dtype: DTypeLike = "float32",
     threads: int | None = None,
     device: str = "cpu",
+    comm: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | Literal["auto"] = "auto",
     callback: Callable[[Model], object] | None = None,
 ) -> Model:
@@ -78,63 +83,62 @@ def train_perceptron(
         init: "zeros", or "random" between −1 and 1.
         l1, l2: After each row a weight's size becomes (1 − rate·l2)·size − rate·l1, and stops at zero.
         scaling: "standard", "robust" or None. Sparse rows are scaled, but never centred.
+        comm: Each rank goes through its own rows, and the ranks average their weights after each epoch.
 
     The other keywords are those of `train`.
     """
-    one_of("rule", rule, RULES)
-    one_of("multiclass", multiclass, ["ovr", "joint"])
-    one_of("init", init, ["zeros", "random"])
-    margin, l1, l2 = real_number("margin", margin), real_number("l1", l1), real_number("l2", l2)
-    if rule == "delta" and (margin or multiclass == "joint"):
-        raise ValueError(
-            "rule='delta' learns from every row and neuron, so it takes no margin and no multiclass='joint'"
-        )
-    restarts = whole_number("restarts", restarts, at_least=1)
-    setup, course = make_setup(device, dtype, threads), make_course(1, shuffle, seed)
-    with showing_progress(progress) as bar:
+    options = dict(locals())
+    with teamwork(comm) as team, showing_progress(progress, team) as bar:
+        require_agreement(options, team)
+        one_of("rule", rule, RULES)
+        one_of("multiclass", multiclass, ["ovr", "joint"])
+        one_of("init", init, ["zeros", "random"])
+        margin, l1, l2 = real_number("margin", margin), real_number("l1", l1), real_number("l2", l2)
+        if rule == "delta" and (margin or multiclass == "joint"):
+            raise ValueError(
+                "rule='delta' learns from every row and neuron, so it takes no margin and no multiclass='joint'"
+            )
+        restarts = whole_number("restarts", restarts, at_least=1)
+        setup, course = make_setup(device, dtype, threads, team=team), make_course(1, shuffle, seed, team)
         material = gather_material(
             as_inputs(X),
             column_names(X),
             y,
-            partial(perceptron_meaning, classes=classes),
+            partial(perceptron_meaning, classes=classes, team=team),
             course,
             setup.dtype,
             sample_weight=sample_weight,
             class_weight=class_weight,
             validation=validation,
             scaling=scaling,
+            team=team,
         )
         data, memory = material.training, material.memory
         if learning_rate is None:
-            learning_rate = _stable_rate(data, memory.scaler) if rule == "delta" else 1.0
+            learning_rate = min(team.gather(_stable_rate(data, memory.scaler))) if rule == "delta" else 1.0
         width, neurons = data.inputs.shape[1], data.meaning.outputs
         rate = real_number("learning_rate", learning_rate, positive=True)
         perceptron = Perceptron(width, neurons, memory.sparse, rule, multiclass, init, rate, margin, l1, l2)
         learners = [PerceptronLearner(perceptron, material.restarted(number), setup) for number in range(restarts)]
         data = learners[0].prepared(data)
-        epochs = _epochs_in_budget(data, perceptron) if epochs is None else whole_number("epochs", epochs, at_least=0)
+        if epochs is None:
+            epochs = min(team.gather(_epochs_in_budget(data, perceptron)))
         start = check_weights(initial_weights, [((width, neurons), (neurons,))], np.dtype(np.float64))
-        make = partial(Training, epochs=epochs, patience=patience, metric=metric, callback=callback)
+        epochs = whole_number("epochs", epochs, at_least=0)
+        make = partial(Training, epochs=epochs, patience=patience, metric=metric, callback=callback, team=team)
         trainings = [
-            make(
-                one,
-                data,
-                material.held_out,
-                start,
-                own_measures={"accuracy": partial(one.score, data)} if rule == "pocket" else None,
-            )
-            for one in learners
+            make(learner, data, material.held_out, start, checkpoint=checkpoint_of(checkpoint, number))
+            for number, learner in enumerate(learners)
         ]
         if isinstance(model := best_of(trainings, run_together(trainings, threads, bar)), DivergenceError):
             raise model
-        best = next(learner for learner, training in zip(learners, trainings, strict=True) if training.model is model)
-        best.memory.converged = bool(model.history["mistakes"]) and best.makes_no_mistake(data)
+        model._learner.conclude(data, team)
     return model
 
 
-def perceptron_meaning(y: NDArray[Any], classes: Any) -> Meaning:
+def perceptron_meaning(y: NDArray[Any], classes: Any, team: Team = ALONE) -> Meaning:
     require_one_label(y)
-    found = classes_of("y", y) if classes is None else classes_of("classes", classes)
+    found = classes_of("y", y, team) if classes is None else classes_of("classes", classes)
     return Meaning("classification", "identity", 1 if len(found) == 2 else len(found), found)
 
 

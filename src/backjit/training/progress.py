@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 from backjit.notices import QUIET
+from backjit.teams import ALONE, Team
 
 DELAY = 2.0
 """With `progress="auto"`, a call that takes fewer seconds shows nothing."""
@@ -17,7 +18,7 @@ class Progress:
 
     def __init__(self, delay: float | None) -> None:
         self.epochs, self._due = 0, None if delay is None else monotonic() + delay
-        self.done = 0.0
+        self.done, self.unit = 0.0, "epoch"
         self._bar: Any = None
 
     def show(self, epochs_done: float, history: dict[str, list[float]]) -> None:
@@ -27,7 +28,7 @@ class Progress:
         if self._bar is None:
             from tqdm.auto import tqdm
 
-            layout = "{l_bar}{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]"
+            layout = "{l_bar}{bar}| " + self.unit + " {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]"
             self._bar = tqdm(total=self.epochs, initial=epochs_done, bar_format=layout, miniters=0)
         self._bar.set_postfix({name: values[-1] for name, values in history.items() if values}, refresh=False)
         self._bar.update(epochs_done - self._bar.n)
@@ -38,9 +39,10 @@ class Progress:
 
 
 @contextmanager
-def showing_progress(setting: object) -> Iterator[Progress]:
+def showing_progress(setting: object, team: Team = ALONE) -> Iterator[Progress]:
     if setting not in ("auto", True, False):
         raise ValueError(f"progress must be 'auto', True or False, not {setting!r}")
+    setting = False if team.rank else setting
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     delay = (DELAY if watched else None) if setting == "auto" else 0.0 if setting else None
     progress, token = Progress(delay), QUIET.set(not setting)

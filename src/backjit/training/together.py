@@ -40,6 +40,8 @@ def run_together(trainings: Sequence[Training], threads: int | None, progress: P
         return [_outcome(partial(trainings[0].run, progress))]
     lock, stopped = threading.Lock(), threading.Event()
     shares = {training: _Share(progress, lock, stopped) for training in trainings}
+    if trainings and trainings[0].team.size > 1:  # ranks must work on the same one
+        return [_outcome(partial(training.run, shares[training])) for training in trainings]
     outcomes = _run_in_step([training for training in trainings if _shares_a_grid(training)], shares)
     rest = [training for training in trainings if training not in outcomes]
     cores = threads or numba.get_num_threads()

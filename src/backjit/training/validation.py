@@ -3,13 +3,14 @@
 import math
 import numbers
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from backjit.arguments import whole_number
 from backjit.data.dataset import Dataset, naming_bad_values, of_rows
 from backjit.data.sparse import SparseRows
-from backjit.learners.base import Learner
+from backjit.learners.base import Judging, Learner
 from backjit.model import Model
+from backjit.teams import Team
 
 Measure = Callable[[], float]
 
@@ -20,53 +21,72 @@ class Judge:
     With `breaks_ties`, the lower validation loss wins between epochs that are level.
     """
 
-    def __init__(self, learner: Learner, measures: dict[str, Measure], patience: object, breaks_ties: bool) -> None:
-        self._learner, self._measures = learner, measures
-        self._patience = math.inf if patience is None else whole_number("patience", patience, at_least=1)
+    def __init__(self, learner: Learner, measures: dict[str, Measure], breaks_ties: bool) -> None:
+        self._learner, self._memory, self._measures = learner, learner.memory, measures
         self._deciding = [*reversed(measures)][: None if breaks_ties else 1]
         self.best: tuple[float, ...] = (-math.inf,)
-        self._waited, self._checkpoint = 0, None
+        self._best_epoch, self._checkpoint = -1, None
 
     def out_of_patience(self) -> bool:
         """Judge the epoch that has just ended."""
         for name, measure in self._measures.items():
-            value = measure()
-            if name == "validation_score" and not (isinstance(value, numbers.Real) and value == value):
-                raise ValueError(f"metric must return a number, but returned {value!r:.80}")
-            self._learner.memory.history.setdefault(name, []).append(float(value))
-        self._waited += 1
-        if (merit := self._merit_of(-1)) > self.best:
-            self.best = merit
-            self._waited = 0
-            self._checkpoint = self._learner.engine.checkpoint()
-        return self._waited >= self._patience
+            self._memory.history.setdefault(name, []).append(measure())
+        epoch, judging = self._memory.epochs - 1, self._judging
+        if (merit := self._merit_of(epoch)) > self.best:
+            self.best, self._best_epoch, self._checkpoint = merit, epoch, self._learner.engine.checkpoint()
+        return epoch - max(self._best_epoch, judging.patient_from - 1) >= (judging.patience or math.inf)
+
+    def show_best(self) -> None:
+        """The engine takes the best epoch's state, and the memory keeps the latest."""
+        if self._checkpoint is not None and self._best_epoch < self._memory.epochs - 1:
+            self._memory.latest = self._learner.state()
+            self._learner.engine.restore(self._checkpoint)
+        self._memory.judging = replace(self._judging, steps=self._learner.engine.steps)
+
+    def go_on(self) -> None:
+        """Undo `show_best`, which another process may have called. After an update, earlier epochs do not count."""
+        memory, judging = self._memory, self._judging
+        if judging.steps != self._learner.engine.steps:
+            memory.judging = replace(judging, since=memory.epochs, patient_from=memory.epochs)
+        elif judging.since < memory.epochs:
+            self._best_epoch = max(range(judging.since, memory.epochs), key=self._merit_of)
+            self.best, self._checkpoint = self._merit_of(self._best_epoch), self._learner.engine.checkpoint()
+            if memory.latest is not None:
+                self._learner.put(memory.latest)
+        memory.latest = None
+
+    @property
+    def _judging(self) -> Judging:
+        return self._memory.judging or Judging()
 
     def _merit_of(self, epoch: int) -> tuple[float, ...]:
-        history = self._learner.memory.history
+        history = self._memory.history
         return tuple(history[name][epoch] * (-1 if name.endswith("loss") else 1) for name in self._deciding)
 
-    def restore_best(self) -> None:
-        if self._checkpoint is not None:
-            self._learner.engine.restore(self._checkpoint)
 
-
-def validation_measures(model: Model, learner: Learner, held: Dataset, metric: Any) -> dict[str, Measure]:
+def validation_measures(model: Model, learner: Learner, held: Dataset, metric: Any, team: Team) -> dict[str, Measure]:
     """The loss, if the model has one, and then the metric."""
     data, natural = learner.prepared(held), "r2" if held.meaning.task == "regression" else "accuracy"
 
     def loss() -> float:
         with naming_bad_values(data, learner.dtype):
-            return learner.loss(data, data.kept)
+            return float(team.mean(learner.loss(data, data.kept) if len(data) else 0, len(data)))
 
     measures: dict[str, Measure] = {"validation_loss": loss} if learner.can_diverge else {}
     if callable(metric):
         X, y = _as_given(held)
-        return measures | {"validation_score": lambda: metric(model, X, y)}
+
+        def score() -> float:
+            if not isinstance(value := metric(model, X, y) if len(y) else 0, numbers.Real) or value != value:
+                raise ValueError(f"metric must return a number, but returned {value!r:.80}")
+            return float(team.mean(value, len(y)))
+
+        return measures | {"validation_score": score}
     if metric not in (None, natural, *(["loss"] if measures else [])):
         options = f"{natural!r}, 'loss'" if measures else repr(natural)
         raise ValueError(f"metric must be {options} or a function of (model, X, y) for this model, not {metric!r}")
     if metric == natural or not measures:
-        measures[f"validation_{natural}"] = lambda: learner.score(data)
+        measures[f"validation_{natural}"] = lambda: learner.score(data, team)
     return measures
 
 

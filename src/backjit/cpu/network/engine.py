@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.cpu.calls import Job
 from backjit.cpu.engine import CpuEngine, Feeder, job_on, size_of
-from backjit.cpu.machine import SLICE_ROWS, TILE_ROWS
+from backjit.cpu.machine import SLICE_ROWS, TILE_ROWS, UNIT
 from backjit.cpu.memory import address, padded, parts
 from backjit.cpu.network.parameters import Parameters
 from backjit.cpu.network.planning import NetworkPlanner
@@ -79,6 +80,14 @@ class CpuNetwork(CpuEngine):
         assert gradient is not None
         return lambda: (self._mean_loss(program, data, data.kept), self._parameters.unpack(gradient))
 
+    def stepper(self, data: Dataset, most_rows: int) -> "NetworkStepper":
+        if (key := ("stepper", data, most_rows)) not in self._learning:
+            planner = self._planner(data, most_rows)
+            halves = planner.learning(data.labelled, Mode.LEARNING, most_rows, halves=True), planner.stepping()
+            self._learning[key] = NetworkStepper(planner, data, *map(self._program, halves))
+        stepper: NetworkStepper = self._learning[key]
+        return stepper
+
     def feeder(self, data: Dataset, batch_size: int) -> Feeder:
         batch_size = min(batch_size, len(data) + 1)
         program = self._program(self._planner(data, batch_size).learning(data.labelled, Mode.LEARNING, batch_size))
@@ -110,6 +119,35 @@ class CpuNetwork(CpuEngine):
         total, rows = np.zeros(1), len(data.inputs if order is None else order)
         program.run(job_on(data, rows, rows, total, order))
         return float(total[0]) / rows
+
+
+class NetworkStepper:
+    def __init__(self, planner: NetworkPlanner, data: Dataset, measuring: Program, stepping: Program) -> None:
+        assert planner.gradient is not None
+        self._weights, self._data, self._total = planner.parameters.weights, data, np.zeros(1)
+        self.gradient, self.layout = planner.gradient[: len(self._weights)], f"for {UNIT.name}"
+        self._measuring, self._stepping = measuring, stepping
+
+    def measure(self, rows: NDArray[np.int64], key: int) -> float:
+        return self._run(
+            self._measuring, job_on(self._data, len(rows), len(rows), self._total, rows)._replace(steps_done=key)
+        )
+
+    def step(self, coefficients: NDArray[Any]) -> float:
+        return self._run(
+            self._stepping, job_on(self._data, 1, 1, self._total, None)._replace(coefficients=address(coefficients))
+        )
+
+    def weights(self) -> NDArray[Any]:
+        return self._weights
+
+    def set_weights(self, weights: NDArray[Any]) -> None:
+        """They were changed where they lie."""
+
+    def _run(self, program: Program, job: Job) -> float:
+        self._total[0] = 0
+        program.run(job)
+        return float(self._total[0])
 
 
 class NetworkFeeder(Feeder):

@@ -68,12 +68,15 @@ class NetworkPlanner(Planner):
         phases.apart(tally)
         return self.plan(phases, sum(self.products))
 
-    def learning(self, labelled: bool, mode: Mode, batch_size: int) -> Plan:
-        """Rows are shared out for forward and backward, then weights for gradient and update. Probing takes no step."""
+    def learning(self, labelled: bool, mode: Mode, batch_size: int, halves: bool = False) -> Plan:
+        """Rows are shared out for forward and backward, then weights for gradient and update. Probing takes no step.
+
+        In `halves` it stops at the gradient, and `stepping` does the rest.
+        """
         descent = self.descent
         learns = mode == Mode.LEARNING
         only_dense = not self.network.has(BatchNorm | LayerNorm | Convolution)
-        fused = learns and not descent.needs_whole_gradient
+        fused = learns and not (descent.needs_whole_gradient or halves)
         moves = 8 * descent.rule.states * self.parameters.stepped  # moving a number costs about as much as 8 multiplies
         if (
             fused
@@ -102,8 +105,14 @@ class NetworkPlanner(Planner):
             updates[1:1] = self._update(stage, mode, fused)
         phases.apart(*updates)
         phases.apart(*sums)
-        self._whole_gradient(phases, learns, fused)
+        if not halves:
+            self._whole_gradient(phases, learns, fused)
         return self.plan(phases, 3 * sum(self.products) - self.products[0] + moves // min(batch_size, self.slice_rows))
+
+    def stepping(self) -> Plan:
+        """For a job of one row."""
+        self._whole_gradient(phases := Phases(), learns=True, fused=False)
+        return self.plan(phases, 8 * self.descent.rule.states * self.parameters.stepped)
 
     def _forward(self, mode: Mode, depth: int) -> tuple[Phases, Buffers]:
         phases, buffers = Phases([[] if self.source.sparse else [self.gather(self.first.values)]]), self.first

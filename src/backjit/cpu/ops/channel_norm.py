@@ -39,7 +39,7 @@ class ChannelNorm(NamedTuple):
 
 
 @helper
-def statistics(norm: ChannelNorm, task: Task, real: Any, lanes: int) -> Any:
+def statistics(norm: Any, task: Task, real: Any, lanes: int) -> Any:
     """A table in scratch, with its MEAN, VARIANCE and INVERSE filled in."""
     table, rows = matrix(task.scratch, parts(norm.channels, lanes) * lanes, real), splat(real(task.slice.rows))
     for channel in range(0, norm.channels, lanes):

@@ -1,0 +1,1 @@
+"""Training past one process: ranks under MPI, and sweeps on an executor."""

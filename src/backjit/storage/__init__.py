@@ -1,0 +1,1 @@
+"""Models outside the process: their file, and their export to ONNX."""
