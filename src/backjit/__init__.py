@@ -6,6 +6,7 @@ from types import ModuleType
 from backjit import schedules
 from backjit.custom import CustomActivation, CustomLoss
 from backjit.errors import DeviceError, DivergenceError
+from backjit.installation import precompile, show_config
 from backjit.layers import (
     Activation,
     AvgPool1D,
@@ -61,7 +62,9 @@ __all__ = [
     "RMSprop",
     "Reshape",
     "load",
+    "precompile",
     "schedules",
+    "show_config",
     "train",
     "train_many",
     "train_mlp",

@@ -18,6 +18,8 @@ TARGETS = {  # the triple, the processor, and a multiply-add on whole vectors
     "neon": ("aarch64-unknown-linux-gnu", "generic", r"fmla\s+v\d+\.4s"),
     "avx512": ("x86_64-unknown-linux-gnu", "skylake-avx512", r"vfmadd\d+ps.*%zmm"),
 }
+LOOP = re.compile(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?)\1$", re.MULTILINE | re.DOTALL)
+SPILL = re.compile(r"(%[xyz]mm|\bq\d).*(%rsp|\[sp)|%rsp.*%[xyz]mm")
 
 
 @pytest.mark.parametrize("unit", [name for name in VECTOR_UNITS if name != UNIT.name])
@@ -56,9 +58,9 @@ def test_ops_compile_to_the_instructions_of(unit, tmp_path):
         from backjit.cpu.ops import answers, dense, loss
         from backjit.losses import LOSSES
         ops = {
-            "forward": dense.forward(np.float32, gelu),
-            "backward": dense.backward(np.float32),
-            "update": dense.update(np.float32, bj.Adam().rule),
+            "forward": dense.forward(np.float32, gelu, False),
+            "backward": dense.backward(np.float32, False),
+            "update": dense.update(np.float32, bj.Adam().rule, False),
             "loss": loss.compare(np.float32, LOSSES["cross_entropy"], True),
             "probabilities": answers.write_probabilities(np.float32, "softmax"),
         }
@@ -72,12 +74,30 @@ def test_ops_compile_to_the_instructions_of(unit, tmp_path):
         assert re.search(multiply_add, assembly), name
         assert not re.search(r"\b(expf?|logf?|fmaf?|erfcf?)\b", re.sub(r"(#|//).*", "", assembly)), name
         if name in ("forward", "backward", "update"):
-            blocks = re.findall(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?)\1$", assembly, flags=re.MULTILINE | re.DOTALL)
+            blocks = LOOP.findall(assembly)
             loops = [body for _, body in blocks if len(re.findall(multiply_add, body)) >= sums]
             loops = [body for body in loops if re.search("prefetch|prfm", body)]  # only products prefetch
             assert loops, f"{name} has no loop over a whole tile"
-            spills = [len(re.findall(r"(%[xyz]mm|\bq\d).*(%rsp|\[sp)|%rsp.*%[xyz]mm", loop)) for loop in loops]
+            spills = [len(SPILL.findall(loop)) for loop in loops]
             assert max(spills) <= 2, f"{name} keeps more than one of its sums on the stack"
+
+
+@pytest.mark.skipif(IS_ARM, reason="Numba compiles only for the architecture that it runs on")
+def test_bfloat16_tiles_compile_to_the_instruction_without_spills(tmp_path):
+    """Numba compiles them for a Zen 4, and they are never run."""
+    code = """
+        import json, numpy as np, backjit as bj
+        from backjit.activations import relu
+        from backjit.cpu.ops import dense
+        ops = dense.forward(np.float32, relu, True), dense.backward(np.float32, True)
+        ops += (dense.update(np.float32, bj.Adam().rule, True),)
+        print(json.dumps([op._library.get_asm_str() for op in ops]))
+    """
+    zen4 = {"NUMBA_CPU_NAME": "znver4", "NUMBA_CPU_FEATURES": "+avx512f,+avx512bf16", "NUMBA_CACHE_DIR": tmp_path}
+    for assembly in json.loads(python(code, **zen4).stdout):
+        loops = [body for _, body in LOOP.findall(assembly) if len(re.findall(r"vdpbf16ps.*%zmm", body)) >= 24]
+        assert loops
+        assert not any(SPILL.search(loop) for loop in loops)
 
 
 def test_the_floating_point_mode_is_set_on_arm():

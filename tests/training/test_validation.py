@@ -56,7 +56,7 @@ def test_regression_by_r_squared():
     [
         ({"validation": 1.0}, ValueError, "validation must be above 0 and below 1"),
         ({"validation": 0.001}, ValueError, "holds none out"),
-        ({"validation": "auto"}, TypeError, r"a fraction or a pair \(X, y\)"),
+        ({"validation": "auto"}, TypeError, r"a fraction, \(X, y\)"),
         ({"validation": (X[:, :4], Y)}, ValueError, "in validation, X has 4 columns"),
         ({"validation": (X * np.nan, Y)}, ValueError, "in validation, X at row 0, column 0 is NaN"),
         ({"validation": (X, Y + 1)}, ValueError, "in validation, y at row 2 is 3"),

@@ -19,6 +19,7 @@ from backjit.data.dataset import Dataset
 from backjit.data.remote import RemoteRows
 from backjit.data.sparse import Rows, SparseRows
 from backjit.devices import Setup
+from backjit.errors import NotFiniteError
 
 
 def as_inputs(X: Rows) -> Inputs:
@@ -41,14 +42,14 @@ class CpuEngine(ABC):
     def __init__(self, setup: Setup, widths: tuple[int, ...]) -> None:
         self.setup, self._widths = setup, widths
         self._idle: defaultdict[tuple[Any, ...], list[Program]] = defaultdict(list)
+        self._waiting: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
         self._learning: dict[tuple[Any, ...], Any] = {}
 
     def answer(self, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
-        count, width = len(X if rows is None else rows), self._widths[depth]
-        if kind == "best":
-            results = np.empty(count, np.int32)
-        else:
-            results = np.empty((count, max(width, 2) if kind == "probabilities" else width), self.setup.dtype)
+        count = len(X if rows is None else rows)
+        if count == 1 and rows is None and type(X) is np.ndarray:
+            return self._answer_one(X, kind, depth)
+        results = self._results(count, kind, depth)
         # Each caller takes a program of its own, so that threads never share buffers.
         source, size = self._source(X), 1 << min(count - 1, 4095).bit_length()
         idle = self._idle[kind, depth, source.dtype, source.sparse, size]
@@ -66,6 +67,29 @@ class CpuEngine(ABC):
 
     @abstractmethod
     def _answering(self, source: Source, slice_rows: int, kind: str, depth: int) -> Plan: ...
+
+    def _results(self, count: int, kind: str, depth: int) -> NDArray[Any]:
+        if kind == "best":
+            return np.empty(count, np.int32)
+        width = self._widths[depth]
+        return np.empty((count, max(width, 2) if kind == "probabilities" else width), self.setup.dtype)
+
+    def _answer_one(self, X: NDArray[Any], kind: str, depth: int) -> NDArray[Any]:
+        """The row is copied to where a waiting job will find it, which costs less than describing a new one."""
+        idle = self._waiting[kind, depth, X.dtype]
+        try:
+            row, run, results = waiting = idle.pop()
+        except IndexError:
+            row, results = np.empty(X.shape, X.dtype), self._results(1, kind, depth)
+            program = Program(self._answering(self._source(row), 1, kind, depth), threads=1)
+            run = program.pin(Job(1, 1, as_inputs(row), address(results)))
+            waiting = row, run, results
+        row[...] = X
+        finite, answers = run(0, 0), results.copy()
+        idle.append(waiting)
+        if not finite:
+            raise NotFiniteError
+        return answers  # type: ignore[no-any-return]
 
     def _source(self, X: Rows) -> Source:
         if isinstance(X, RemoteRows):

@@ -38,6 +38,10 @@ def compile_parallel(function: Callable[..., Any], signature: Any) -> Any:
     return kernel.compile(signature)
 
 
+def cache_folder() -> str | None:
+    return getattr(_cache_for(lambda: None, ()), "cache_path", None)
+
+
 class _Cache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba would first import all its typing rules, and SciPy's BLAS: half of a warm start, for nothing."""

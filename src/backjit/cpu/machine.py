@@ -23,15 +23,19 @@ class VectorUnit:
     vector_bytes: int
     tile_rows: int
     tile_vectors: int
+    strip_vectors: int  # a strip's sums. A block of its right operand, `strip_depth` rows, must fit in the L1 cache.
+    strip_depth: int = 64
 
 
 VECTOR_UNITS = {
     unit.name: unit
     for unit in (
-        VectorUnit("avx512", vector_bytes=64, tile_rows=8, tile_vectors=3),
-        VectorUnit("avx2", vector_bytes=32, tile_rows=4, tile_vectors=3),
-        VectorUnit("sse2", vector_bytes=16, tile_rows=4, tile_vectors=2),  # no FMA, so products need registers too
-        VectorUnit("neon", vector_bytes=16, tile_rows=8, tile_vectors=3),
+        VectorUnit("avx512", vector_bytes=64, tile_rows=8, tile_vectors=3, strip_vectors=8, strip_depth=48),
+        VectorUnit("avx2", vector_bytes=32, tile_rows=4, tile_vectors=3, strip_vectors=12),
+        # With no FMA, products need registers too.
+        VectorUnit("sse2", vector_bytes=16, tile_rows=4, tile_vectors=2, strip_vectors=12),
+        # Arm's cores multiply more often than they load, so strips would gain nothing.
+        VectorUnit("neon", vector_bytes=16, tile_rows=8, tile_vectors=3, strip_vectors=0),
     )
 }
 
@@ -45,6 +49,25 @@ def _detect() -> str:
 UNIT = VECTOR_UNITS[os.environ.get("BACKJIT_VECTOR_UNIT") or _detect()]
 TILE_ROWS = UNIT.tile_rows
 TILE_VECTORS = UNIT.tile_vectors
+STRIP_VECTORS = UNIT.strip_vectors
+STRIP_DEPTH = UNIT.strip_depth
+
+STRIP_DENSITY, BLOCK_COST = 0.68, 20
+"""n strips beat tiles where the share of their numbers that are not zero is below STRIP_DENSITY − BLOCK_COST / n."""
+
+NARROWEST_STRIP, MOST_STRIPS = 7, 256
+"""Fewer vectors cannot hide latency, and the sums of more rows would leave the L2 cache."""
+
+STRIP_WEIGHTS = 1 << 14
+"""A layer of fewer weights would not repay compiling the strips."""
+
+HAS_BFLOAT16 = UNIT.name == "avx512" and "+avx512bf16" in FEATURES.split(",")
+PAIRS = HAS_BFLOAT16
+"""Whether `precision="bfloat16"` multiplies in it. The tests set this anywhere, and the instruction is emulated."""
+
+FEWEST_TO_PAIR = 32
+"""A layer with fewer inputs or units than this would not repay the rounding."""
+
 DOTS_AT_ONCE = 6
 """The most neurons that are scored in one pass over a row."""
 

@@ -35,6 +35,15 @@ def panel(packed: Any, column: int, width: int) -> Any:
     return at(with_pitch(at(packed, column, 0), width), TILE_ROWS, 0)
 
 
+@helper
+def vector_column(packed: Any, vector: int, vectors: int, lanes: int) -> Any:
+    """One of a layer's vectors of units, as a matrix of (inputs, lanes)."""
+    first = vector - vector % TILE_VECTORS
+    if TILE_VECTORS > 2 and vectors > 1 and vectors % TILE_VECTORS == 1 and vector >= vectors - 2:
+        first = vectors - 2
+    return at(panel(packed, first * lanes, panel_width((vectors - first) * lanes, lanes)), 0, (vector - first) * lanes)
+
+
 class Packing(NamedTuple):
     """One layer's place in a flat array of all the parameters."""
 

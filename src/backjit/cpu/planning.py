@@ -41,7 +41,7 @@ class Planner:
         self.widths = widths
         self.row_bytes = widths[0] * source.dtype.itemsize
         self.buffers = [state, source]
-        self.scratch_numbers = 0  # what some op needs beyond the usual
+        self._scratch_numbers = 0
 
     def array(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         self.buffers.append(array := allocate(shape, dtype))
@@ -56,6 +56,9 @@ class Planner:
         dtype, scaling, _ = self.source
         op = gather.gather(self.real, dtype.type, scaling is not None)
         return Call(op, gather.Gather(target, self.widths[0], address(scaling), copy_rows))
+
+    def need_scratch(self, numbers: int) -> None:
+        self._scratch_numbers = max(self._scratch_numbers, numbers)
 
     def constants(self, numbers: list[Any]) -> Matrix:
         row = self.array((1, len(numbers)), self.dtype)
@@ -79,7 +82,7 @@ class Planner:
         return Plan(
             [phase for phase in phases if phase],
             self.slice_rows,
-            max(vectors * UNIT.vector_bytes, self.scratch_numbers * self.dtype.itemsize),
+            max(vectors * UNIT.vector_bytes, self._scratch_numbers * self.dtype.itemsize),
             multiplies + traffic,
             self.buffers,
         )

@@ -23,6 +23,8 @@ JOB_WORDS = len(Inputs._fields) + len(Job._fields) - 1
 RUN = struct.Struct(f"{JOB_WORDS + len(Run._fields) - 1}q")
 WORTH_THREADS = 1e-4
 """A job of fewer seconds than this is over before a second thread has woken."""
+PACE_LIFE = 0.1
+"""After a pause of this many seconds, what the clock said about the threads may no longer hold."""
 
 
 class Plan(NamedTuple):
@@ -49,6 +51,7 @@ class Program:
     def __init__(self, plan: Plan, threads: int | None) -> None:
         self._plan, self._threads = plan, threads
         self._pace: Pace | None = None
+        self._last_run = 0.0
         most = min(threads or MOST_THREADS, plan.most_threads)
         calls = [call for phase in plan.phases for call in phase]
         arguments = [words(call.arguments) for call in calls]
@@ -87,7 +90,6 @@ class Program:
         """
         slices = slices_in_epoch(job.rows, job.batch_size, self._plan.slice_rows)
         run = (ctypes.c_int64 * (RUN.size // 8))(*words(job), 0, slices, 1, 1, *self._fixed)
-        work = self._work
         start = ctypes.addressof(run)
         clear = self._counters.fill
         alarm = self._counters[0].data
@@ -95,7 +97,7 @@ class Program:
         def run_again(steps_done: int, coefficients: int) -> bool:
             run[JOB_WORDS - 2], run[JOB_WORDS - 1] = steps_done, coefficients
             clear(0)
-            work(start, 0)
+            self._work(start, 0)  # this also keeps the buffers alive
             return not alarm[0]
 
         return run_again
@@ -110,14 +112,14 @@ class Program:
             yield 1.0
             return
         most = min(self._threads or numba.get_num_threads(), len(self._scratch))
-        if self._pace is None or self._pace.most != most:
+        if self._pace is None or self._pace.most != most or perf_counter() - self._last_run > PACE_LIFE:
             self._pace = Pace(most if self._threads else 1, most, rows * plan.multiplies)
         while done < slices:
             threads, count = self._pace.next_run()
             stop = min(slices, done + count)
             seconds = self._run_slices(job, done, stop, rows, threads)
             self._pace.record(threads, (stop - done) * epochs * job.rows / (slices * rows), seconds)
-            done = stop
+            done, self._last_run = stop, perf_counter()
             yield done / slices
 
     def _run_slices(self, job: Job, first: int, stop: int, rows: int, workers: int) -> float:

@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from backjit.cpu.machine import CACHE_LINE, DOTS_AT_ONCE, LONGEST_IN_REGISTERS, TILE_ROWS, TILE_VECTORS
+from backjit.cpu.pairs import add_pairs
 from backjit.cpu.vectors import (
     I64,
     Formula,
@@ -47,7 +48,7 @@ class TileModel(models.StructModel):
         super().__init__(manager, kind, [("sums", sums), ("columns", types.int64)])
 
 
-def _each_case(builder: ir.IRBuilder, chooser: ir.Value, cases: range) -> Iterator[int]:
+def each_case(builder: ir.IRBuilder, chooser: ir.Value, cases: range) -> Iterator[int]:
     """Write the loop's body once for each case, and let `chooser` pick one at run time."""
     after = builder.append_basic_block("after")
     switch = builder.switch(chooser, after)
@@ -84,7 +85,7 @@ class Registers:
     def each_width(self) -> Iterator[int]:
         """Write the loop's body once for each width in vectors, and let the tile's own width choose at run time."""
         lanes = self.vector.lanes
-        for columns in _each_case(self.builder, self.columns, range(TILE_VECTORS * lanes, 0, -lanes)):
+        for columns in each_case(self.builder, self.columns, range(TILE_VECTORS * lanes, 0, -lanes)):
             yield columns // lanes
             for row, unused in product(
                 range(TILE_ROWS), range(columns // lanes, TILE_VECTORS)
@@ -133,7 +134,9 @@ def load_tile(_: Any, source: Any, columns: Any) -> Intrinsic:
     return result(source, types.int64), codegen
 
 
-def _multiply(tile: Registers, vectors: int, operands: Any, depth: ir.Value, transposed: bool, upcoming: Any) -> None:
+def _multiply(
+    tile: Registers, vectors: int, operands: Any, depth: ir.Value, transposed: bool, upcoming: Any, paired: bool = False
+) -> None:
     builder, (left, right) = tile.builder, operands
     with cgutils.for_range(builder, depth) as inner:
         right_row = [tile.read(right, inner.index, vector) for vector in range(vectors)]
@@ -144,26 +147,29 @@ def _multiply(tile: Registers, vectors: int, operands: Any, depth: ir.Value, tra
             number = builder.load(element_pointer(builder, left, *index))
             factor = Lanes(builder, broadcast(builder, number, tile.vector.lanes))
             for vector, other in enumerate(right_row):
-                builder.store((tile.get(row, vector) + factor * other).value, tile.slot(row, vector))
+                total = tile.get(row, vector)
+                total = add_pairs(total, factor, other) if paired else total + factor * other
+                builder.store(total.value, tile.slot(row, vector))
 
 
 def _product_adder(transposed: bool) -> Any:
-    def typer(_: Any, sums: Any, left: Any, right: Any, depth: Any, upcoming: Any) -> Intrinsic:
+    def typer(_: Any, sums: Any, left: Any, right: Any, depth: Any, upcoming: Any, paired: Any) -> Intrinsic:
         def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
             tile = Registers(builder, sums, values[0])
             for vectors in tile.each_width():
-                _multiply(tile, vectors, values[1:3], values[3], transposed, upcoming=values[4])
+                _multiply(tile, vectors, values[1:3], values[3], transposed, values[4], paired.literal_value)
             return builder.load(tile.memory)
 
-        return sums(sums, left, right, types.int64, upcoming), codegen
+        return sums(sums, left, right, types.int64, upcoming, paired), codegen
 
-    return intrinsic(typer)
+    return intrinsic(prefer_literal=True)(typer)
 
 
 add_product = _product_adder(transposed=False)
-"""`add_product(tile, left, right, depth, upcoming)` is tile + left[:TILE_ROWS, :depth] @ right[:depth, :columns].
+"""`add_product(tile, left, right, depth, upcoming, paired)` is tile + left[:TILE_ROWS, :depth] @ right[:depth, :columns].
 
 On its way it prefetches upcoming[:depth, 0], one number for each step, and it never reads them.
+`paired` is a constant that says whether the operands hold `pairs`.
 """
 add_transposed_product = _product_adder(transposed=True)
 """The same, with left[:depth, :TILE_ROWS].T"""
@@ -288,7 +294,7 @@ def dots(_: Any, row: Any, others: Any, count: Any, length: Any, results: Any, u
             start = element_pointer(builder, matrix, I64(row), builder.mul(vector, I64(kind.lanes)))
             return Lanes(builder, load_vector(builder, start, kind))
 
-        for number in _each_case(builder, values[2], range(1, DOTS_AT_ONCE + 1)):
+        for number in each_case(builder, values[2], range(1, DOTS_AT_ONCE + 1)):
             sums = [cgutils.alloca_once_value(builder, kind.llvm(None)) for _ in range(number)]
             with cgutils.for_range(builder, vectors) as vector:
                 prefetch_line(builder, element_pointer(builder, values[5], vector.index, I64(0)))

@@ -35,6 +35,15 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None, picture
 
     Rows that have the shape of one of the `pictures` are flattened.
     """
+    if (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.shape[1] == width
+        and len(X)
+        and X.dtype in READABLE
+        and X.flags.aligned
+    ):
+        return X
     if type(X) is not np.ndarray and (remote := as_remote("X", X)) is not None:
         remote = remote.flattened() if _is_pictures(remote.shape, pictures) else remote
         check_shape(remote.shape, width)

@@ -92,8 +92,8 @@ def train(
         rows: The numbers of the rows to train on, which may repeat, or a mask. It is X[rows] without the copy.
         initial_weights: In the form of `Model.weights`. By default they are random.
         dtype: "float32" or "float64", for weights and arithmetic.
-        precision: "bfloat16" or "tf32" multiplies on a GPU's tensor cores, and keeps float32 weights and sums. The CPU
-            takes "bfloat16", and multiplies in float32.
+        precision: "bfloat16" or "tf32" multiplies on a GPU's tensor cores, and keeps float32 weights and sums. A CPU
+            takes "bfloat16": with AVX512-BF16 it trains dense layers in that, and otherwise in float32.
         threads: None follows Numba's thread count, and uses fewer where fewer are faster.
         device: "cpu", "cuda" or "cuda:1".
         comm: An mpi4py communicator. Each rank passes its own rows, and all get the same model. `batch_size` is the

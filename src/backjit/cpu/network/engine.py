@@ -113,7 +113,9 @@ class CpuNetwork(CpuEngine):
         source = self._source(data.inputs)
         slices = 1 if self.network.has(BatchNorm) else parts(batch_size, self._most_rows(SLICE_ROWS, source))
         slice_rows = padded(parts(batch_size, slices), TILE_ROWS)
-        return NetworkPlanner(self.network, self.descent, self._parameters, source, slice_rows, wants_slopes=True)
+        return NetworkPlanner(
+            self.network, self.descent, self._parameters, source, slice_rows, True, self.setup.precision
+        )
 
     def _mean_loss(self, program: Program, data: Dataset, order: NDArray[np.int64] | None) -> float:
         total, rows = np.zeros(1), len(data.inputs if order is None else order)

@@ -45,7 +45,7 @@ class ImagePlanner:
             phases.by_rows(Call(pooling.backward(self._real, layer.averages), self._pool(stage)))
         elif stage.place:
             window = cast(Window, stage.block.window)
-            self._need((window.rows * window.columns * window.filters + 1) * TILE_VECTORS * self._lanes)
+            self._planner.need_scratch((window.rows * window.columns * window.filters + 1) * TILE_VECTORS * self._lanes)
             phases.by_rows(Call(convolution.backward(self._real), self._filters(stage)))
 
     def gradient(self, stage: Stage, gradient: Matrix, batch_size: int) -> tuple[Call, Call]:
@@ -61,7 +61,7 @@ class ImagePlanner:
             pitch_for(window.depth + self._lanes, planner.dtype),
         )
         require_memory(blocks * size * planner.dtype.itemsize, f"the gradient of {stage.block.layer!r}")
-        self._need((BAND_PIXELS + 1) * (pitch + TILE_VECTORS * self._lanes))
+        self._planner.need_scratch((BAND_PIXELS + 1) * (pitch + TILE_VECTORS * self._lanes))
         arguments = convolution.Gradient(
             inputs=stage.before.values,
             deltas=stage.after.deltas,
@@ -95,7 +95,7 @@ class ImagePlanner:
         if stage.place not in self._norms:
             planner, layer, channels = self._planner, cast(BatchNorm, stage.block.layer), stage.block.before[-1]
             whole = padded(channels, self._lanes)
-            self._need(channel_norm.STATISTICS * whole)
+            self._planner.need_scratch(channel_norm.STATISTICS * whole)
             self._norms[stage.place] = channel_norm.ChannelNorm(
                 *stage.before,
                 *stage.after,
@@ -116,6 +116,3 @@ class ImagePlanner:
 
     def _mask(self, channels: int) -> Matrix:
         return self._planner.constants([1] * channels + [0] * self._lanes)._replace(pitch=0)
-
-    def _need(self, numbers: int) -> None:
-        self._planner.scratch_numbers = max(self._planner.scratch_numbers, numbers)

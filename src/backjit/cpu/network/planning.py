@@ -6,12 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Call
-from backjit.cpu.machine import BLOCK_INPUTS, IMAGE_TASK_ROWS, TILE_ROWS, lanes_of
-from backjit.cpu.memory import address, as_matrix, padded, parts
+from backjit.cpu.machine import (
+    IMAGE_TASK_ROWS,
+    lanes_of,
+)
+from backjit.cpu.memory import address, as_matrix, parts
 from backjit.cpu.network.images import ImagePlanner
 from backjit.cpu.network.parameters import Parameters
+from backjit.cpu.network.products import DensePlanner
 from backjit.cpu.network.stages import Buffers, Phases, Stage
-from backjit.cpu.ops import dense, elementwise, loss, norms, single_row, sparse, whole
+from backjit.cpu.ops import elementwise, loss, norms, single_row, sparse, whole
 from backjit.cpu.planning import ABSENT, Planner, Source
 from backjit.cpu.program import Plan
 from backjit.cpu.vectors import Matrix
@@ -33,6 +37,7 @@ class NetworkPlanner(Planner):
         source: Source,
         slice_rows: int,
         wants_slopes: bool,
+        precision: str | None = None,
     ) -> None:
         widths = (0 if source.sparse else network.inputs, *network.widths[1:])
         super().__init__(parameters.dtype, source, slice_rows, widths, parameters.planes)
@@ -47,6 +52,7 @@ class NetworkPlanner(Planner):
             after = Buffers(self.buffer(width), self.buffer(width) if wants_slopes else ABSENT)
             self.stages.append(Stage(block, place, self.stages[-1].after if place else self.first, after))
         self.products = [block.multiplies * bool(widths[block.number]) for block in network.blocks]
+        self._dense = DensePlanner(self, network, parameters, wants_slopes, precision)
         self._images = ImagePlanner(self, parameters, wants_slopes)
         self.gradient: NDArray[Any] | None = None
         self._norms: dict[int, norms.Norm] = {}
@@ -132,27 +138,18 @@ class NetworkPlanner(Planner):
                 if stage.has_images:
                     self._images.forward(phases, stage, mode)
                 elif isinstance(layer, Dense):
-                    phases.by_rows(self._dense_forward(stage, layer))
+                    phases.by_rows(self._dense_forward(stage, layer, mode))
                 elif isinstance(layer, BatchNorm):
                     phases.apart(Call(norms.batch_forward(self.real), self._norm(stage, mode)))
                 else:
                     phases.by_rows(Call(norms.layer_forward(self.real), self._norm(stage, mode)))
         return phases, buffers
 
-    def _dense_forward(self, stage: Stage, layer: Dense) -> Call:
-        activation = layer.nonlinearity.formula
+    def _dense_forward(self, stage: Stage, layer: Dense, mode: Mode) -> Call:
         if self.source.sparse and not stage.place:
-            return Call(sparse.forward(self.real, self.source.dtype.type, activation), self._sparse(stage, layer))
-        arguments = dense.Forward(
-            inputs=stage.before.values,
-            weights=self.parameters.matrices[stage.place],
-            outputs=stage.after.values,
-            slopes=stage.after.deltas,
-            depth=stage.block.inputs,
-            units=layer.units,
-            wants_slopes=self.wants_slopes,
-        )
-        return Call(dense.forward(self.real, activation), arguments)
+            op = sparse.forward(self.real, self.source.dtype.type, layer.nonlinearity.formula)
+            return Call(op, self._sparse(stage, layer))
+        return self._dense.forward(stage, self.stages[stage.place - 1] if stage.place else None, mode)
 
     def _judge(self, labelled: bool) -> tuple[Call, Call]:
         last, losses = self.stages[-1].after, self.buffer(self.slice_rows, rows=1)
@@ -165,11 +162,7 @@ class NetworkPlanner(Planner):
         if not isinstance(layer := stage.block.layer, Dense):
             op = norms.batch_backward if isinstance(layer, BatchNorm) else norms.layer_backward
             return Call(op(self.real), self._norm(stage, mode))
-        weights = self.parameters.matrices[stage.place]
-        return Call(
-            dense.backward(self.real),
-            dense.Backward(stage.after.deltas, weights, stage.before.deltas, stage.block.inputs, layer.units),
-        )
+        return self._dense.backward(stage, mode)
 
     def _update(self, stage: Stage, mode: Mode, applies: bool) -> list[Call]:
         if not isinstance(layer := stage.block.layer, Dense):
@@ -181,21 +174,7 @@ class NetworkPlanner(Planner):
             return [
                 Call(op, arguments) for op in ops + ([sparse.step(self.real, self.descent.rule)] if applies else [])
             ]
-        height = TILE_ROWS + stage.block.inputs
-        update = dense.Update(
-            inputs=stage.before.values,
-            ones=self.constants([1] * TILE_ROWS)._replace(pitch=0),
-            deltas=stage.after.deltas,
-            weights=self.parameters.matrices[stage.place],
-            gradient=self._gradient_of(stage),
-            applies=applies,
-            plane=self.parameters.planes.shape[1],
-            depth=stage.block.inputs,
-            units=layer.units,
-            block=padded(parts(height, parts(height, BLOCK_INPUTS)), TILE_ROWS),
-            row_bytes=0 if stage.place else self.row_bytes,
-        )
-        return [Call(dense.update(self.real, self.descent.rule), update)]
+        return [self._dense.update(stage, self._gradient_of(stage), self.descent.rule, mode, applies)]
 
     def _whole_gradient(self, phases: Phases, learns: bool, fused: bool) -> None:
         """If dense layers have stepped already, only the other layers are left."""

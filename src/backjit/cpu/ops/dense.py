@@ -2,17 +2,19 @@
 
 Forward fuses the bias, the activation and its slope. The slope waits in the buffer of deltas, where backward
 multiplies it in place, so backward is the same for every activation. Update fuses the optimiser's rule, and the
-gradient never reaches memory unless the batch has more slices to come.
+gradient never reaches memory unless the batch has more slices to come. With `paired`, each product first rounds its
+operands to bfloat16.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from backjit.cpu.calls import Kernel, Real, Task, op
-from backjit.cpu.machine import PREFETCH_ROWS, TILE_ROWS, lanes_of
+from backjit.cpu.machine import PREFETCH_ROWS, TILE_ROWS, TILE_VECTORS, lanes_of
 from backjit.cpu.memory import parts
 from backjit.cpu.ops.gather import prefetch_next_slice
 from backjit.cpu.packing import BIAS_ROW, panel, panel_width
+from backjit.cpu.pairs import pair_columns, pair_rows, pitch_of
 from backjit.cpu.tiles import add_product, add_transposed_product, finish, load_tile, planes, reserve, zero_tile
 from backjit.cpu.vectors import Formula, Matrix, at, matrix, splat_row, transpose, with_pitch
 from backjit.formulas import Math, Value
@@ -41,25 +43,39 @@ class Forward(NamedTuple):
 
 
 @op(Forward)
-def forward(real: Real, activation: Callable[..., Any]) -> Kernel:
+def forward(real: Real, activation: Callable[..., Any], paired: bool) -> Kernel:
     """outputs, slopes = activation(inputs @ weights + biases)"""
     lanes, activate = lanes_of(real), Formula(activation)
 
     def kernel(arguments: Any, task: Task) -> None:
         layer, column = arguments[0], 0
+        inputs, depth, scratch = (
+            at(layer.inputs, task.first, 0),
+            layer.depth,
+            matrix(task.scratch, TILE_VECTORS * lanes, real),
+        )
+        if paired:
+            depth = parts(depth, 2)
+            inputs = pair_columns(inputs, task.stop - task.first, layer.depth, at(scratch, depth, 0), lanes)
         while column < layer.units and task.first < task.stop:
             width = panel_width(layer.units - column, lanes)
             weights = panel(layer.weights, column, width)
             biases = with_pitch(at(weights, BIAS_ROW, 0), 0)
             # Each tile prefetches its part of the next panel, which another core may have written last.
-            upcoming = with_pitch(at(weights, layer.depth, 0), parts(width * TILE_ROWS, task.stop - task.first))
+            upcoming = with_pitch(
+                at(weights, layer.depth, 0), parts(width * TILE_ROWS, task.stop - task.first) << paired
+            )
+            if paired:
+                weights = pair_rows(weights, layer.depth, width, with_pitch(scratch, width), real, lanes)
             for row in range(task.first, task.stop, TILE_ROWS):
                 outputs, slopes = at(layer.outputs, row, column), at(layer.slopes, row, column)
                 if layer.wants_slopes:
                     reserve(outputs)
                     reserve(slopes)
-                tile = add_product(load_tile(biases, width), at(layer.inputs, row, 0), weights, layer.depth, upcoming)
-                upcoming = at(upcoming, layer.depth, 0)
+                tile = add_product(
+                    load_tile(biases, width), at(inputs, row - task.first, 0), weights, depth, upcoming, paired
+                )
+                upcoming = at(upcoming, depth, 0)
                 if layer.wants_slopes:
                     finish(tile, TILE_ROWS, activate, (), (outputs, slopes))
                 else:
@@ -78,7 +94,7 @@ class Backward(NamedTuple):
 
 
 @op(Backward)
-def backward(real: Real) -> Kernel:
+def backward(real: Real, paired: bool) -> Kernel:
     """earlier_deltas *= deltas @ weights.T
 
     Each panel of weights.T is made in scratch just before its use. That costs what keeping a transposed copy up to
@@ -88,6 +104,10 @@ def backward(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         layer, column = arguments[0], 0
+        deltas, depth = at(layer.deltas, task.first, 0), layer.units
+        if paired:
+            past_turned = at(matrix(task.scratch, TILE_VECTORS * lanes, real), depth + lanes, 0)
+            deltas, depth = pair_columns(deltas, task.stop - task.first, depth, past_turned, lanes), parts(depth, 2)
         while column < layer.inputs and task.first < task.stop:
             width = panel_width(layer.inputs - column, lanes)
             turned, unit = matrix(task.scratch, width, real), 0
@@ -98,9 +118,11 @@ def backward(real: Real) -> Kernel:
                     for across in range(0, units, lanes):
                         transpose(at(weights, down, across), at(turned, unit + across, down))
                 unit += units
+            if paired:
+                pair_rows(turned, layer.units, width, turned, real, lanes)
             for row in range(task.first, task.stop, TILE_ROWS):
-                deltas, nothing = at(layer.deltas, row, 0), with_pitch(turned, 0)
-                tile = add_product(zero_tile(real, width), deltas, turned, layer.units, nothing)
+                left, nothing = at(deltas, row - task.first, 0), with_pitch(turned, 0)
+                tile = add_product(zero_tile(real, width), left, turned, depth, nothing, paired)
                 earlier = (at(layer.earlier_deltas, row, column),)
                 finish(tile, TILE_ROWS, TIMES, earlier, earlier)
             column += width
@@ -123,7 +145,7 @@ class Update(NamedTuple):
 
 
 @op(Update)
-def update(real: Real, rule: Rule) -> Kernel:
+def update(real: Real, rule: Rule, paired: bool) -> Kernel:
     """state = rule(inputs.T @ deltas, state). Tasks share out the tiles, so no sum is split between threads."""
     lanes, step_weights, states, coefficient_count = lanes_of(real), Formula(rule.formula), *rule[1:]
 
@@ -134,26 +156,36 @@ def update(real: Real, rule: Rule) -> Kernel:
         # Work is measured in columns of tiles. This task's lies from `skip` to `limit`, counted from the next panel.
         work = (parts(layer.depth, TILE_ROWS) + 1) * parts(layer.units, lanes) * lanes
         skip, limit = work * task.share // task.shares, work * (task.share + 1) // task.shares
-        fetched = 0
+        fetched, depth = 0, parts(task.slice.rows, 2) if paired else task.slice.rows
         for top in range(BIAS_ROW, layer.depth, layer.block):
             tiles, column = parts(min(layer.block, layer.depth - top), TILE_ROWS), 0
+            block = layer.inputs
+            if paired and skip < tiles * parts(layer.units, lanes) * lanes and limit > 0:
+                start, past_deltas = max(0, top), at(matrix(task.scratch, TILE_VECTORS * lanes, real), depth, 0)
+                count, target = (
+                    min(top + layer.block, layer.depth) - start,
+                    with_pitch(past_deltas, pitch_of(layer.block, lanes)),
+                )
+                block = at(pair_rows(at(block, 0, start), task.slice.rows, count, target, real, lanes), 0, -start)
             while column < layer.units:
                 width = panel_width(layer.units - column, lanes)
                 first, stop = max(0, parts(skip, width)), min(tiles, parts(limit, width))
                 # Side by side, a panel's deltas take the fewest cache lines.
                 deltas = matrix(task.scratch, width, real)
-                for row in range(0, task.slice.rows if first < stop else 0, TILE_ROWS):
+                if paired and first < stop:
+                    pair_rows(at(layer.deltas, 0, column), task.slice.rows, width, deltas, real, lanes)
+                for row in range(0, task.slice.rows if first < stop and not paired else 0, TILE_ROWS):
                     tile = load_tile(at(layer.deltas, row, column), width)
                     finish(tile, TILE_ROWS, UNCHANGED, (), (at(deltas, row, 0),))
                 weights, gradients = panel(layer.weights, column, width), panel(layer.gradient, column, width)
                 for row in range(top + first * TILE_ROWS, top + stop * TILE_ROWS, TILE_ROWS):
-                    inputs, rows = (layer.ones, 1) if row == BIAS_ROW else (at(layer.inputs, 0, row), layer.depth - row)
+                    inputs, rows = (layer.ones, 1) if row == BIAS_ROW else (at(block, 0, row), layer.depth - row)
                     gradient = at(gradients, row, 0)
                     if layer.row_bytes:
                         fetched = prefetch_next_slice(task, layer.row_bytes, fetched)
                     reserve(at(weights, row, 0))
                     tile = zero_tile(real, width) if task.slice.opens_batch else load_tile(gradient, width)
-                    tile = add_transposed_product(tile, inputs, deltas, task.slice.rows, at(inputs, PREFETCH_ROWS, 0))
+                    tile = add_transposed_product(tile, inputs, deltas, depth, at(inputs, PREFETCH_ROWS, 0), paired)
                     if applies:
                         state = planes(at(weights, row, 0), layer.plane, states)
                         coefficients = splat_row(table, task.slice.step, coefficient_count)

@@ -1,0 +1,114 @@
+"""asv: tables, estimators, files, export, resuming and executors."""
+
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+import backjit as bj
+from backjit import sklearn
+
+from .timing import DEVICES, Measured, Timed
+from .workloads import WORKLOADS, Workload, with_backjit
+
+
+class Table(Workload):
+    def data(self) -> tuple[pd.DataFrame, np.ndarray]:
+        X, y = super().data()
+        rows = np.arange(self.rows)
+        frame = pd.DataFrame(np.where(X > 2, np.nan, X))
+        return frame.assign(shop=(rows % 50).astype(str), day=rows.astype("M8[h]").astype("M8[s]")), y
+
+
+class TrainMlp(Measured):
+    param_names, params = ("rows", "device"), ([200, 10_000], DEVICES)
+
+    def setup(self, rows, device):
+        self.prepare(lambda _, X, y: bj.train_mlp(X, y, device=device).predict, Table(rows, (12, 3), 0, 0))
+
+    def time_predict(self, *_):
+        self.predict(self.X)
+
+
+class Estimators(Measured):
+    param_names = "estimator", "workload", "device"
+    params = ["Perceptron", "MLPClassifier"], ["tiny", "table"], DEVICES
+
+    def setup(self, name, workload, device):
+        warnings.simplefilter("ignore")
+        self.estimator = getattr(sklearn, name)(max_iter=WORKLOADS[workload].epochs, random_state=0, device=device)
+        self.prepare(lambda _, X, y: self.estimator.fit(X, y).predict, WORKLOADS[workload])
+
+    def time_predict(self, *_):
+        self.predict(self.X)
+
+    def time_partial_fit(self, *_):
+        self.estimator.partial_fit(self.X[:32], self.y[:32])
+
+
+class Stored(Timed):
+    param_names, params = ("workload", "device"), (["tiny", "wide"], DEVICES)
+
+    def setup(self, workload, device):
+        self.prepare(with_backjit, WORKLOADS[workload], epochs=1, device=device)
+        self.model, self.folder = self.predict.__self__, TemporaryDirectory()
+        self.model.save(path := Path(self.folder.name, "model"))
+        self.path = path
+
+    def teardown(self, *_):
+        self.folder.cleanup()
+
+    def time_save(self, *_):
+        self.model.save(self.path)
+
+    def time_load(self, _, device):
+        bj.load(self.path, device=device)
+
+    def time_to_onnx(self, *_):
+        self.model.to_onnx(self.path.with_suffix(".onnx"))
+
+    def time_resume(self, *_):
+        self.model.resume(self.X, self.y, 1)
+
+    def time_transform(self, *_):
+        self.model.transform(self.X)
+
+    def time_gradients(self, *_):
+        self.model.gradients(self.X, self.y)
+
+
+class Executor(Timed):
+    def setup(self):
+        self.prepare(self._sweep, WORKLOADS["small"])
+
+    @staticmethod
+    def _sweep(_, X, y):
+        with ThreadPoolExecutor(2) as pool:
+            runs = [{"seed": seed} for seed in range(16)]
+            bj.train_many([bj.Dense(32, "relu"), bj.Dense(10)], X, y, runs, loss="cross_entropy", executor=pool)
+
+    def time_sweep(self):
+        self.fit()
+
+
+class Ranks(Timed):
+    """A rank's two half steps, with sums over a team of one. `benchmarks.ranks` times real ranks."""
+
+    param_names, params = ("device",), (DEVICES,)
+
+    def setup(self, device):
+        from backjit.data.dataset import make_dataset
+
+        self.prepare(with_backjit, WORKLOADS["table"], epochs=1, device=device)
+        self.learner = learner = self.predict.__self__._learner
+        self.data = make_dataset(self.X, self.y, learner.memory.meaning, learner.dtype)
+        self.time_epoch(device)
+
+    def time_epoch(self, _):
+        from backjit.distributed.epochs import learn_across
+        from backjit.teams import ALONE
+
+        learn_across(ALONE, self.learner, self.data, np.arange(len(self.y)), sync_every=1)

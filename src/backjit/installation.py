@@ -1,0 +1,59 @@
+"""Readying an installation, and saying what it has found."""
+
+import platform
+from importlib import metadata
+from itertools import product
+
+import numba
+import numpy as np
+from llvmlite import binding
+
+from backjit.errors import DeviceError
+from backjit.layers import Conv2D, Dense, Dropout, Flatten, MaxPool2D
+from backjit.training.mlp import train_mlp
+from backjit.training.network import train
+from backjit.training.perceptron import train_perceptron
+
+
+def precompile() -> None:
+    """Fill the cache with the CPU's kernels for the usual calls, as when building an image for this machine.
+
+    Those are `train_mlp`, `train_perceptron`, and `train` with ReLU and Adam, on float32 and float64 rows and on
+    images of bytes. Any other kernel is compiled at its first use.
+    """
+    numbers, y = np.random.default_rng(0).standard_normal((60, 16)), np.arange(60) % 3
+    hidden, filters = [Dense(4, "relu"), Dropout(0.1)], [Conv2D(2, 2, "relu")] * 2 + [MaxPool2D(2), Flatten()]
+    images = numbers.reshape(-1, 4, 4).clip(0).astype(np.uint8)
+    for X, scaling in product([numbers, numbers.astype(np.float32), images], (None, "standard")):
+        for targets, loss in ((y, "cross_entropy"), (y > 0, "binary_cross_entropy"), (numbers[:, 0], "squared")):
+            layers = [*(filters if X is images else hidden), Dense(3 if targets is y else 1)]
+            model = train(layers, X, targets, loss=loss, epochs=1, scaling=scaling, threads=2, progress=False)  # type: ignore[arg-type]
+            model.predict(X)
+            if model.classes is not None:
+                model.predict_proba(X)
+            if X is not images and scaling:
+                train_mlp(X, targets, epochs=1, progress=False).predict(X)
+                train_perceptron(X, y if targets is y else y > 0, epochs=1, progress=False).predict(X)
+
+
+def show_config() -> None:
+    """Print what a report of a fault or a timing needs."""
+    from backjit.cpu.jit import cache_folder
+    from backjit.cpu.machine import UNIT
+    from backjit.devices import gpu_count
+
+    try:
+        gpus = str(gpu_count())
+    except DeviceError as error:
+        gpus = f"none ({error})"
+    threads = numba.get_num_threads()  # which starts the threading layer
+    facts = {
+        **{name: metadata.version(name) for name in ("backjit", "numba", "numpy", "scipy")},
+        "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "processor": numba.config.CPU_NAME or binding.get_host_cpu_name(),
+        "vectors": f"{UNIT.name}, in tiles of {UNIT.tile_rows} by {UNIT.tile_vectors}",
+        "threads": f"{threads} ({numba.threading_layer()})",
+        "cache": cache_folder() or "none can be written",
+        "GPUs": gpus,
+    }
+    print("\n".join(f"{name}: {value}" for name, value in facts.items()))
