@@ -44,7 +44,7 @@ PERCEPTRON_ENTRIES = [
     Entry("scikit-learn", peers.with_sklearn_perceptron, threads=1),
     Entry("backjit", with_backjit_perceptron, is_peer=False),
 ]
-data = cache(Workload.data)
+data = cache(lambda work: work.data())
 
 
 def take_turn(library: Callable, work: Workload) -> tuple[float, float]:

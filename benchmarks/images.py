@@ -31,7 +31,7 @@ class Pictures(Workload):
         rng, classes = np.random.default_rng(1), self.widths[-1]
         y, waves = rng.integers(classes, size=self.rows), np.linspace(0, 30, math.prod(self.shape), dtype=np.float32)
         X = rng.standard_normal((self.rows, len(waves)), np.float32)
-        X += np.sin(waves * np.arange(1, classes + 1, dtype=np.float32)[:, None])[y] / 4
+        X += np.sin(waves * np.arange(1, classes + 1, dtype=np.float32)[:, None])[y]
         return X.reshape(-1, *self.shape), y
 
 

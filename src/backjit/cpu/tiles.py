@@ -166,7 +166,7 @@ def _product_adder(transposed: bool) -> Any:
 
 
 add_product = _product_adder(transposed=False)
-"""`add_product(tile, left, right, depth, upcoming, paired)` is tile + left[:TILE_ROWS, :depth] @ right[:depth, :columns].
+"""`add_product(tile, left, right, depth, upcoming, paired)`: tile + left[:TILE_ROWS, :depth] @ right[:depth, :columns]
 
 On its way it prefetches upcoming[:depth, 0], one number for each step, and it never reads them.
 `paired` is a constant that says whether the operands hold `pairs`.

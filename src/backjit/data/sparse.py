@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from backjit.data.arrays import refuse_value
 from backjit.data.remote import RemoteRows
 
+SCALED_AT_ONCE = 1 << 13
+"""Few enough values that NumPy's temporaries stay in the cache."""
+
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
@@ -36,9 +39,12 @@ class SparseRows:
     def narrowed(self, dtype: np.dtype[Any], factors: NDArray[np.float64] | None = None) -> Self:
         """With values of this dtype, each times its column's factor."""
         with np.errstate(over="ignore"):
-            values = np.require(
-                self.values if factors is None else self.values * factors[self.columns], dtype, ("C", "A")
-            )
+            if factors is None:
+                values = np.require(self.values, dtype, ("C", "A"))
+            else:
+                values = np.empty(len(self.values), dtype)
+                for part in (slice(start, start + SCALED_AT_ONCE) for start in range(0, len(values), SCALED_AT_ONCE)):
+                    np.multiply(self.values[part], factors.take(self.columns[part]), out=values[part])
         if not (finite := np.isfinite(values)).all():
             entry = int(finite.argmin())
             index = (self.row_starts.searchsorted(entry, "right") - 1, self.columns[entry])

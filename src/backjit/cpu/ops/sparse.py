@@ -52,20 +52,35 @@ def forward(real: Real, index: type[np.integer[Any]], activation: Callable[..., 
         starts = pointer(inputs.row_starts, np.int64)
         columns = pointer(inputs.columns, index)
         values = pointer(inputs.values, real)
-        for row in range(task.first, task.stop):
-            start, stop, unit = starts[source_row(task, row)], starts[source_row(task, row) + 1], 0
-            while unit < layer.units:
-                width = panel_width(layer.units - unit, lanes)
-                weights = panel(layer.weights, unit, width)
+        unit = 0
+        while unit < layer.units:  # a panel at a time, so that the common inputs' weights stay in the cache
+            width = panel_width(layer.units - unit, lanes)
+            weights = panel(layer.weights, unit, width)
+            # A panel is up to three vectors wide. Past its width, these repeat its first.
+            b, c = lanes if width > lanes else 0, 2 * lanes if width > 2 * lanes else 0
+            for row in range(task.first, task.stop):
+                start, stop = starts[source_row(task, row)], starts[source_row(task, row) + 1]
+                following = source_row(task, min(row + 1, task.stop - 1))
+                to_next, last_of_next = starts[following] - start, max(0, starts[following + 1] - 1)
+                sum_a, sum_b, sum_c = load(weights, BIAS_ROW, 0), load(weights, BIAS_ROW, b), load(weights, BIAS_ROW, c)
+                for entry in range(start, stop):
+                    upcoming = columns[min(entry + to_next, last_of_next)]
+                    prefetch_at(weights, upcoming, 0)
+                    prefetch_at(weights, upcoming, c)
+                    value, own = splat(values[entry]), at(weights, columns[entry], 0)
+                    sum_a = add_times(sum_a, value, load(own, 0, 0))
+                    sum_b = add_times(sum_b, value, load(own, 0, b))
+                    sum_c = add_times(sum_c, value, load(own, 0, c))
+                outputs = at(layer.outputs, row, unit)
+                store(outputs, 0, c, sum_c)
+                store(outputs, 0, b, sum_b)
+                store(outputs, 0, 0, sum_a)
                 for across in range(0, width, lanes):
-                    total = load(weights, BIAS_ROW, across)
-                    for entry in range(start, stop):
-                        total = add_times(total, splat(values[entry]), load(weights, columns[entry], across))
-                    value, slope = apply_pair(activate, total)
-                    store(layer.outputs, row, unit + across, value)
+                    value, slope = apply_pair(activate, load(outputs, 0, across))
+                    store(outputs, 0, across, value)
                     if layer.wants_slopes:
                         store(layer.deltas, row, unit + across, slope)
-                unit += width
+            unit += width
 
     return kernel
 
