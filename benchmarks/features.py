@@ -95,7 +95,7 @@ class Executor(Timed):
 
 
 class Ranks(Timed):
-    """A rank's two half steps, with sums over a team of one. `benchmarks.ranks` times real ranks."""
+    """A rank's two half steps, with sums over a team of one. `benchmarks.mpi.ranks` times real ranks."""
 
     param_names, params = ("device",), (DEVICES,)
 

@@ -1,4 +1,4 @@
-"""Convolutional networks. asv tracks them, and `python -m benchmarks.images` compares time and memory with PyTorch."""
+"""Convolutional networks. asv tracks them, and `python -m benchmarks.images` compares memory with PyTorch's."""
 
 import math
 import os
@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import psutil
 
-from .compare import Entry, race, start_process
 from .timing import DEVICES, Measured
 from .workloads import Predictor, Workload
 
@@ -105,11 +104,9 @@ def memory_growth(train, work: Pictures) -> float:
 
 if __name__ == "__main__":
     from . import images  # so that the workers can import what they are sent
+    from .compare import start_process
 
     libraries = {"PyTorch": images.with_torch, "backjit": images.with_backjit}
-    race(
-        [Entry(name, train, name != "backjit") for name, train in libraries.items()], images.PICTURES.values(), turns=3
-    )
     for work in images.PICTURES.values():
         for name, train in libraries.items():
             with start_process(os.cpu_count()) as process:

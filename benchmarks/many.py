@@ -31,17 +31,17 @@ def with_joblib(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
 def _vmapped() -> tuple:
     import jax
 
-    start, run, scores = peers.jax_functions()
-    return jax.jit(jax.vmap(start)), jax.jit(jax.vmap(run, in_axes=(0, 0, None, None))), scores
+    start, run, predict = peers.jax_functions()
+    return jax.jit(jax.vmap(start)), jax.jit(jax.vmap(run, in_axes=(0, 0, None, None))), predict
 
 
 def with_vmap(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
     import jax
 
-    (start, run, scores), rng = _vmapped(), np.random.default_rng(0)
+    (start, run, predict), rng = _vmapped(), np.random.default_rng(0)
     layers, batches = jax.tree.map(lambda *parts: np.stack(parts), *(peers.jax_start(work, rng) for _ in range(NETS)))
     last = jax.tree.map(lambda part: part[-1], jax.block_until_ready(run((layers, start(layers)), batches, X, y)))
-    return lambda rows: np.asarray(scores(last, rows)).argmax(1)
+    return lambda rows: np.asarray(predict(last, rows))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from backjit.activations import ACTIVATIONS
 
 from . import many
 from .timing import DEVICES, Measured, Timed
-from .workloads import DIGITS, WORKLOADS, Workload, with_backjit
+from .workloads import DIGITS, OTHERS, WORKLOADS, Workload, with_backjit
 
 CHANGES = {
     **{name: {"activation": name} for name in ACTIVATIONS},
@@ -58,7 +58,7 @@ class Sparse(Measured):
     param_names, params = ("device",), (DEVICES,)
 
     def setup(self, device):
-        self.prepare(with_backjit, Workload(5120, (50_000, 64, 20), 128, 1, non_zeros=50), device=device)
+        self.prepare(with_backjit, OTHERS["sparse"], device=device)
 
 
 class Many(Timed):

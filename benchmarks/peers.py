@@ -15,6 +15,7 @@ def with_sklearn(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
     from sklearn.neural_network import MLPClassifier
 
     model = MLPClassifier(work.widths[1:-1], alpha=0, batch_size=work.batch_size, max_iter=work.epochs, random_state=0)
+    model.set_params(solver="sgd" if work.plain_sgd else "adam", momentum=0)
     with warnings.catch_warnings(action="ignore"):  # it has not converged
         return model.set_params(n_iter_no_change=work.epochs).fit(X, y).predict
 
@@ -34,14 +35,17 @@ def with_torch(work: Workload, X: np.ndarray, y: np.ndarray, device: str = "cpu"
     for inputs, units in pairwise(work.widths):
         net.extend([torch.nn.Linear(inputs, units, device=device), torch.nn.ReLU()])
     del net[-1]
-    adam = torch.optim.Adam(net.parameters(), fused=True, capturable=graphs)
+    if work.plain_sgd:
+        optimizer = torch.optim.SGD(net.parameters(), 1e-3, fused=True)
+    else:
+        optimizer = torch.optim.Adam(net.parameters(), fused=True, capturable=graphs)
     inputs, labels = torch.from_numpy(X).to(device), torch.from_numpy(y).to(device)
     batches = torch.cat([torch.randperm(work.rows, device=device) for _ in range(work.epochs)]).split(work.batch_size)
 
     def step(batch: torch.Tensor) -> None:
-        adam.zero_grad()
+        optimizer.zero_grad()
         torch.nn.functional.cross_entropy(net(inputs[batch]), labels[batch]).backward()
-        adam.step()
+        optimizer.step()
 
     if graphs:
         graph, side, current = torch.cuda.CUDAGraph(), torch.cuda.Stream(), batches[0].clone()
@@ -59,15 +63,35 @@ def with_torch(work: Workload, X: np.ndarray, y: np.ndarray, device: str = "cpu"
         for batch in batches:
             step(batch)
     net.cpu()  # which waits for the last step
-    return lambda rows: net(torch.from_numpy(rows)).argmax(1).numpy()
+    return torch.inference_mode()(lambda rows: net(torch.from_numpy(rows)).numpy().argmax(1))
+
+
+def with_torch_bags(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
+    """For sparse rows and one hidden layer."""
+    import torch
+
+    torch.set_flush_denormal(True)
+    bags, last = torch.nn.EmbeddingBag(*work.widths[:2], mode="sum"), torch.nn.Linear(*work.widths[1:])
+    torch.nn.init.xavier_uniform_(bags.weight)
+    adam = torch.optim.Adam([*bags.parameters(), *last.parameters()], fused=True)
+
+    def scores(rows: np.ndarray) -> torch.Tensor:
+        return last(bags(*map(torch.from_numpy, (rows.indices, rows.indptr[:-1], rows.data))).relu())
+
+    for _ in range(work.epochs):
+        for batch in np.random.default_rng(0).permutation(work.rows).reshape(-1, work.batch_size):
+            adam.zero_grad()
+            torch.nn.functional.cross_entropy(scores(X[batch]), torch.from_numpy(y[batch])).backward()
+            adam.step()
+    return lambda rows: scores(rows).argmax(1).numpy()
 
 
 @cache
-def jax_functions() -> tuple[Callable, Callable, Callable]:
+def jax_functions(plain_sgd: bool = False) -> tuple[Callable, Callable, Callable]:
     import jax
     import optax
 
-    adam = optax.adam(1e-3)
+    optimizer = (optax.sgd if plain_sgd else optax.adam)(1e-3)
 
     def scores(layers, rows):
         for W, b in layers[:-1]:
@@ -80,12 +104,12 @@ def jax_functions() -> tuple[Callable, Callable, Callable]:
     def run(carry, batches, X, y):
         def step(carry, batch):
             layers, state = carry
-            updates, state = adam.update(jax.grad(loss)(layers, X[batch], y[batch]), state)
+            updates, state = optimizer.update(jax.grad(loss)(layers, X[batch], y[batch]), state)
             return (optax.apply_updates(layers, updates), state), None
 
         return jax.lax.scan(step, carry, batches)[0][0]
 
-    return jax.jit(adam.init), jax.jit(run), jax.jit(scores)
+    return jax.jit(optimizer.init), jax.jit(run), jax.jit(lambda layers, rows: scores(layers, rows).argmax(1))
 
 
 def jax_start(work: Workload, rng: np.random.Generator) -> tuple[list, np.ndarray]:
@@ -102,7 +126,7 @@ def with_jax(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
     """All the epochs are one `scan` under `jit`."""
     import jax
 
-    (start, run, scores), rng = jax_functions(), np.random.default_rng(0)
+    (start, run, predict), rng = jax_functions(work.plain_sgd), np.random.default_rng(0)
     layers, batches = jax_start(work, rng)
     layers = jax.block_until_ready(run((layers, start(layers)), batches, X, y))
-    return lambda rows: np.asarray(scores(layers, rows)).argmax(1)
+    return lambda rows: np.asarray(predict(layers, rows))

@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-import backjit as bj
-
 from .workloads import Workload
 
 DEVICES = ["cpu", "cuda"]
@@ -16,6 +14,8 @@ class Timed:
     number, repeat, rounds, warmup_time = 1, 7, 2, 0
 
     def prepare(self, train: Callable, work: Workload, **options: object) -> None:
+        import backjit as bj
+
         self.X, self.y = work.data()
         self.fit = lambda: train(work, self.X, self.y, **options)
         try:

@@ -18,6 +18,7 @@ class Workload:
     batch_size: int
     epochs: int
     non_zeros: int | None = None  # in each row, if the rows are sparse
+    plain_sgd: bool = False  # in place of Adam
 
     def __str__(self) -> str:
         kind = "sparse rows" if self.non_zeros else "rows"
@@ -49,12 +50,31 @@ WORKLOADS = {
     "images": Workload(25_600, (784, 128, 10), 128, 2),
     "wide": Workload(5_120, (1000, 1000, 1000, 10), 512, 1),
 }
+OTHERS = {
+    "online": Workload(3_000, (784, 100, 10), 1, 1, plain_sgd=True),
+    "sparse": Workload(5_120, (50_000, 64, 20), 128, 1, non_zeros=50),
+}
 PERCEPTRONS = {
     "two-classes": Workload(400_000, (24, 2), 1, 5),
     "ten-classes": Workload(25_000, (784, 10), 1, 5),
     "text": Workload(50_000, (80_000, 24), 1, 5, non_zeros=50),
 }
 
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction(Workload):
+    """A model that has learned from the first rows answers for all, this many at a time."""
+
+    at_once: int
+
+    def __str__(self) -> str:
+        return f"{'-'.join(map(str, self.widths))} predicts {self.rows:,} rows, {self.at_once:,} at a time"
+
+
+PREDICTIONS = {
+    "one-row": Prediction(2_000, (60, 120, 120, 10), 50, 3, at_once=1),
+    "many-rows": Prediction(200_000, (60, 120, 120, 10), 50, 3, at_once=200_000),
+}
 
 NETS = 256
 
@@ -82,6 +102,7 @@ def with_backjit(
     layers = [layer for units in work.widths[1:-1] for layer in (bj.Dense(units, activation), *between)]
     layers.append(bj.Dense(work.widths[-1]))
     settings = {"loss": "cross_entropy", "batch_size": work.batch_size, "epochs": work.epochs, "progress": False}
+    settings["optimizer"] = bj.SGD(1e-3) if work.plain_sgd else bj.Adam(1e-3)
     return bj.train(layers, X, y, **settings | options).predict
 
 

@@ -22,10 +22,17 @@ def run_example(name, *arguments, cwd=None):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), flags=re.DOTALL)
+    assert "backjit" in blocks[0]
+    if "mpi4py" in blocks[0]:  # MPI must not start in a process that starts others
+        pytest.importorskip("mpi4py")
+        subprocess.run([sys.executable, "-c", "\n".join(blocks)], check=True)
+        return
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), flags=re.DOTALL):
+    for block in blocks:
+        if "import torch" in block:
+            pytest.importorskip("torch")
         exec(compile(block, page.name, "exec"), names)
-    assert "bj" in names
 
 
 def test_links_between_pages_lead_somewhere():
@@ -43,6 +50,13 @@ def test_the_fashion_example_reaches_the_published_accuracy():
     results = re.findall(r": ([\d.]+) in .*published: ([\d.]+)", run_example("fashion.py", os.environ["FASHION_MNIST"]))
     assert len(results) >= 2
     assert all(float(ours) >= float(published) for ours, published in results)
+
+
+@pytest.mark.skipif("FASHION_MNIST" not in os.environ, reason="set FASHION_MNIST to the folder of its four files")
+def test_the_deep_net_reaches_the_published_accuracy_and_beats_the_shallow_one(tmp_path):
+    report = run_example("deep_and_shallow.py", os.environ["FASHION_MNIST"], cwd=tmp_path)
+    found = {name: float(accuracy) for name, accuracy in re.findall(r"(.+): ([\d.]+) after", report)}
+    assert found["deep"] >= 0.916 > found["shallow"] > found["perceptron"]
 
 
 def test_the_xor_example(tmp_path):

@@ -22,7 +22,8 @@ def precompile() -> None:
     images of bytes. Any other kernel is compiled at its first use.
     """
     numbers, y = np.random.default_rng(0).standard_normal((60, 16)), np.arange(60) % 3
-    hidden, filters = [Dense(4, "relu"), Dropout(0.1)], [Conv2D(2, 2, "relu")] * 2 + [MaxPool2D(2), Flatten()]
+    numbers[:, :3] += 9 * np.eye(3)[y]  # a perceptron that converges needs one kernel more
+    hidden, filters = [Dense(128, "relu"), Dropout(0.1)] * 2, [Conv2D(2, 2, "relu")] * 2 + [MaxPool2D(2), Flatten()]
     images = numbers.reshape(-1, 4, 4).clip(0).astype(np.uint8)
     for X, scaling in product([numbers, numbers.astype(np.float32), images], (None, "standard")):
         for targets, loss in ((y, "cross_entropy"), (y > 0, "binary_cross_entropy"), (numbers[:, 0], "squared")):
@@ -33,7 +34,7 @@ def precompile() -> None:
                 model.predict_proba(X)
             if X is not images and scaling:
                 train_mlp(X, targets, epochs=1, progress=False).predict(X)
-                train_perceptron(X, y if targets is y else y > 0, epochs=1, progress=False).predict(X)
+                train_perceptron(X, y if targets is y else y > 0, epochs=99, progress=False).predict(X)
 
 
 def show_config() -> None:

@@ -27,6 +27,11 @@ class Perceptron:
     bias_rate: float = 1.0  # as a share of `rate`
     gains: tuple[float, ...] = ()  # each neuron's factor on the rows of its own class, if any is not 1
     persists: bool = False  # whether it goes on after an epoch that changed nothing
+    owes: bool = False  # whether L1 is cumulative. What each weight has paid then takes the place of an average's sums.
+
+    @property
+    def planes(self) -> int:
+        return 2 if self.averages or self.owes else 1
 
     @property
     def stops(self) -> bool:
@@ -72,11 +77,28 @@ def shrink_once(xp: Any, weight: Any, share: Any, amount: Any) -> Any:
     return xp.where(weight < 0.0, -size, size)
 
 
+def settle_once(xp: Any, weight: Any, paid: Any, share: Any, due: Any) -> Any:
+    """`shrink_once` with cumulative L1 (Tsuruoka, Tsujii and Ananiadou, 2009): the weight, and all that it has paid.
+
+    `due` is the sum of all the rows' amounts so far. `paid` is the sum of the changes that L1 has made.
+    """
+    weight = weight - share * weight
+    size = xp.maximum(xp.abs(weight) - xp.where(weight < 0.0, due - paid, due + paid), 0.0)
+    after = xp.where(weight < 0.0, -size, xp.where(weight > 0.0, size, weight))
+    return after, paid + (after - weight)
+
+
 def decay_sum(share: float, times: float) -> float:
     """1 + d + … + dⁿ⁻¹, where d = 1 − share."""
     if share == 0 or times == 0:
         return times
     return -math.expm1(times * math.log1p(-share)) / share
+
+
+def rows_survived(size: float, times: float, share: float, amount: float) -> float:
+    """Of these many shrinkings, how many leave a size above zero."""
+    lasts = size / amount if share == 0 else math.log1p(share * size / amount) / -math.log1p(-share)
+    return float(math.floor(lasts)) if lasts < times else times
 
 
 def shrink_often(weight: float, times: float, decays: float, share: float, amount: float) -> tuple[float, float]:
@@ -92,8 +114,7 @@ def shrink_often(weight: float, times: float, decays: float, share: float, amoun
         if share == 1:
             return 0.0, 0.0
         if amount > 0:  # it reached zero on the way
-            lasts = size / amount if share == 0 else math.log1p(share * size / amount) / -math.log1p(-share)
-            times = float(math.floor(lasts)) if lasts < times else times
+            times = rows_survived(size, times, share, amount)
             decays = decay_sum(share, times)
     decay_sums = times * (times + 1) / 2 if share * times < 1e-7 else (times - (1 - share) * decays) / share
     total = times * size - loss * decay_sums
@@ -108,6 +129,26 @@ def pay_penalties(
         return weight, 0.0
     final, total = shrink_often(weight, float(times), decays, share, amount)
     return final, (seen - times) * (final - weight) + times * final - total
+
+
+def pay_debts(weight: float, paid: float, times: int, seen: int, share: float, amount: float) -> tuple[float, float]:
+    """`settle_once` for the last `times` rows: the weight, and the change to what it has paid.
+
+    The first row clears the debt, or the weight. From then on each takes the plain amount.
+    """
+    if weight == 0 or times == 0:
+        return weight, 0.0
+    sign, size = math.copysign(1.0, weight), (1 - share) * abs(weight)
+    owed, rest = amount * (seen - times + 1) + sign * paid, float(times - 1)
+    if size <= owed:
+        return 0.0, -sign * size
+    size -= owed
+    final = size - (share * size + amount) * decay_sum(share, rest)
+    if final > 0:
+        return sign * final, -sign * (owed + rest * amount)
+    rest = rows_survived(size, rest, share, amount)
+    last = size - (share * size + amount) * decay_sum(share, rest)
+    return 0.0, -sign * (owed + rest * amount + (1 - share) * last)
 
 
 def best_rival(scores: Any, count: int, label: int) -> int:

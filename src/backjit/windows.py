@@ -1,8 +1,12 @@
 """The geometry of a window that slides over an image. A sequence is an image of one row."""
 
+import math
 from typing import NamedTuple, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
+
+LARGEST_POOL = 2**24
+"""Kernels hold a place in the window in a float32."""
 
 
 class Window(NamedTuple):
@@ -46,5 +50,7 @@ def slide(shape: Shape, size: Shape, stride: Shape, same: bool, filters: int | N
     for extent, reach, step in zip(extents, size, stride, strict=True):
         outs.append(-(-extent // step) if same else (extent - reach) // step + 1)
         pads.append(max(0, (outs[-1] - 1) * step + reach - extent) // 2)
+    if filters is None and math.prod(size) > LARGEST_POOL:
+        raise ValueError(f"a window of at most {LARGEST_POOL:,} values")
     steps = [min(step, extent) for step, extent in zip(stride, extents, strict=True)]  # a longer one is never taken
     return Window._make([*extents, channels, *size, *steps, *pads, *outs, filters or channels])

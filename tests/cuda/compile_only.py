@@ -25,6 +25,7 @@ from backjit.cuda import card, engine, feed
 from backjit.cuda.shapes import SHAPES
 from backjit.data.remote import RemoteRows
 from backjit.losses import LOSSES
+from backjit.sklearn import Perceptron
 from tests.helpers import blobs, fit
 from tests.images import EVERY_KIND
 
@@ -131,6 +132,7 @@ def perceptrons():
     for rows in (X, sparse.csr_array(X)):
         for options in ({"rule": "classic"}, {"multiclass": "joint"}, {"rule": "delta"}, {"l1": 0.1}):
             bj.train_perceptron(rows, y, epochs=1, device="cuda", **options)
+        Perceptron(penalty="l1", tol=None, max_iter=1, device="cuda").fit(rows, y)
     bj.train_perceptron(np.ones((3, 40_000), np.float32), [0, 1, 2], epochs=1, device="cuda")
     RemoteRows(0, (4, 4), (16, 4), np.dtype(np.float32), None, None)[:2]
 

@@ -426,8 +426,9 @@ def test_estimators_compute_what_they_do_on_the_cpu():
     ]
     ours, theirs = (net.partial_fit(X, X[:, :2]) for net in nets)
     assert_close([ours.coefs_, [ours.loss_]], [theirs.coefs_, [theirs.loss_]], 1e-5)
-    options = {"class_weight": {0: 3}, "penalty": "l2", "alpha": 0.1, "tol": None, "max_iter": 2}
-    ours, theirs = (Perceptron(device=device, **options).fit(X, Y) for device in ("cuda", "cpu"))
-    assert_close(ours.decision_function(X), theirs.decision_function(X), 1e-5)
+    options = {"class_weight": {0: 3}, "penalty": "elasticnet", "alpha": 0.1, "tol": None, "max_iter": 2}
+    for rows in (X, sparse.csr_array(X * (X > 1))):
+        ours, theirs = (Perceptron(device=device, **options).fit(rows, Y) for device in ("cuda", "cpu"))
+        assert_close(ours.decision_function(rows), theirs.decision_function(rows), 1e-5)
     tables = [bj.train_mlp(X, Y, hidden=3, ensemble=2, epochs=1, device=device) for device in ("cuda", "cpu")]
     assert_close(tables[0].predict_proba(X), tables[1].predict_proba(X), 1e-4)

@@ -1,6 +1,7 @@
 """What can be shown on any machine: the simulator's results, the compiler's reports, and the errors."""
 
 import json
+import re
 from importlib.util import find_spec
 
 import pytest
@@ -34,7 +35,7 @@ def test_every_kernel_assembles_without_spills_or_stray_float64(group):
         if group != "float64" and "'sin'" not in constants:  # NVIDIA's own sine reduces huge angles in float64
             # Penalties on sparse rows are paid late, by a closed form that needs float64.
             sparse_penalty = ("int32" in constants and "shrinks=True" in constants) or (
-                name == "settle_weights" and "True, 128" in constants
+                name == "settle_weights" and re.search(r"True, \w+, 128", constants) is not None
             )
             assert report["float64"] == sparse_penalty, report
             assert report["sm_80"]["local_bytes"] == report["sm_90"]["local_bytes"] == 0, report

@@ -94,7 +94,14 @@ def test_partial_fit_matches(options):
 @pytest.mark.parametrize("target", ["classes", "two"])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"penalty": "l2", "alpha": 0.01, "eta0": 0.3}, {"fit_intercept": False}, {"class_weight": "balanced"}],
+    [
+        {},
+        {"penalty": "l2", "alpha": 0.01, "eta0": 0.3},
+        {"penalty": "l1", "alpha": 0.02},
+        {"penalty": "elasticnet", "alpha": 0.05},
+        {"fit_intercept": False},
+        {"class_weight": "balanced"},
+    ],
     ids=str,
 )
 def test_the_perceptron_matches(target, options):
@@ -107,6 +114,18 @@ def test_the_perceptron_matches(target, options):
     assert_close(np.c_[ours.coef_, ours.intercept_], np.c_[theirs.coef_, theirs.intercept_], 1e-9)
     assert (ours.n_iter_, ours.t_) == (theirs.n_iter_, theirs.t_)
     np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize("penalty", ["l1", "elasticnet"])
+def test_cumulative_l1_on_sparse_rows_is_scikit_learns_on_their_dense_copy(penalty):
+    rows, options = (
+        X * (np.abs(X) > 6),
+        {"penalty": penalty, "alpha": 0.3, "shuffle": False, "tol": None, "max_iter": 3},
+    )
+    ours = Perceptron(scaling=None, **options).fit(sparse.csr_array(rows), Y)
+    theirs = linear_model.Perceptron(**options).fit(rows, Y)
+    assert 0 < np.count_nonzero(theirs.coef_) < 15
+    assert_close(np.c_[ours.coef_, ours.intercept_], np.c_[theirs.coef_, theirs.intercept_], 1e-9)
 
 
 def test_a_perceptron_learns_at_zero_and_predicts_above_it():

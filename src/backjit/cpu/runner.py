@@ -21,6 +21,8 @@ from backjit.cpu.memory import ALIGNMENT, parts
 from backjit.cpu.system import FLUSH_DENORMALS, atomic_add, atomic_max, atomic_read, call, relax, swap_float_mode
 from backjit.cpu.vectors import pointer
 
+SPINS_BEFORE_HELPING = 50
+"""Looking at every other thread's claim at once would move threads² cache lines in each phase."""
 SPINS_BEFORE_YIELDING = 200
 
 
@@ -75,6 +77,7 @@ def work(runs: Any, worker: int) -> None:
     shares = run.shares
     alarm, done, claims = run.counters, run.counters + ALIGNMENT, run.counters + 2 * ALIGNMENT
     scratch, own_share = run.scratch + worker * run.scratch_bytes, worker * shares // run.workers
+    own_shares = max(1, shares // run.workers)
     callers_mode = swap_float_mode(FLUSH_DENORMALS)
     turn = 0
     for number in range(run.first_slice, run.stop_slice):
@@ -82,25 +85,30 @@ def work(runs: Any, worker: int) -> None:
         tiles = parts(current.rows, TILE_ROWS)
         for phase in range(run.phases):
             turn += 1
-            finished = 0
-            for offset in range(shares):  # its own shares first, since their data is in this core's cache
-                share = (own_share + offset) % shares
-                claim = claims + share * ALIGNMENT
-                if atomic_read(claim) < turn and atomic_max(claim, turn) < turn:
-                    first = parts(tiles * share, shares) * TILE_ROWS
-                    stop = min(current.rows, parts(tiles * (share + 1), shares) * TILE_ROWS)
-                    task = Task(run.job, current, share, shares, first, stop, scratch, alarm)
-                    for row in range(phase_starts[phase], phase_starts[phase + 1]):
-                        call(calls[2 * row], calls[2 * row + 1], task)
-                    finished += 1
-            if finished:
-                atomic_add(done, finished)
-            spins = 0
-            while atomic_read(done) < turn * shares:
-                spins += 1
-                relax()
-                if spins > SPINS_BEFORE_YIELDING:  # whoever has the task may be waiting for this core
-                    call(run.yield_core)
+            # Its own shares first, since their data is in this core's cache. Then any that nobody has come for.
+            first_offset, stop_offset = 0, own_shares
+            while first_offset < shares:
+                finished = 0
+                for offset in range(first_offset, stop_offset):
+                    share = (own_share + offset) % shares
+                    claim = claims + share * ALIGNMENT
+                    if atomic_read(claim) < turn and atomic_max(claim, turn) < turn:
+                        first = parts(tiles * share, shares) * TILE_ROWS
+                        stop = min(current.rows, parts(tiles * (share + 1), shares) * TILE_ROWS)
+                        task = Task(run.job, current, share, shares, first, stop, scratch, alarm)
+                        for row in range(phase_starts[phase], phase_starts[phase + 1]):
+                            call(calls[2 * row], calls[2 * row + 1], task)
+                        finished += 1
+                if finished:
+                    atomic_add(done, finished)
+                first_offset, stop_offset, spins = stop_offset, shares, 0
+                while atomic_read(done) < turn * shares and (first_offset == shares or spins < SPINS_BEFORE_HELPING):
+                    spins += 1
+                    relax()
+                    if spins > SPINS_BEFORE_YIELDING:  # whoever has the task may be waiting for this core
+                        call(run.yield_core)
+                if atomic_read(done) >= turn * shares:
+                    break
     swap_float_mode(callers_mode)
 
 

@@ -34,7 +34,7 @@ class CudaPerceptron(CudaEngine):
         super().__init__(setup)
         self.perceptron, self.steps, self._runs = perceptron, 0, Runs(first=1024)
         inputs, count, dtype, card = perceptron.inputs, perceptron.neurons, setup.dtype, self._card
-        self._states, self._catches_up = 2 if perceptron.averages else 1, perceptron.sparse and perceptron.shrinks
+        self._states, self._catches_up = perceptron.planes, perceptron.sparse and perceptron.shrinks
         self._plane, layout = count * (inputs + 1), Layout(network := Network(inputs, (Dense(count),), "squared"))
         require_memory((self._states + 1) * self._plane * dtype.itemsize, f"{count:,} neurons of {inputs:,} inputs")
         if perceptron.joint and count * dtype.itemsize > card.shared_bytes:
@@ -146,7 +146,12 @@ class CudaPerceptron(CudaEngine):
         members, delta = described.neurons if described.joint else 1, described.rule == "delta"
         with_weights = members * (1 + self._states * (described.inputs + 1)) * size
         variant = kernels.Variant(
-            described.joint, delta, described.averages, described.shrinks, with_weights <= card.shared_bytes
+            described.joint,
+            delta,
+            described.averages,
+            described.shrinks,
+            described.owes,
+            with_weights <= card.shared_bytes,
         )
         kernel = kernels.learn(feed.source, variant, SHAPES.warp, SHAPES.team_warps if described.joint else 1)
         with card.current():
@@ -175,7 +180,11 @@ class CudaPerceptron(CudaEngine):
 
     def _settle(self, averaged: bool) -> None:
         kernel = kernels.settle(
-            self.setup.dtype.type, averaged and self.perceptron.averages, self._catches_up, SHAPES.block
+            self.setup.dtype.type,
+            averaged and self.perceptron.averages,
+            self._catches_up,
+            self.perceptron.owes,
+            SHAPES.block,
         )
         arguments = self._neurons, self.steps, self._net.planes, self._net.layout.pitches[0]
         self._card.launch(Launch(kernel, blocks_for(self._card, self._plane), arguments))

@@ -4,6 +4,7 @@ import numbers
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from backjit.arguments import real_number
 from backjit.data.dataset import Dataset
@@ -34,11 +35,22 @@ class Fold:
         return training, validation
 
 
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The caller's own choice among the kept rows, in the caller's order."""
+
+    training: NDArray[np.int64]
+    held: NDArray[np.int64]
+
+    def split(self, data: Dataset, team: Team = ALONE) -> tuple[Dataset, Dataset]:
+        return replace(data, kept=self.training), replace(data, kept=self.held)
+
+
 def fold_of(validation: object, seed: int) -> Fold | None:
     """None if there is no validation, or if it brings rows of its own."""
     if validation is None or isinstance(validation, Fold):
         return validation
-    if isinstance(validation, tuple | list) and len(validation) in (2, 3):
+    if isinstance(validation, Split) or (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
         return None
     if not isinstance(validation, numbers.Real):
         raise TypeError(f"validation must be a fraction, (X, y) or (X, y, sample_weight), not {validation!r:.80}")

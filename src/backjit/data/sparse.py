@@ -68,9 +68,13 @@ def as_sparse_rows(X: Any) -> SparseRows:
     elif X.format == "coo":
         for indices, size in zip(X.coords, X.shape, strict=True):
             _check_indices(indices, size, len(X.data))
+    elif X.format in ("bsr", "lil", "dia"):
+        _check_rarer(X)
     rows = X.tocsr()
     if rows is not X:
         _check_compressed(rows, *rows.shape)
+    # A new matrix on the same arrays, since SciPy remembers whether an old one was in order, whatever was done since.
+    rows = type(rows)((rows.data, rows.indices, rows.indptr), rows.shape)
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()
@@ -79,9 +83,24 @@ def as_sparse_rows(X: Any) -> SparseRows:
     return SparseRows(rows.data[:count], columns, starts, rows.shape)
 
 
-def _check_compressed(X: Any, major: int, minor: int) -> None:
+def _check_rarer(X: Any) -> None:
+    """SciPy's own conversions trust these."""
+    if X.format == "bsr":
+        if X.data.ndim != 3 or 0 in X.blocksize or np.any(np.mod(X.shape, X.blocksize)):
+            raise ValueError(f"X is a damaged sparse matrix: blocks of {X.data.shape[1:]} do not fill {X.shape}")
+        _check_compressed(X, X.shape[0] // X.blocksize[0], X.shape[1] // X.blocksize[1], data_axes=3)
+    elif X.format == "lil":
+        if not len(X.rows) == len(X.data) == X.shape[0] or [*map(len, X.rows)] != [*map(len, X.data)]:
+            raise ValueError("X is a damaged sparse matrix: each of its rows must have as many columns as values")
+    elif X.data.ndim != 2 or X.offsets.shape != X.data.shape[:1] or len(set(X.offsets.tolist())) < len(X.offsets):
+        raise ValueError("X is a damaged sparse matrix: each of its diagonals must have one offset of its own")
+    else:
+        _check_indices(X.offsets + np.int64(reach := max(X.shape)), 2 * reach + 1, len(X.offsets))
+
+
+def _check_compressed(X: Any, major: int, minor: int, data_axes: int = 1) -> None:
     starts = X.indptr
-    whole = starts.shape == (major + 1,) and starts.dtype.kind == "i" and X.data.ndim == 1
+    whole = starts.shape == (major + 1,) and starts.dtype.kind == "i" and X.data.ndim == data_axes
     if not whole or starts[0] != 0 or starts[-1] > len(X.data) or (starts[1:] < starts[:-1]).any():
         raise ValueError(f"X is a damaged sparse matrix: its indptr must rise from 0 to at most {len(X.data)}")
     _check_indices(X.indices[: starts[-1]], minor, starts[-1])

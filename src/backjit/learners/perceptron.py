@@ -58,7 +58,7 @@ class PerceptronLearner(Learner):
 
     def take(self, table: NDArray[Any]) -> None:
         """Sums of zero make the average equal these weights, as if they had held all along."""
-        sums = [np.zeros_like(table)] if self.engine.perceptron.averages else []
+        sums = [np.zeros_like(table)] * (self.engine.perceptron.planes - 1)
         self.engine.load(PerceptronState([table, *sums], self.engine.steps))
 
     def loss(self, data: Dataset, rows: NDArray[np.int64] | None) -> float:

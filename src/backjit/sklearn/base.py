@@ -12,6 +12,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
+from backjit.data.folds import Split
 from backjit.data.labels import as_labels, find_classes
 from backjit.devices import Setup
 from backjit.learners.base import Learner
@@ -91,12 +92,16 @@ class Twin:
         return make_setup(self.device, np.float32 if X.dtype == np.float32 else np.float64, self.threads)
 
     def _check_rows(self, X: Any, reset: bool = False) -> Any:
-        """Kernels check the values as they read them. An array that needs nothing else skips scikit-learn's checks."""
+        """Kernels check the values as they read them. Rows that need nothing else skip scikit-learn's checks."""
+        names = vars(self).get("feature_names_in_")
+        known = not reset and names is not None and list(getattr(X, "columns", ())) == names.tolist()
+        if known and (array := np.asarray(X)).size and array.dtype.kind in "biuf":
+            return array
         if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
             if reset:
                 self.n_features_in_ = X.shape[1]
                 vars(self).pop("feature_names_in_", None)
-            if X.shape[1] == self.n_features_in_ and "feature_names_in_" not in vars(self):
+            if X.shape[1] == self.n_features_in_ and (reset or names is None):
                 return X
         return validate_data(self, X, reset=reset, accept_sparse=("csr", "csc", "coo"), ensure_all_finite=False)
 
@@ -134,11 +139,11 @@ def stream_classes(known: NDArray[Any] | None, classes: Any, y: NDArray[Any]) ->
 
 def early_stopping_split(
     X: Any, y: NDArray[Any], sample_weight: Any, fraction: float, random_state: Any, classes: NDArray[Any] | None
-) -> dict[str, Any]:
-    """scikit-learn's own split, as keywords for `gather_material`. But no class is left out of training."""
+) -> Split | None:
+    """scikit-learn's own split. But no class is left out of training."""
     weights = np.ones(len(y)) if sample_weight is None else np.ravel(sample_weight)
     if not X.shape[0] == len(y) == len(weights) or not (weights >= 0).all() or not weights.any():
-        return {"validation": None}  # the data's own checks say what is wrong
+        return None  # the data's own checks say what is wrong
     rows, labelled = np.flatnonzero(weights), classes is not None and y.ndim == 1
     sizes = np.unique(y[rows], return_counts=True)[1] if labelled else ()
     stratify = y[rows] if len(sizes) == 2 and min(sizes) > 1 and fraction * len(rows) > 1 else None
@@ -148,8 +153,7 @@ def early_stopping_split(
         training, held = np.append(training, held[lacking]), held[~lacking]
     if len(held) < (1 if labelled else 2):
         raise ValueError("The validation set is too small. Increase 'validation_fraction' or the size of your dataset.")
-    held_rows = (X.tocsr() if hasattr(X, "tocsr") else X)[held]
-    return {"rows": training, "validation": (held_rows, y[held], None if sample_weight is None else weights[held])}
+    return Split(training.astype(np.int64), held.astype(np.int64))
 
 
 def _same(first: Weights, second: Weights) -> bool:

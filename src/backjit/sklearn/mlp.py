@@ -163,7 +163,7 @@ class _MLP(Twin):
         network = Network(X.shape[1], (*self._hidden_layers(), Dense(outputs)), loss)
         start = self._shown() if warm else self._glorot(network, random)
         targets = self._targets_after(X, y, sample_weight, None)
-        y, split = _scaled(targets, y), dict[str, Any](validation=None)
+        y, split = _scaled(targets, y), None
         if self.early_stopping and not searches:
             split = early_stopping_split(X, y, sample_weight, self.validation_fraction, random, classes)
         batch_size = "full" if searches else self._batch_rows
@@ -177,7 +177,7 @@ class _MLP(Twin):
             sample_weight=sample_weight,
             class_weight=self.class_weight,
             scaling=self.scaling,
-            **split,
+            validation=split,
         )
         rows, memory = len(material.training), material.memory
         if epochs and not searches and isinstance(self.batch_size, int) and self.batch_size > rows:

@@ -102,10 +102,14 @@ class Perceptron(Twin, linear_model.Perceptron):
         model, X = self._answering(X)
         learner = cast(PerceptronLearner, model._learner)
         old = learner.engine.perceptron
-        if (new := replace(old, **self._rates(learner.memory))) != old:
+        if (new := replace(old, **self._rates(learner.memory, old.averages))) != old or old.owes:
             self._validate_params()
-            state, learner = learner.state(), PerceptronLearner(new, learner.memory, learner.setup)
-            learner.put(state)
+            state, latest = learner.state(), learner.engine.table(averaged=False)
+            learner = PerceptronLearner(new, learner.memory, learner.setup)
+            if new.averages and new.shrinks == old.shrinks:
+                learner.put(state)
+            else:  # cumulative L1 starts afresh at each call
+                learner.take(latest)
             self._keep(Model(learner))
         self._stream.learn(X, y, sample_weight, self.shuffle)
         self._keep(self._model)
@@ -125,7 +129,7 @@ class Perceptron(Twin, linear_model.Perceptron):
     def _prepare(
         self, X: Any, y: NDArray[Any], sample_weight: Any, classes: NDArray[Any], start: Weights, epochs: int
     ) -> Training:
-        random, setup, split = check_random_state(self.random_state), self._setup(X), dict[str, Any](validation=None)
+        random, setup, split = check_random_state(self.random_state), self._setup(X), None
         if self.early_stopping:
             split = early_stopping_split(X, y, sample_weight, self.validation_fraction, random, classes)
         class_weight, gains = None, ()
@@ -144,24 +148,25 @@ class Perceptron(Twin, linear_model.Perceptron):
             class_weight=class_weight,
             scaling=self.scaling,
             centred=self.fit_intercept,
-            **split,
+            validation=split,
         )
         memory, rows, stall = material.memory, len(material.training), None
         if self.tol is not None and self.early_stopping:
             stall = Stall("validation_accuracy", self.tol, self.n_iter_no_change)
         elif self.tol is not None:
             stall = MistakesStall("mistakes", self.tol, self.n_iter_no_change, rows=rows)
+        averages = stall is not None and epochs > 0
         perceptron = rules.Perceptron(
             inputs=X.shape[1],
             neurons=memory.meaning.outputs,
             sparse=memory.sparse,
-            rule="auto" if stall and epochs else "classic",
+            rule="auto" if averages else "classic",
             multiclass="ovr",
             init="zeros",
             margin=float(np.finfo(setup.dtype).tiny),  # so that a score of exactly 0 is wrong for either class
             gains=gains,
             persists=self.tol is None,
-            **self._rates(memory),
+            **self._rates(memory, averages),
         )
         learner = PerceptronLearner(perceptron, memory, setup)
         begun = self._unfold(learner, start) if start else None
@@ -170,7 +175,7 @@ class Perceptron(Twin, linear_model.Perceptron):
             epochs=epochs, stall=stall, callback=_report if self.verbose else None,
         )  # fmt: skip
 
-    def _rates(self, memory: Memory) -> dict[str, Any]:
+    def _rates(self, memory: Memory, averages: bool) -> dict[str, Any]:
         """scikit-learn decays the weights before it adds a row, and we after. A larger step makes up for that."""
         l1_share = {None: 0.0, "l2": 0.0, "l1": 1.0, "elasticnet": self.l1_ratio}[self.penalty]
         strength = self.eta0 * self.alpha * (self.penalty is not None)
@@ -182,6 +187,7 @@ class Perceptron(Twin, linear_model.Perceptron):
             "bias_rate": decay * self.fit_intercept,
             "l1": strength * l1_share / rate,
             "l2": share / rate,
+            "owes": strength * l1_share > 0 and not averages,
         }
 
     def _shown(self) -> Weights:

@@ -92,6 +92,7 @@ def _check_perceptron(plain: dict[str, Any], memory: Memory, dtype: np.dtype[Any
     one_of("rule", perceptron.rule, RULES)
     one_of("multiclass", perceptron.multiclass, ["ovr", "joint"])
     flag("persists", perceptron.persists)
+    _require(not flag("owes", perceptron.owes) or (perceptron.l1 and not perceptron.averages), "the penalty")
     _require(perceptron.sparse is memory.sparse and len(perceptron.gains) in (0, neurons), "the perceptron")
     _require((neurons, "classification") == (memory.meaning.outputs, memory.meaning.task), "the neurons")
     _require(memory.meaning.link == "identity" and memory.course.batch_size == 1, "the perceptron's course")
@@ -101,7 +102,7 @@ def _check_perceptron(plain: dict[str, Any], memory: Memory, dtype: np.dtype[Any
         real_number("a gain", gain)
     for state in states:
         seen = _count("seen", state["seen"])
-        _require(len(state["planes"]) == 1 + perceptron.averages and len(state) == 3, "the perceptron's state")
+        _require(len(state["planes"]) == perceptron.planes and len(state) == 3, "the perceptron's state")
         for plane in state["planes"]:
             _check_array(plane, (inputs + 1, neurons), dtype)
         if (stamps := state["shrunk_to"]) is not None:

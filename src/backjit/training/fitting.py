@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from backjit.arguments import device_name, flag, float_type, one_of, whole_number
 from backjit.data.arrays import as_finite
 from backjit.data.dataset import Dataset, make_dataset, require_finite_rows
-from backjit.data.folds import Fold, fold_of
+from backjit.data.folds import Fold, Split, fold_of
 from backjit.data.inputs import Columns, as_inputs
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import Meaning
@@ -111,7 +111,7 @@ def held_out_rows(
     data: Dataset, validation: Any, dtype: np.dtype[Any], read: Callable[[Any], Rows], scaler: Scaler | None, team: Team
 ) -> tuple[Dataset, Dataset | None]:
     """The rows for training, and any for validation."""
-    if validation is None or isinstance(validation, Fold):
+    if validation is None or isinstance(validation, Fold | Split):
         return (data, None) if validation is None else validation.split(data, team)
     try:
         X, y, *weights = validation

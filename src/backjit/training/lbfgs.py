@@ -21,6 +21,7 @@ class LbfgsTraining(Training):
     """An epoch is one iteration, and its loss is that of the weights that it ends with."""
 
     learner: NetworkLearner
+    _loaded: Any = None
     result: Any = None
     """SciPy's."""
 
@@ -74,5 +75,7 @@ class LbfgsTraining(Training):
             return self.finish()
 
     def _load(self, point: NDArray[np.float64]) -> None:
-        with np.errstate(over="ignore"):
-            self.learner.engine.load(unflatten(point, self.learner.engine.network.shapes))
+        if not np.array_equal(point, self._loaded):  # an iteration ends where its last trial was
+            with np.errstate(over="ignore"):
+                self.learner.engine.load(unflatten(point, self.learner.engine.network.shapes))
+            self._loaded = point.copy()

@@ -68,7 +68,7 @@ def gather(real: Real, source: type[np.number[Any]], scaled: bool) -> Kernel:
         buffer, width, scaling_address, copy_rows = arguments[0]
         target, first, stop = own_rows(task, buffer, copy_rows)
         scaling, step = matrix(scaling_address, width, np.float64), task.job.inputs.column_stride // size
-        lead = 1 + PREFETCH_BYTES // (width * size + CACHE_LINE)
+        lead = 1 + PREFETCH_BYTES // (width * (size if step == 1 else CACHE_LINE) + CACHE_LINE)
         finite = True
         zero_if_finite = splat(real(0))
         for row in range(first - lead, stop):
@@ -79,6 +79,9 @@ def gather(real: Real, source: type[np.number[Any]], scaled: bool) -> Kernel:
                 while column < width and task.shares > 1 and not copy_rows:
                     prefetch_to_write(target, row + lead, column)
                     column += per_line
+            elif row + lead < stop and task.job.order:  # by columns, each number has a cache line to itself
+                for column in range(width):
+                    prefetch(row_address(task, row + lead) + column * task.job.inputs.column_stride)
             if row < first:
                 continue
             if copies and step == 1 and width >= lanes:

@@ -20,7 +20,7 @@ class Settle(NamedTuple):
 
 
 @op(Settle)
-def settle(real: Real, sparse: bool, averages: bool, shrinks: bool) -> Kernel:
+def settle(real: Real, sparse: bool, averages: bool, shrinks: bool, owes: bool) -> Kernel:
     """Bring the table up to date with learning, which stays as it is. The job's rows are the table's."""
 
     def kernel(arguments: Any, task: Task) -> None:
@@ -39,7 +39,7 @@ def settle(real: Real, sparse: bool, averages: bool, shrinks: bool) -> Kernel:
                     index = (top + place, member) if sparse else (top + member, place)
                     weight, change = 0.0 + neurons.weights[index], 0.0
                     if sparse and shrinks:
-                        weight, change = paid(neurons, weight, times, decays, seen)
+                        weight, change = paid(neurons, weight, 0.0 + neurons.sums[index], times, decays, seen, owes)
                     table[column, first + member] = (
                         weight - (neurons.sums[index] + change) * per_row if averages else weight
                     )

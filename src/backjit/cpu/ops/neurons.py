@@ -16,18 +16,32 @@ from backjit import rules
 from backjit.cpu.calls import Task
 from backjit.cpu.jit import helper
 from backjit.cpu.machine import SPARSE_ROWS_AHEAD
-from backjit.cpu.vectors import Formula, Matrix, add_times, apply, at, load, matrix, pointer, prefetch_at, splat, store
+from backjit.cpu.vectors import (
+    Formula,
+    Matrix,
+    add_times,
+    apply,
+    apply_pair,
+    at,
+    load,
+    matrix,
+    pointer,
+    prefetch_at,
+    splat,
+    store,
+)
 from backjit.rules import AMOUNT, SHARE
 
 decay_sum = helper(rules.decay_sum)
-_ = helper(rules.shrink_often)
+_ = helper(rules.shrink_often), helper(rules.rows_survived)
+pay_debts = helper(rules.pay_debts)
 pay_penalties = helper(rules.pay_penalties)
-SHRINK_ONCE = Formula(rules.shrink_once)
+SHRINK_ONCE, SETTLE_ONCE = Formula(rules.shrink_once), Formula(rules.settle_once)
 
 
 class Neurons(NamedTuple):
     weights: Matrix  # (groups × group_rows, pitch)
-    sums: Matrix  # the same; touched only when averaging
+    sums: Matrix  # the same; for an average, or what cumulative L1 has paid
     shrunk_to: int  # int64 (groups, inputs): for a sparse input, the rows seen when its penalties were last paid
     seen: int  # the address of an int64: the rows seen before this slice
     settings: int  # float64: `Perceptron.settings`
@@ -128,6 +142,17 @@ def shrink_dense(
 
 
 @helper
+def settle_dense(neurons: Neurons, first: int, stop: int, share: Any, due: Any, lanes: int) -> None:
+    """The same, with cumulative L1."""
+    for neuron in range(first, stop):
+        for column in range(0, neurons.bias, lanes):
+            weight, so_far = load(neurons.weights, neuron, column), load(neurons.sums, neuron, column)
+            weight, so_far = apply_pair(SETTLE_ONCE, weight, so_far, splat(share), splat(due))
+            store(neurons.weights, neuron, column, weight)
+            store(neurons.sums, neuron, column, so_far)
+
+
+@helper
 def overdue(neurons: Neurons, group: int, column: int, seen: int) -> tuple[int, float]:
     """How many rows' penalties a sparse input has not paid, and their `decay_sum`."""
     times = seen - pointer(neurons.shrunk_to, np.int64)[group * neurons.inputs + column]
@@ -135,13 +160,18 @@ def overdue(neurons: Neurons, group: int, column: int, seen: int) -> tuple[int, 
 
 
 @helper
-def paid(neurons: Neurons, weight: float, times: int, decays: float, seen: int) -> tuple[float, float]:
+def paid(
+    neurons: Neurons, weight: float, total: float, times: int, decays: float, seen: int, owes: bool
+) -> tuple[float, float]:
+    """The weight, and the change to its `total` in the second plane."""
     settings = pointer(neurons.settings, np.float64)
+    if owes:
+        return pay_debts(weight, total, times, seen, settings[SHARE], settings[AMOUNT])
     return pay_penalties(weight, times, decays, seen, settings[SHARE], settings[AMOUNT])
 
 
 @helper
-def shrink_sparse(neurons: Neurons, row: Row, group: int, count: int, seen: int, averages: bool) -> None:
+def shrink_sparse(neurons: Neurons, row: Row, group: int, count: int, seen: int, averages: bool, owes: bool) -> None:
     """Pay the overdue penalties of a row's inputs. That costs the row's non-zeros, however long they have waited."""
     weights, sums = at(neurons.weights, group * neurons.group_rows, 0), at(neurons.sums, group * neurons.group_rows, 0)
     for entry in range(row.start, row.stop):
@@ -149,6 +179,7 @@ def shrink_sparse(neurons: Neurons, row: Row, group: int, count: int, seen: int,
         times, decays = overdue(neurons, group, column, seen)
         pointer(neurons.shrunk_to, np.int64)[group * neurons.inputs + column] = seen
         for neuron in range(count):
-            weights[column, neuron], change = paid(neurons, np.float64(weights[column, neuron]), times, decays, seen)
-            if averages:
+            weight, total = np.float64(weights[column, neuron]), np.float64(sums[column, neuron]) if owes else 0.0
+            weights[column, neuron], change = paid(neurons, weight, total, times, decays, seen, owes)
+            if averages or owes:
                 sums[column, neuron] += change

@@ -19,6 +19,7 @@ from backjit.cpu.ops.neurons import (
     add_dense,
     add_sparse,
     score_sparse,
+    settle_dense,
     shrink_dense,
     shrink_sparse,
     sparse_row,
@@ -86,11 +87,12 @@ class Variant(NamedTuple):
     delta: bool
     averages: bool
     shrinks: bool
+    owes: bool
 
 
 @op(Learn)
 def learn(real: Real, variant: Variant) -> Kernel:
-    index, lone, joint, delta, averages, shrinks = variant
+    index, lone, joint, delta, averages, shrinks, owes = variant
     lanes, sparse = lanes_of(real), index is not None
     add = add_sparse if sparse else add_dense
 
@@ -137,7 +139,7 @@ def learn(real: Real, variant: Variant) -> Kernel:
                     in_group = min(group_size, members - part * group_size)
                     if sparse:
                         if shrinks:
-                            shrink_sparse(neurons, row, group, in_group, seen + number, averages)
+                            shrink_sparse(neurons, row, group, in_group, seen + number, averages, owes)
                         score_sparse(row, weights, neurons.bias, in_group, results, lanes)
                     else:
                         dots(row, weights, in_group, neurons.bias, results, upcoming)
@@ -168,7 +170,11 @@ def learn(real: Real, variant: Variant) -> Kernel:
                             late_step = step * real(seen + number)
                             add(row, at(neurons.sums, top, 0), place, neurons.bias, late_step, bias_rate, lanes)
                 wrong[team, number] = mistaken
-                if shrinks and not sparse:
+                if owes and not sparse:
+                    settle_dense(
+                        neurons, first, first + members, share, real(settings[AMOUNT] * (seen + number + 1)), lanes
+                    )
+                elif shrinks and not sparse:
                     shrink_dense(neurons, first, first + members, real(seen + number), share, amount, averages, lanes)
             totals = matrix(notes.totals, notes.pitch // 8, np.float64)
             totals[team, CHANGES], totals[team, LOSS] = changes, loss

@@ -36,7 +36,7 @@ class PerceptronPlanner(Planner):
 
     def settling(self, averages: bool) -> Plan:
         described = self.perceptron
-        op = linear.settle(self.real, described.sparse, averages, described.shrinks)
+        op = linear.settle(self.real, described.sparse, averages, described.shrinks, described.owes)
         call = Call(op, linear.Settle(self.state.neurons(), as_matrix(self.state.table)))
         return Plan([[call]], self.slice_rows, ALIGNMENT, 64 * described.neurons, self.buffers, self.slice_rows)
 
@@ -62,6 +62,7 @@ class PerceptronPlanner(Planner):
             delta=described.rule == "delta",
             averages=described.averages,
             shrinks=described.shrinks,
+            owes=described.owes,
         )
         learn = perceptron.learn(self.real, variant)
         most = min(teams, MOST_THREADS) if teams > 1 or described.sparse else MOST_THREADS

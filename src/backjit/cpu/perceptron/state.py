@@ -23,7 +23,7 @@ class State:
         else:
             self.group_size, self.bias = parts(neurons, parts(neurons, DOTS_AT_ONCE)), padded(inputs, lanes)
             self.group_shape = self.group_size, pitch_for(self.bias + 1, dtype)
-        self.groups, states = parts(neurons, self.group_size), 2 if perceptron.averages else 1
+        self.groups, states = parts(neurons, self.group_size), perceptron.planes
         size = (states + 1) * self.groups * self.group_shape[0] * self.group_shape[1] * dtype.itemsize
         require_memory(size, f"{neurons:,} neurons of {inputs:,} inputs")
         self.planes = allocate((states, self.groups, *self.group_shape), dtype)

@@ -19,7 +19,8 @@ best_rival = helper(rules.best_rival)
 falls_short = helper(rules.falls_short)
 loses_to = helper(rules.loses_to)
 decay_sum = helper(rules.decay_sum)
-_ = helper(rules.shrink_often)
+_ = helper(rules.shrink_often), helper(rules.rows_survived)
+pay_debts = helper(rules.pay_debts)
 pay_penalties = helper(rules.pay_penalties)
 
 ROWS_AHEAD = 4
@@ -48,25 +49,28 @@ class Variant(NamedTuple):
     delta: bool
     averages: bool
     shrinks: bool
+    owes: bool
     resident: bool  # whether a team's weights are kept in shared memory
 
 
 @helper
-def catch_up(neurons: Neurons, weight: Any, stamp: int, seen: int) -> tuple[float, float]:
+def catch_up(neurons: Neurons, weight: Any, total: Any, stamp: int, seen: int, owes: bool) -> tuple[float, float]:
     times = seen - neurons.shrunk_to[stamp]
     share = neurons.exact_settings[SHARE]
     amount = neurons.exact_settings[AMOUNT]
+    if owes:
+        return pay_debts(np.float64(weight), np.float64(total), times, seen, share, amount)
     return pay_penalties(np.float64(weight), times, decay_sum(share, np.float64(times)), seen, share, amount)
 
 
 @kernel
 def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
-    joint, delta, averages, shrinks, resident = variant
+    joint, delta, averages, shrinks, owes, resident = variant
     real = source.real
     numba_real = from_dtype(source.real)
     sparse = source.columns is not None
-    read = reader(source)
-    shrink_once, states = lift(lambda xp, *numbers: (rules.shrink_once(xp, *numbers),), 1), 2 if averages else 1
+    read, settle_once = reader(source), lift(rules.settle_once, 2)
+    shrink_once, states = lift(lambda xp, *numbers: (rules.shrink_once(xp, *numbers),), 1), 2 if averages or owes else 1
 
     @helper
     def span(job: Job, row: int, width: int) -> tuple[int, int]:
@@ -114,9 +118,12 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
                     column, value = entry_at(job, row, entry, width)
                     if sparse and shrinks:
                         stamp = (leader + member) * width + column
-                        weights[own + column], change = catch_up(neurons, weights[own + column], stamp, seen)
+                        paid = weights[own + plane + column] if owes else real(0)
+                        weights[own + column], change = catch_up(
+                            neurons, weights[own + column], paid, stamp, seen, owes
+                        )
                         neurons.shrunk_to[stamp] = seen
-                        if averages:
+                        if averages or owes:
                             weights[own + plane + column] += change
                     total += value * weights[own + column]
                 total = warp_sum(total)
@@ -152,7 +159,11 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
                             weights[own + plane + column] += step * real(seen) * value
                 for column in range(lane, width if shrinks and not sparse else 0, lanes):
                     before = weights[own + column]
-                    weights[own + column] = shrink_once(before, share, amount)[0]
+                    if owes:
+                        settled = settle_once(before, weights[own + plane + column], share, amount * real(seen + 1))
+                        weights[own + column], weights[own + plane + column] = settled
+                    else:
+                        weights[own + column] = shrink_once(before, share, amount)[0]
                     if averages:
                         weights[own + plane + column] += real(seen) * (weights[own + column] - before)
             cuda.syncthreads()
@@ -164,16 +175,19 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
 
 
 @kernel
-def settle(real: Any, averages: bool, catches_up: bool, threads: int) -> Any:
+def settle(real: Any, averages: bool, catches_up: bool, owes: bool, threads: int) -> Any:
     """The weights that answer, as a table of (inputs + 1, neurons)."""
 
     def settle_weights(neurons: Neurons, seen: int, table: Any, table_pitch: int) -> None:
         pitch = neurons.inputs + 1
         for at in range(cuda.grid(1), neurons.number * pitch, cuda.gridsize(1)):
             neuron, column = at // pitch, at % pitch
-            weight, total = neurons.planes[at], neurons.planes[neurons.number * pitch + at] if averages else real(0)
+            weight, total = (
+                neurons.planes[at],
+                neurons.planes[neurons.number * pitch + at] if averages or owes else real(0),
+            )
             if catches_up and column < neurons.inputs:
-                paid, change = catch_up(neurons, weight, neuron * neurons.inputs + column, seen)
+                paid, change = catch_up(neurons, weight, total, neuron * neurons.inputs + column, seen, owes)
                 weight, total = real(paid), real(total + change)
             table[column * table_pitch + neuron] = weight - total / real(seen) if averages and seen else weight
 

@@ -1,8 +1,9 @@
 """Single-threaded ranks beside one process and beside PyTorch's DistributedDataParallel on gloo.
 
-OMP_NUM_THREADS=1 mpiexec -n 2 python -m mpi4py -m benchmarks.ranks
+OMP_NUM_THREADS=1 mpiexec -n 2 python -m mpi4py -m benchmarks.mpi.ranks
 
-It runs on one host. It also times the parts of the cost model in docs/clusters.md.
+It runs on one host. It also times the parts of the cost model in docs/clusters.md. Its folder is no package, so that
+asv does not import it.
 """
 
 import os
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from mpi4py import MPI
 
-from .workloads import Workload, with_backjit
+from ..workloads import Workload, with_backjit
 
 COMM, WORK, TURNS = MPI.COMM_WORLD, Workload(15_360, (784, 256, 128, 100, 10), 1024, 4), 7
 X, Y = WORK.data()

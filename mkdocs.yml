@@ -1,0 +1,24 @@
+site_name: backjit
+theme: readthedocs
+strict: true
+validation:
+  anchors: warn
+nav:
+  - Start: index.md
+  - Guides: [tables.md, sklearn.md, neuron-to-xor.md, perceptrons.md, networks.md, descent.md, images.md, streams.md]
+  - Running: [saving.md, data.md, gpu.md, clusters.md]
+  - Look-up: [performance.md, reference.md, design.md]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            show_if_no_docstring: true
+            inherited_members: false
+            filters: ["!^_", "!^(rule|coefficients|at|window|nonlinearity|threshold|axes|averages|wall)$"]
+            docstring_options: {warnings: false}
