@@ -90,6 +90,15 @@ def test_neither_threads_nor_slices_change_a_bit(between, monkeypatch):
     assert_same_bits(fit(images, Y, layers, batch_size=45), alone)
 
 
+def test_batch_norm_on_a_lone_value_goes_by_its_running_statistics():
+    plain, boxed = ([*front, bj.BatchNorm(), bj.Flatten(), bj.Dense(3)] for front in ([], [bj.Reshape((1, 1, 3))]))
+    found = [
+        model.gradients(rows[:1], y[:1])[1]
+        for model, rows, y in (untrained([bj.Dense(3), *x], (4,), 2) for x in (plain, boxed))
+    ]
+    assert_close(*found, 1e-5)
+
+
 def test_padding_stays_zero_so_a_copy_learns_the_same():
     layers = [bj.Flatten(), bj.Dense(27, "sigmoid"), bj.Reshape((3, 3, 3)), bj.Conv2D(3, 2, "sigmoid"), *SMALL[1:]]
     model = fit(X / 255, Y, layers, l2=0.01, clip_norm=0.1)

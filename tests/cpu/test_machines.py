@@ -1,6 +1,7 @@
 """Vector units other than this machine's: their kernels run here, and their own instructions are inspected."""
 
 import json
+import os
 import re
 
 import pytest
@@ -18,6 +19,17 @@ TARGETS = {  # the triple, the processor, and a multiply-add on whole vectors
     "neon": ("aarch64-unknown-linux-gnu", "generic", r"fmla\s+v\d+\.4s"),
     "avx512": ("x86_64-unknown-linux-gnu", "skylake-avx512", r"vfmadd\d+ps.*%zmm"),
 }
+KERNEL_TESTS = [
+    "tests/cpu/test_kernels.py",
+    "tests/cpu/test_products.py",
+    "tests/cpu/test_perceptron_kernels.py",
+    "tests/cpu/test_elementary.py",
+    "tests/test_layers.py",
+    "tests/test_images.py",
+]
+# Each unit compiles every kernel again, so by default it runs only those tests that its own shapes could break.
+ON_EVERY_UNIT = "match_the_oracle or cut_into_blocks or float32_follows or exact_on_integers and ovr"
+ALSO_ON = {"avx512": " or strips or bfloat16 or any_stack", "sse2": " or ulp", "avx2": " or strips", "neon": ""}
 LOOP = re.compile(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?)\1$", re.MULTILINE | re.DOTALL)
 SPILL = re.compile(r"(%[xyz]mm|\bq\d).*(%rsp|\[sp)|%rsp.*%[xyz]mm")
 
@@ -32,13 +44,8 @@ def test_kernel_tests_pass_as(unit):
         assert UNIT.name == {unit!r}
         sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", *sys.argv[1:]]))
     """
-    files = [
-        "tests/cpu/test_kernels.py",
-        "tests/cpu/test_perceptron_kernels.py",
-        "tests/test_layers.py",
-        "tests/cpu/test_elementary.py",
-    ]
-    python(code, *files, **(REAL_INSTRUCTIONS[unit] if native else {"BACKJIT_VECTOR_UNIT": unit}))
+    chosen = [] if "EVERY_UNIT_IN_FULL" in os.environ else ["-k", f"not float64 and ({ON_EVERY_UNIT}{ALSO_ON[unit]})"]
+    python(code, *KERNEL_TESTS, *chosen, **(REAL_INSTRUCTIONS[unit] if native else {"BACKJIT_VECTOR_UNIT": unit}))
 
 
 def assemble(module_text, triple, processor):

@@ -5,6 +5,7 @@ import pickle
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import softmax
@@ -191,6 +192,28 @@ def test_edited_coefficients_are_used():
 def test_weights_count_one_row_at_a_time():
     fit = MLPRegressor(solver="sgd", batch_size=1, random_state=0, max_iter=30).fit
     assert fit(np.ones((20, 1)), [0, 1] * 10, [1, 9] * 10).predict([[1]]).item() == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", [Perceptron, MLPClassifier])
+def test_a_fit_that_raises_changes_nothing_and_odd_targets_are_taken_or_named(kind):
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    before = (estimator := kind(random_state=0).fit(frame, Y)).predict(frame)
+    with pytest.raises(ValueError, match="y at row 1"):
+        estimator.fit(frame[list("edc")], pd.Series(["a", None, *"ab" * 50, "a"]))
+    np.testing.assert_array_equal(estimator.predict(frame), before)
+    labels = pd.DataFrame({"a": X[:, 0] > 0, "b": 1 * (X[:, 1] > 0)})
+    assert MLPClassifier(max_iter=2).fit(X, labels).predict(X).shape == (103, 2)
+
+
+def test_new_class_weights_and_dropout_are_used():
+    for y in (Y, Y % 2):
+        pair = Perceptron(scaling=None, shuffle=False), linear_model.Perceptron(shuffle=False)
+        for line in pair:
+            line.partial_fit(X, y, np.unique(y)).set_params(class_weight={1: 50}).partial_fit(X, y)
+        assert_close(pair[0].coef_, pair[1].coef_, 1e-9)
+    started = MLPClassifier(random_state=0).partial_fit(X, Y, classes=[0, 1, 2])
+    changes = [{}, {"class_weight": {1: 9}}, {"dropout": 0.5}]
+    assert len({copy.deepcopy(started).set_params(**change).partial_fit(X, Y).loss_ for change in changes}) == 3
 
 
 def test_a_new_rate_is_used():

@@ -70,6 +70,8 @@ def test_a_far_column_is_taken_in_float64(tmp_path):
     far = X * 100 + 1.7e9
     for model in (fit(far, Y, scaling="standard"), bj.train_perceptron(far, Y > 0, epochs=2), table(far, Y, epochs=2)):
         assert check(model, far, tmp_path).get_inputs()[0].type == "tensor(double)"
+    stamps = np.c_[X, np.where(Y > 0, far[:, 0], 0) * (np.arange(60) % 4 > 0), np.full(60, np.nan)]
+    assert check(table(stamps, Y, epochs=2), stamps, tmp_path).get_inputs()[0].type == "tensor(double)"
     assert check(fit(X, Y), X, tmp_path, input_dtype="float64").get_inputs()[0].type == "tensor(double)"
 
 

@@ -108,15 +108,51 @@ def test_the_same_call_goes_on_from_its_checkpoint(name, tmp_path):
         ({"l2": 0.1}, "other settings"),
         ({"y": np.roll(Y, 1)}, "other data"),
         ({"X": X + 1e-9}, "other data"),
-        ({"epochs": 2}, "3 epochs already"),
+        ({"class_weight": {0: 2}}, "other data"),
+        ({"sample_weight": 1 + Y[::-1]}, "other data"),
+        ({"validation": (X[:8], Y[:8])}, "other data"),
+        ({"optimizer": bj.SGD(lambda step: 0.2)}, "other settings"),
+        ({"initial_weights": [(np.ones((4, 9)), np.ones(9)), (np.ones((9, 3)), np.ones(3))]}, "other settings"),
     ],
 )
 def test_another_trainings_checkpoint_is_neither_used_nor_lost(change, words, tmp_path):
-    options = {"X": X, "y": Y, "checkpoint": tmp_path / "run"}
+    options = {"X": X, "y": Y, "checkpoint": tmp_path / "run", "sample_weight": 1 + Y, "validation": (X[:9], Y[:9])}
+    options["optimizer"] = bj.SGD(lambda step: 0.1)
     model = fit(**options)
     with pytest.raises(ValueError, match=words):
         fit(**options | change)
     assert_same_bits(bj.load(tmp_path / "run"), model)
+
+
+def test_a_checkpoint_is_refused_past_the_last_epoch(tmp_path):
+    fit(X, Y, checkpoint=tmp_path / "run")
+    with pytest.raises(ValueError, match="3 epochs already"):
+        fit(X, Y, epochs=2, checkpoint=tmp_path / "run")
+
+
+def test_a_checkpoint_is_refused_after_an_update_or_for_a_longer_schedule(tmp_path):
+    options = {"checkpoint": tmp_path / "run", "optimizer": bj.Adam(bj.schedules.cosine(0.1, final=0.01))}
+    model = fit(X, Y, **options)
+    with pytest.raises(ValueError, match="other settings"):
+        fit(X, Y, epochs=9, **options)
+    model.update(X, Y).save(tmp_path / "run")
+    with pytest.raises(ValueError, match="other steps"):
+        fit(X, Y, **options)
+
+
+def test_a_model_that_a_callback_saved_keeps_its_best_epoch():
+    copies = []
+    whole, rows, y = trained("validated", 8, callback=lambda model: copies.append(copy.copy(model)))
+    for done, model in enumerate(copies[:-1], start=1):
+        assert_same_bits(model.resume(rows, y, 8 - done), whole)
+
+
+def test_a_perceptron_that_has_converged_stays_and_one_out_of_patience_goes_on():
+    clear = {"X": X + 9 * (Y == 0)[:, None], "y": Y == 0}
+    model = bj.train_perceptron(**clear, rule="averaged", epochs=12).resume(**clear, epochs=8)
+    assert_same_bits(model, bj.train_perceptron(**clear, rule="averaged", epochs=20))
+    model = bj.train_perceptron(X[:, 3:], Y, validation=0.3, patience=5)
+    assert len(model.history["mistakes"]) + 5 <= len(model.resume(X[:, 3:], Y, 50).history["mistakes"])
 
 
 def test_a_checkpoint_that_cannot_work_is_refused_before_training(tmp_path):

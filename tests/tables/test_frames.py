@@ -75,9 +75,32 @@ def test_later_rows_may_differ_in_order_and_hold_unknowns():
 
 def test_codes_have_one_name_whatever_their_type():
     codes = RNG.integers(0, 5, ROWS)
-    model = quick(pd.DataFrame({"code": pd.Categorical(codes)}), pd.Series(codes % 3 + 1, dtype="category"), epochs=20)
+    model = quick(
+        pd.DataFrame({"code": pd.Categorical(codes)}), pd.DataFrame({"y": codes % 3 + 1}, dtype="category"), epochs=20
+    )
     for column in (codes, codes.astype(float), codes.astype(str)):
         np.testing.assert_array_equal(model.predict(pd.DataFrame({"code": column})), codes % 3 + 1)
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "later"),
+    [
+        (["007", "011", "100"], [7, 11, 100]),
+        (pd.Categorical([True, False, None]), [1, 0, np.nan]),
+        (pd.Categorical(days := pd.date_range("2020-01-01", periods=3)), days),
+        (pd.period_range("2020-01-01", periods=3, freq="D"), ["2020/01/01", "2020/01/02", "2020/01/03"]),
+    ],
+)
+def test_a_column_may_come_back_in_another_type(trained_on, later):
+    model = quick(pd.DataFrame({"a": trained_on}).iloc[np.arange(60) % 3], np.arange(60) % 3, epochs=100)
+    assert model.predict(pd.DataFrame({"a": later})).tolist() == [0, 1, 2]
+
+
+def test_amounts_in_text_are_numbers_and_local_dates_are_refused():
+    amounts = RNG.integers(0, 10**6, ROWS)
+    assert_same_bits(*(quick(pd.DataFrame({"a": column}), amounts > 5e5) for column in (amounts, amounts.astype(str))))
+    with pytest.raises(ValueError, match="column 'day', whose day and month"):
+        quick(FRAME.assign(day=FRAME.day.dt.strftime("%m/%d/%Y")))
 
 
 def test_many_categories_go_as_sparse_rows_to_the_same_model(monkeypatch):

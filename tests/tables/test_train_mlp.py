@@ -79,6 +79,26 @@ def test_a_linear_trend_goes_on_past_the_data():
     np.testing.assert_allclose(model.predict([[-20, 3.14], [15, 3.14], [100, 3.14]]), [-60, 45, 300], rtol=0.02)
 
 
+def test_a_long_tail_keeps_only_the_slope_that_holds_far_out():
+    rng = np.random.default_rng(1)
+    x, noise = rng.lognormal(0, 2, (2000, 1)), rng.normal(0, 0.1, 2000)
+    for y in (np.log(x[:, 0]) + noise, 3 * x[:, 0] + noise):
+        assert bj.train_mlp(x[:500], y[:500], ensemble=1).score(x[500:], y[500:]) > 0.97
+
+
+def test_a_stray_target_does_not_sway_a_robust_loss():
+    y = 3 * X[:, 0] + np.sin(X[:, 1])
+    assert quick(X, np.r_[1e6, y[1:]], loss="huber", epochs=60).score(X, y) > 0.95
+
+
+def test_a_small_table_of_repeated_rows_is_learned():
+    codes, values = RNG.integers(0, 60, 1000), RNG.standard_normal(60)
+    assert (
+        bj.train_mlp(rows := np.char.add("k", codes.astype(str))[:, None], values[codes]).score(rows, values[codes])
+        > 0.98
+    )
+
+
 def test_more_columns_than_rows_and_constant_targets():
     rows = RNG.standard_normal((60, 200))
     rows[:, :100] += 3 * (hidden := RNG.standard_normal((60, 1)))

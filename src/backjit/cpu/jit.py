@@ -43,6 +43,10 @@ def cache_folder() -> str | None:
 
 
 class _Cache(FunctionCache):
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba's own key would pickle the closure, which may differ between processes. The name stands for it."""
+        return signature, codegen.magic_tuple()
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba would first import all its typing rules, and SciPy's BLAS: half of a warm start, for nothing."""
         with self._guard_against_spurious_io_errors():

@@ -84,6 +84,9 @@ BLOCK_INPUTS = 512
 IMAGE_TASK_ROWS = 16
 """The most images in one task, so that what forward leaves is still near when backward wants it."""
 
+MOST_IMAGE_TASKS = 64
+"""A very long slice has longer tasks, since under batch norm each adds up the sums of all its images."""
+
 BAND_PIXELS = 128
 """A filter's gradient is taken over this many pixels at a time."""
 

@@ -41,7 +41,7 @@ class Planner:
         self.widths = widths
         self.row_bytes = widths[0] * source.dtype.itemsize
         self.buffers = [state, source]
-        self._scratch_numbers = 0
+        self.most_units, self._scratch_numbers = widths[-1], 0
 
     def array(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         self.buffers.append(array := allocate(shape, dtype))
@@ -76,7 +76,7 @@ class Planner:
 
     def plan(self, phases: list[list[Call]], multiplies: int) -> Plan:
         # Scratch holds a panel as tall as a layer is wide or a slice is long, or turned scores and their targets.
-        vectors = TILE_VECTORS * (max(self.slice_rows, *self.widths[1:]) + 2 * lanes_of(self.dtype))
+        vectors = TILE_VECTORS * (max(self.slice_rows, self.most_units) + 2 * lanes_of(self.dtype))
         # Moving a number in or out costs about as much as 16 multiplies.
         traffic = 16 * sum(self.widths) + 256
         return Plan(

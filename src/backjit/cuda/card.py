@@ -139,8 +139,11 @@ class Card:
         device.set_current()
         with cuda.defer_cleanup():
             builder = device.create_graph_builder().begin_building()
-            self.launch_all(launches, builder)
-            graph = builder.end_building().complete()
+            try:
+                self.launch_all(launches, builder)
+            finally:
+                builder.end_building()
+            graph = builder.complete()
         return lambda: graph.launch(device.default_stream)
 
     def _allow_shared(self, launch: Launch) -> None:

@@ -95,7 +95,8 @@ def _check_rarer(X: Any) -> None:
     elif X.data.ndim != 2 or X.offsets.shape != X.data.shape[:1] or len(set(X.offsets.tolist())) < len(X.offsets):
         raise ValueError("X is a damaged sparse matrix: each of its diagonals must have one offset of its own")
     else:
-        _check_indices(X.offsets + np.int64(reach := max(X.shape)), 2 * reach + 1, len(X.offsets))
+        reach = max(*X.shape, 2**30)  # a diagonal may lie outside, but not so far that SciPy's sums overflow
+        _check_indices(X.offsets + np.int64(reach), 2 * reach + 1, len(X.offsets))
 
 
 def _check_compressed(X: Any, major: int, minor: int, data_axes: int = 1) -> None:

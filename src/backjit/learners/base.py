@@ -18,6 +18,7 @@ from backjit.data.targets import Meaning
 from backjit.data.weighting import Weighting
 from backjit.devices import Engine, Setup
 from backjit.errors import NotFiniteError
+from backjit.fingerprints import fingerprint
 from backjit.metrics import score_of
 from backjit.network import Weights
 from backjit.scaling import Scaler
@@ -49,7 +50,8 @@ class Judging:
     patience: int | None = None
     since: int = 0  # the first epoch that may be the best
     patient_from: int = 0
-    steps: int | None = None  # of the best weights. The engine's differ once it has learned more.
+    steps: int | None = None  # the engine's, when all this last held. It lapses once the engine learns more.
+    shows_best: bool = True  # whether the engine holds the best epoch's state, or else the latest
 
 
 @dataclass
@@ -65,7 +67,8 @@ class Memory:
     history: dict[str, list[Any]] = field(default_factory=dict)
     converged: bool = False
     judging: Judging | None = None
-    latest: dict[str, Any] | None = None  # the last epoch's `Learner.state`, while the engine holds the best one's
+    spare: dict[str, Any] | None = None  # the `Learner.state` of whichever of those two the engine does not hold
+    quiet: bool = False  # whether a perceptron's last epoch changed nothing
     origin: dict[str, str] | None = None  # of a training that writes checkpoints
 
     @property
@@ -73,7 +76,7 @@ class Memory:
         return len(next(iter(self.history.values())))
 
     def to_plain(self, steps: int) -> dict[str, Any]:
-        return asdict(self if self.judging and self.judging.steps == steps else replace(self, latest=None))
+        return asdict(self if self.judging and self.judging.steps == steps else replace(self, spare=None))
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Memory":
@@ -107,8 +110,15 @@ class Learner(ABC):
 
     @property
     @abstractmethod
-    def settings(self) -> str:
+    def settings(self) -> Any:
         """What it is, and how it learns."""
+
+    def fingerprint(self) -> str:
+        """Learners that agree in this learn the same from the same rows and scaling."""
+        memory = self.memory
+        scaling = memory.scaler and memory.scaler.kind
+        parts = memory.course, memory.meaning.classes, scaling, memory.judging, memory.epochs
+        return fingerprint([self.settings, self.state(), self.dtype.name, *parts])
 
     @property
     def watches_epochs(self) -> bool:
@@ -180,7 +190,7 @@ class Learner(ABC):
     def adopt(self, other: Self) -> None:
         """Go on from where a twin has got to."""
         self.put(other.state())
-        for name in ("history", "converged", "judging", "latest"):
+        for name in ("history", "converged", "judging", "spare", "quiet"):
             setattr(self.memory, name, getattr(other.memory, name))
 
     def end_epoch(self) -> None:  # noqa: B027 (there need be nothing to do)

@@ -47,9 +47,11 @@ class NetworkLearner(Learner):
         return f"Try a lower rate than {rate!r}." if isinstance(rate, Schedule) else f"Try a rate below {rate:g}."
 
     @property
-    def settings(self) -> str:
-        network, descent = self.engine.network, self.engine.descent
-        return repr((network, descent.optimizer, descent.l1, descent.l2, descent.clip_norm))
+    def settings(self) -> Any:
+        """A rate's function is known by its first values."""
+        descent = self.engine.descent
+        rates = np.float32(descent.rates(self.engine.steps, min(64, max(1, descent.total_steps - self.engine.steps))))
+        return self.engine.network, descent.optimizer, descent.l1, descent.l2, descent.clip_norm, np.ravel(rates)
 
     @property
     def watches_epochs(self) -> bool:
@@ -138,7 +140,7 @@ class NetworkLearner(Learner):
 
     def adopt(self, other: Self) -> None:
         super().adopt(other)
-        for name in ("total_steps", "plateau_cut", "plateau_best", "plateau_waited"):
+        for name in ("plateau_cut", "plateau_best", "plateau_waited"):
             setattr(self.engine.descent, name, getattr(other.engine.descent, name))
 
     def to_plain(self) -> dict[str, Any]:

@@ -32,8 +32,8 @@ class PerceptronLearner(Learner):
         return f"Try a rate below {self.engine.perceptron.rate:g}."
 
     @property
-    def settings(self) -> str:
-        return repr(self.engine.perceptron)
+    def settings(self) -> Any:
+        return self.engine.perceptron
 
     @property
     def can_diverge(self) -> bool:
@@ -79,7 +79,8 @@ class PerceptronLearner(Learner):
             history["loss"] += (totals[:, LOSS] / rows).tolist()
         if len(quiet) and self.engine.perceptron.rule == "auto":
             self.take(self.engine.table(averaged=False))
-        return bool(len(quiet))
+        self.memory.quiet = bool(len(quiet))
+        return self.memory.quiet
 
     def own_measures(self, data: Dataset, team: Team) -> dict[str, Callable[[], float]]:
         return {"accuracy": lambda: self.score(data, team)} if self.engine.perceptron.rule == "pocket" else {}

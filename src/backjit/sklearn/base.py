@@ -1,8 +1,8 @@
 """What the twins of scikit-learn's estimators share: their inputs, and coefficients that users may read and write."""
 
-from functools import cached_property
+from functools import cached_property, wraps
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
+from backjit.caching import Function
+from backjit.data.arrays import as_numbers
 from backjit.data.folds import Split
 from backjit.data.labels import as_labels, find_classes
 from backjit.devices import Setup
@@ -27,6 +29,22 @@ ADDED_CONSTRAINTS = {
     "device": [str],
     "threads": [Interval(Integral, 1, None, closed="left"), None],
 }
+
+
+def all_or_nothing(fit: Function) -> Function:
+    """A fit that raises leaves the estimator as it was, so that no old model answers under new column names."""
+
+    @wraps(fit)
+    def guarded(self: Any, *arguments: Any, **options: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            return fit(self, *arguments, **options)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    return cast(Function, guarded)
 
 
 class Twin:
@@ -118,6 +136,8 @@ def check_targets(estimator: object, y: Any, classifies: bool, tables: bool = Tr
     y = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
     if not tables or y.ndim != 2 or y.shape[1] == 1 or y.dtype.kind == "c":
         y = column_or_1d(y, warn=True)
+    if y.dtype.kind == "O" and (classifies or y.ndim == 2):
+        y = as_labels("y", y) if y.ndim == 1 else as_numbers("y", y)
     if classifies:
         check_classification_targets(y)
     checked: NDArray[Any] = y

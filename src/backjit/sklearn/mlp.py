@@ -16,24 +16,29 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from backjit.data.arrays import as_numbers
-from backjit.data.dataset import make_dataset
 from backjit.data.inputs import as_inputs
-from backjit.data.targets import Meaning, classes_of, find_meaning
+from backjit.data.targets import classes_of, find_meaning
 from backjit.descent import Descent
 from backjit.layers import Dense, Dropout, Layer
 from backjit.learners.base import Learner
 from backjit.learners.network import NetworkLearner
 from backjit.limits import require_memory
-from backjit.losses import loss_of
 from backjit.model import Model
 from backjit.network import Network, Weights
 from backjit.optimizers import LBFGS, Optimizer, Rate
 from backjit.scaling import SETTLED_ROWS, Scaler
-from backjit.sklearn.base import ADDED_CONSTRAINTS, Twin, check_targets, early_stopping_split, stream_classes
+from backjit.sklearn.base import (
+    ADDED_CONSTRAINTS,
+    Twin,
+    all_or_nothing,
+    check_targets,
+    early_stopping_split,
+    stream_classes,
+)
+from backjit.sklearn.folding import absorb_targets, fold, scale_targets, unfold
 from backjit.sklearn.solvers import BoldLBFGS, CoastingSGD, InverseScaling, PlainAdam
 from backjit.training.epochs import Training
-from backjit.training.fitting import check_weights, gather_material, make_course
+from backjit.training.fitting import gather_material, make_course
 from backjit.training.lbfgs import LbfgsTraining
 from backjit.training.progress import Progress
 from backjit.training.stalls import SlowingStall, Stall
@@ -93,6 +98,7 @@ class _MLP(Twin):
     def intercepts_(self) -> list[NDArray[Any]]:
         return [b.copy() for _, b in self._folded]
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._validate_params()
         warm = self.warm_start and hasattr(self, "coefs_")
@@ -106,12 +112,12 @@ class _MLP(Twin):
             if not training.result.success:
                 reason = "max_iter was reached" if training.is_over else training.result.message
                 message = f"lbfgs failed to converge after {self.n_iter_} iteration(s): {reason}"
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
             return self
         self._note_epochs(history["loss"], len(training.data), history.get(self._stall.name))
         if not training.model.converged:
             message = f"Maximum iterations ({self.max_iter}) reached and the optimization hasn't converged yet."
-            warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=2)
+            warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=3)
         return self
 
     def _is_stochastic(self) -> bool:
@@ -129,7 +135,7 @@ class _MLP(Twin):
         model, X = self._answering(X)
         learner = self._retuned(cast(NetworkLearner, model._learner))
         targets = self._targets and self._targets_after(X, y, sample_weight, deepcopy(self._targets))
-        loss = self._stream.learn(X, _scaled(targets, y), sample_weight, self.shuffle)
+        loss = self._stream.learn(X, scale_targets(targets, y), sample_weight, self.shuffle)
         self._targets, self.n_iter_ = targets, 1
         self._keep(self._model)
         if loss is not None:
@@ -163,7 +169,7 @@ class _MLP(Twin):
         network = Network(X.shape[1], (*self._hidden_layers(), Dense(outputs)), loss)
         start = self._shown() if warm else self._glorot(network, random)
         targets = self._targets_after(X, y, sample_weight, None)
-        y, split = _scaled(targets, y), None
+        y, split = scale_targets(targets, y), None
         if self.early_stopping and not searches:
             split = early_stopping_split(X, y, sample_weight, self.validation_fraction, random, classes)
         batch_size = "full" if searches else self._batch_rows
@@ -181,7 +187,7 @@ class _MLP(Twin):
         )
         rows, memory = len(material.training), material.memory
         if epochs and not searches and isinstance(self.batch_size, int) and self.batch_size > rows:
-            warnings.warn("Got `batch_size` larger than sample size. It is going to be clipped", stacklevel=3)
+            warnings.warn("Got `batch_size` larger than sample size. It is going to be clipped", stacklevel=4)
         rate: Rate = self.learning_rate_init
         if self._schedule == "invscaling":
             rate = InverseScaling(self.learning_rate_init, self.power_t, rows, getattr(self, "t_", 0) if warm else 0)
@@ -194,7 +200,7 @@ class _MLP(Twin):
             epoch_steps=-(-rows // (memory.course.batch_size or rows)),
         )
         learner = NetworkLearner(network, descent, memory, setup)
-        start = _unfold(learner, targets, start) if warm else start
+        start = unfold(learner, targets, start) if warm else start
         metric = material.held_out and ("accuracy" if self._classifies else "r2")
         stall = None if searches else self._make_stall(f"validation_{metric}" if metric else "loss")
         training = (LbfgsTraining if searches else Training)(
@@ -236,16 +242,21 @@ class _MLP(Twin):
         return Stall(name, self.tol, self.n_iter_no_change + 1)
 
     def _retuned(self, learner: NetworkLearner) -> NetworkLearner:
-        """With the solver, the rate, the penalty and the batch size as they are set now."""
+        """With the parameters as they are set now."""
         slowing = (self.t_ + 1) ** self.power_t if self._schedule == "invscaling" else 1
         optimizer, old = self._optimizer_at(self.learning_rate_init / slowing), learner.engine
         l2 = self.alpha / learner.memory.weighting.mean
-        if type(optimizer) is type(old.descent.optimizer) and l2 == old.descent.l2:
+        network = replace(old.network, layers=(*self._hidden_layers(), old.network.layers[-1]))
+        if not isinstance(self.class_weight, str):
+            learner.memory.weighting = replace(learner.memory.weighting, by_class=dict(self.class_weight or {}))
+        if (type(optimizer), l2, network) == (type(old.descent.optimizer), old.descent.l2, old.network):
             old.descent.optimizer = optimizer
         else:
             self._validate_params()
+            if network.shapes != old.network.shapes:
+                raise ValueError("hidden_layer_sizes has changed since the model was made: call fit to start afresh")
             descent = replace(old.descent, optimizer=optimizer, l2=l2)
-            learner = NetworkLearner(old.network, descent, learner.memory, learner.setup)
+            learner = NetworkLearner(network, descent, learner.memory, learner.setup)
             same_rule = descent.rule == old.descent.rule
             learner.engine.load(*old.state()[: None if same_rule else 1])
             learner.engine.steps = old.steps if same_rule else 0
@@ -288,18 +299,10 @@ class _MLP(Twin):
         return list(zip(self.coefs_, self.intercepts_, strict=True))
 
     def _fold(self) -> Weights:
-        learner = self._model._learner
-        tables = [np.vstack(arrays, dtype=np.float64) for arrays in learner.weights()]
-        if learner.memory.scaler is not None:
-            tables[0] = learner.memory.scaler.fold(tables[0])
-        if self._targets is not None:
-            stretch, shift = _output_map(learner.memory.meaning, self._targets)
-            tables[-1] *= stretch
-            tables[-1][-1] += shift
-        return [(table[:-1].astype(learner.dtype), table[-1].astype(learner.dtype)) for table in tables]
+        return fold(self._model._learner, self._targets)
 
     def _unfold(self, learner: Learner, weights: Weights) -> Weights:
-        return _unfold(cast(NetworkLearner, learner), self._targets, weights)
+        return unfold(cast(NetworkLearner, learner), self._targets, weights)
 
 
 @dataclass(repr=False, eq=False)
@@ -370,36 +373,9 @@ class MLPRegressor(_MLP, _Loss, neural_network.MLPRegressor):
         if self.scaling is None if scaler is None else scaler.rows >= SETTLED_ROWS:
             return scaler
         loss, outputs = self._loss_and_outputs(y, None)
-        scaler = scaler or Scaler.blank("standard", outputs, centred=loss != "poisson")
-        meaning = Meaning("regression", loss_of(loss).link, scaler.table.shape[1])
-        data = make_dataset(as_inputs(X), y, meaning, np.dtype(np.float64), sample_weight, may_be_empty=True)
-        scaler.absorb(replace(data, inputs=data.targets))
-        return scaler
-
-
-def _scaled(targets: Scaler | None, y: NDArray[Any]) -> NDArray[Any]:
-    if targets is None:
-        return y
-    if (table := as_numbers("y", y).reshape(len(y), -1)).shape[1] != len(targets.centres):
-        raise ValueError(f"y has {table.shape[1]} columns, but the model was trained on {len(targets.centres)}")
-    return targets.scale(table)
-
-
-def _output_map(meaning: Meaning, targets: Scaler) -> tuple[Any, Any]:
-    """Raw scores are scaled ones times the first, plus the second."""
-    return (1.0, -np.log(targets.factors)) if meaning.link == "exp" else (1 / targets.factors, targets.centres)
-
-
-def _unfold(learner: NetworkLearner, targets: Scaler | None, weights: Weights) -> Weights:
-    checked = check_weights(weights, learner.engine.network.shapes, np.dtype(np.float64), "coefs_ and intercepts_")
-    tables = [np.vstack(arrays) for arrays in checked or ()]
-    if targets is not None:
-        stretch, shift = _output_map(learner.memory.meaning, targets)
-        tables[-1][-1] -= shift
-        tables[-1] /= stretch
-    if learner.memory.scaler is not None:
-        tables[0] = learner.memory.scaler.unfold(tables[0])
-    return [(table[:-1], table[-1]) for table in tables]
+        return absorb_targets(
+            scaler or Scaler.blank("standard", outputs, loss != "poisson"), X.shape[0], y, sample_weight
+        )
 
 
 def _report(model: Model) -> None:

@@ -11,7 +11,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from backjit.layers import Dense
-from backjit.sklearn.base import check_targets
+from backjit.sklearn.base import all_or_nothing, check_targets
 from backjit.training.mlp import train_mlp, usual_loss
 from backjit.training.network import train
 
@@ -45,6 +45,7 @@ class _Net(BaseEstimator):
     device: str = "cpu"
     progress: bool | str = False
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         classifies = isinstance(self, ClassifierMixin)
         X, y = self._check_rows(X, reset=True), check_targets(self, y, classifies)

@@ -18,7 +18,14 @@ from backjit.learners.base import Learner, Memory
 from backjit.learners.perceptron import PerceptronLearner
 from backjit.model import Model
 from backjit.network import Weights
-from backjit.sklearn.base import ADDED_CONSTRAINTS, Twin, check_targets, early_stopping_split, stream_classes
+from backjit.sklearn.base import (
+    ADDED_CONSTRAINTS,
+    Twin,
+    all_or_nothing,
+    check_targets,
+    early_stopping_split,
+    stream_classes,
+)
 from backjit.training.epochs import Training
 from backjit.training.fitting import check_weights, gather_material, make_course
 from backjit.training.perceptron import perceptron_meaning
@@ -67,6 +74,7 @@ class Perceptron(Twin, linear_model.Perceptron):
     def intercept_(self) -> NDArray[Any]:
         return self._folded[0][1].copy()
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, coef_init: Any = None, intercept_init: Any = None, sample_weight: Any = None) -> Self:
         self._validate_params()
         X, y = self._check_rows(X, reset=True), check_targets(self, y, classifies=True, tables=False)
@@ -84,7 +92,7 @@ class Perceptron(Twin, linear_model.Perceptron):
         self.classes_, self.n_iter_, self.t_ = classes, training.done, 1.0 + training.done * len(y)
         if self.tol is not None and not training.model.converged:
             message = "Maximum number of iteration reached before convergence. Consider increasing max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -102,7 +110,11 @@ class Perceptron(Twin, linear_model.Perceptron):
         model, X = self._answering(X)
         learner = cast(PerceptronLearner, model._learner)
         old = learner.engine.perceptron
-        if (new := replace(old, **self._rates(learner.memory, old.averages))) != old or old.owes:
+        gains, memory = old.gains, learner.memory
+        if self.class_weight != "balanced":
+            by_class, gains = self._class_weights(classes, y)
+            memory.weighting = replace(memory.weighting, by_class=by_class or {})
+        if (new := replace(old, gains=gains, **self._rates(learner.memory, old.averages))) != old or old.owes:
             self._validate_params()
             state, latest = learner.state(), learner.engine.table(averaged=False)
             learner = PerceptronLearner(new, learner.memory, learner.setup)
@@ -132,11 +144,7 @@ class Perceptron(Twin, linear_model.Perceptron):
         random, setup, split = check_random_state(self.random_state), self._setup(X), None
         if self.early_stopping:
             split = early_stopping_split(X, y, sample_weight, self.validation_fraction, random, classes)
-        class_weight, gains = None, ()
-        if self.class_weight is not None:  # against the rest, it counts only in a class's own neuron
-            factors = compute_class_weight(self.class_weight, classes=classes, y=y).tolist()
-            class_weight = dict(zip(classes.tolist(), factors, strict=True)) if len(classes) == 2 else None
-            gains = () if class_weight else tuple(factors)
+        class_weight, gains = self._class_weights(classes, y)
         material = gather_material(
             as_inputs(X),
             None,
@@ -174,6 +182,15 @@ class Perceptron(Twin, linear_model.Perceptron):
             learner, learner.prepared(material.training), material.held_out, begun,
             epochs=epochs, stall=stall, callback=_report if self.verbose else None,
         )  # fmt: skip
+
+    def _class_weights(
+        self, classes: NDArray[Any], y: NDArray[Any]
+    ) -> tuple[dict[Any, float] | None, tuple[float, ...]]:
+        """For rows and for neurons: against the rest, a class's weight counts only in its own neuron."""
+        if self.class_weight is None:
+            return None, ()
+        factors = compute_class_weight(self.class_weight, classes=classes, y=y).tolist()
+        return (dict(zip(classes.tolist(), factors, strict=True)), ()) if len(classes) == 2 else (None, tuple(factors))
 
     def _rates(self, memory: Memory, averages: bool) -> dict[str, Any]:
         """scikit-learn decays the weights before it adds a row, and we after. A larger step makes up for that."""

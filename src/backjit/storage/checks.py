@@ -23,7 +23,7 @@ def check_model(plain: dict[str, Any]) -> None:
     dtype, memory = float_type(plain["setup"]["dtype"]), Memory.from_plain(plain["memory"])
     _require(plain["setup"]["precision"] in (None, "bfloat16", "tf32"), "the precision")
     check_states = _check_perceptron if "perceptron" in plain else _check_network
-    width = check_states(plain, memory, dtype, [plain["state"], *([memory.latest] if memory.latest else [])])
+    width = check_states(plain, memory, dtype, [plain["state"], *([memory.spare] if memory.spare else [])])
     _check_memory(memory, width)
 
 
@@ -41,6 +41,7 @@ def check_features(features: Any, members: list[dict[str, Any]]) -> None:
         numbers = sum(column.numbers for column in schema.columns)
         categories = tuple(len(column.categories) for column in schema.categorical)
         _require(len(schema.columns) == width and encoder.categories == categories, "the columns")
+        _require(all(isinstance(name, str | None) for each in schema.columns for name in each.categories), "a category")
         _check_array(encoder.ramp_counts, (numbers,), np.int64)
         _check_array(encoder.gaps, (len(encoder.gaps),), np.int64)
         _require((encoder.ramp_counts >= 0).all() and set(encoder.gaps.tolist()) <= set(range(numbers)), "the ramps")

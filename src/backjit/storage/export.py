@@ -7,7 +7,6 @@ import os
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from backjit.layers import (
     Activation,
@@ -43,15 +42,20 @@ def export(model: Model, path: str | os.PathLike[str], dtype: np.dtype[Any] | No
         scores = _ensemble_scores(model, dtype)
     else:
         scaler = learner.memory.scaler
-        dtype = dtype or _input_dtype(learner, None if scaler is None else scaler.centres * scaler.factors)
+        dtype = dtype or _input_dtype(learner, *([(scaler.centres, scaler.factors)] if scaler else []))
         shape = learner.pictures[0] if learner.pictures and learner.pictures[0] else (learner.width,)
         scores = _scores(learner, graph_input("X", dtype, *shape).reshape(learner.width))
     write_atomically(path, serialise(_outputs(learner, scores)))
 
 
-def _input_dtype(learner: Learner, centres: NDArray[Any] | None) -> np.dtype[Any]:
-    far = centres is not None and np.abs(centres).max(initial=0) > FARTHEST_CENTRE
-    return np.dtype(np.float64) if far else learner.dtype
+def _input_dtype(learner: Learner, *scalings: tuple[Any, Any]) -> np.dtype[Any]:
+    """Each scaling is some centres and their factors."""
+    for centres, factors in scalings:
+        if (np.abs(centres * factors) > FARTHEST_CENTRE).any() or (
+            (factors > 1e30) | (factors < 1e-30) & (factors > 0)
+        ).any():
+            return np.dtype(np.float64)
+    return learner.dtype
 
 
 def _scores(learner: Learner, rows: Any) -> Any:
@@ -112,8 +116,9 @@ def _ensemble_scores(model: Ensemble, dtype: np.dtype[Any] | None) -> Any:
         rows = graph_input("X", dtype or learner.dtype, features.inputs)
         rows = where(rows.then("IsNaN", dtype=np.bool_), 0.0, rows)
     else:
-        centres = encoder.numbers[encoding.CENTRE] * encoder.numbers[encoding.FACTOR]
-        numbers, flags = _read(schema, dtype or _input_dtype(learner, centres))
+        scaling = encoder.numbers[encoding.CENTRE], encoder.numbers[encoding.FACTOR]
+        ramps = encoder.ramps[encoding.START], encoder.ramps[encoding.SLOPE] / 10  # each is a small part of its number
+        numbers, flags = _read(schema, dtype or _input_dtype(learner, scaling, ramps))
         rows = side_by_side([part.cast(np.float32) for part in (*_encode(encoder, numbers), *flags)])
     first, *others = (_scores(member._learner, rows) for member in model._members)
     scores = sum(others, first) / len(model._members)
@@ -127,8 +132,9 @@ def _ensemble_scores(model: Ensemble, dtype: np.dtype[Any] | None) -> Any:
 
 def _read(schema: Schema, dtype: np.dtype[Any]) -> tuple[Any, list[Any]]:
     """As `Schema.read`: the numbers, if there are any, and then each categorical column's flags."""
-    if schema.is_numeric:
-        return graph_input("X", dtype, len(schema.columns)).cast(np.float64), []
+    if all(column.kind in ("number", None) for column in schema.columns):
+        used = [place for place, column in enumerate(schema.columns) if column.kind]
+        return graph_input("X", dtype, len(schema.columns)).columns(used).cast(np.float64), []
     numbers, flags, taken = [], [], {"", *OUTPUTS}
     for column in schema.columns:
         name = str(column.name)

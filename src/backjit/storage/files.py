@@ -20,7 +20,7 @@ LONGEST_HEADER = 100_000_000  # safetensors' own limit
 def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -> None:
     """The new file takes the old one's place, and its permissions, only once it is on the disk."""
     path = Path(os.path.realpath(path))
-    temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
+    temporary = path.with_name(f".backjit-{secrets.token_hex(8)}.partial")
     try:
         with open(temporary, "xb") as file:
             if path.is_file():

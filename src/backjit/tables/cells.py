@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 Kind: TypeAlias = Literal["number", "date", "category"]
 
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
+ISO_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:.*)?")
+LOCAL_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d\d(\d\d)?( .*)?")
 DECIMAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+EPOCH = datetime.datetime(1970, 1, 1)
 NEARLY_ALL = 0.9
 MANY_VALUES = 20
 
@@ -35,7 +37,16 @@ class Cells(NamedTuple):
         if self.kind or not found:
             return self.kind
         texts = [value for value in self.distinct if isinstance(value, str)]
-        codes = len(texts) == len(found) and not any("." in text and DECIMAL.fullmatch(text) for text in texts)
+        if sum(LOCAL_DATE.fullmatch(text) is not None for text in texts) > max(MANY_VALUES, NEARLY_ALL * len(found)):
+            raise ValueError(
+                f"X has dates such as {texts[0]!r} in column {self.name!r}, whose day and month cannot be told apart: "
+                "convert them to dates, or make the column categorical"
+            )
+        # Whole numbers in text are codes, unless so few of them repeat that they would be ignored.
+        repeats = len(found) <= max(MANY_VALUES, len(self.values) / 2) or found.count("number") < len(found)
+        codes = (
+            repeats and len(texts) == len(found) and not any("." in text and DECIMAL.fullmatch(text) for text in texts)
+        )
         kinds: list[Kind] = ["date"] if codes else ["date", "number"]
         for kind in kinds:
             if found.count(kind) == len(found):
@@ -62,6 +73,10 @@ class Cells(NamedTuple):
         if self.distinct is not None:
             return [*map(_name_of, self.distinct)], self.values
         distinct, places = np.unique(self.values, return_inverse=True)
+        if self.kind == "date":
+            return [
+                None if np.isnan(x) else str(EPOCH + datetime.timedelta(seconds=x)) for x in distinct.tolist()
+            ], places
         return [_name_of(_or_none(value)) for value in distinct.tolist()], places
 
 
@@ -81,6 +96,8 @@ def cells_of_series(series: Any) -> Cells:
     name, dtype = series.name, series.dtype
     if dtype == narwhals.Datetime and dtype.time_zone is not None:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    if dtype in (narwhals.Int128, narwhals.UInt128):  # NumPy has none so wide
+        series = series.cast(narwhals.Float64)
     if dtype.is_numeric() or dtype in (narwhals.Boolean, narwhals.Datetime, narwhals.Date, narwhals.Duration):
         return cells_of_array(name, series.to_numpy())
     return _cells_of_objects(
@@ -100,7 +117,8 @@ def _cells_of_objects(name: Hashable, kind: Kind | None, objects: list[Any]) -> 
 
 
 def _or_none(value: Any) -> Any:
-    """pandas' NA can be neither compared nor imported here."""
+    """pandas' NA can be neither compared nor imported here. Its periods stand for their starts."""
+    value = getattr(value, "start_time", value)
     return (
         None if type(value).__name__ == "NAType" or value != value or (isinstance(value, str) and not value) else value
     )
@@ -110,7 +128,7 @@ def _kind_of(value: Any) -> Kind:
     if isinstance(value, str):
         if ISO_DATE.fullmatch(value):
             with suppress(ValueError):
-                datetime.datetime.fromisoformat(value)
+                datetime.datetime.fromisoformat(value.replace("/", "-"))
                 return "date"
         return "number" if DECIMAL.fullmatch(value) else "category"
     if isinstance(value, datetime.date | np.datetime64):
@@ -126,7 +144,7 @@ def _kind_of(value: Any) -> Kind:
 
 def _as_number(value: Any) -> float:
     if isinstance(value, str) and not DECIMAL.fullmatch(value):
-        value = datetime.datetime.fromisoformat(value)
+        value = datetime.datetime.fromisoformat(value.replace("/", "-"))
     if isinstance(value, datetime.datetime) and value.tzinfo is not None:
         return value.timestamp()
     if isinstance(value, datetime.date | np.datetime64):
@@ -136,6 +154,14 @@ def _as_number(value: Any) -> float:
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return float(np.timedelta64(value) / np.timedelta64(1, "s"))
     return np.nan if value is None else float(value)
+
+
+def alias_of(name: str | None) -> str | None:
+    """What a name has in common with itself after a trip through another type, or a CSV file."""
+    if name is None:
+        return None
+    name = {"True": "1", "False": "0"}.get(name, name).removesuffix(" 00:00:00")
+    return name.lstrip("0") or "0" if name.isdigit() else name
 
 
 def _name_of(value: Any) -> str | None:

@@ -14,11 +14,12 @@ from backjit.data.targets import Meaning
 from backjit.tables.encoding import find_encoder
 from backjit.tables.features import Features, numbers_of, read_sparse
 from backjit.tables.schema import Schema, Table, find_schema, split_columns
-from backjit.tables.trend import find_trend
+from backjit.tables.trend import find_trend, without_strays
 from backjit.teams import Team
 
 SMALL_TABLE = 1000
-"""In a table of no more rows, equal rows become one of more weight, so that none is validated against itself."""
+"""In a table of no more rows, whole weights become repeats and the rows are sorted. Folds and batches sway so small a
+table's model, and then do not depend on how it was written down."""
 
 
 class Intake(NamedTuple):
@@ -44,6 +45,9 @@ def take_in(
     count = len(cells[0].values if isinstance(cells, list) else cells.numbers if isinstance(cells, Table) else cells)
     data = make_dataset(np.empty((count, 0)), y, meaning, np.dtype(np.float64), sample_weight)
     schema, kept, weights = None, data.kept, of_rows(data.row_weights, data.kept)
+    total, whole = (len(data), True) if weights is None else (weights.sum(), (weights == np.floor(weights)).all())
+    if small := total <= SMALL_TABLE and whole and team.size == 1:
+        kept, weights = data.rows_at(np.arange(len(data))).repeat(1 if weights is None else weights.astype(int)), None
     if isinstance(cells, SparseRows):
         cells.narrowed(np.dtype(np.float64))  # so that a bad value is named by its own row
         rows: Table | SparseRows = cells
@@ -52,14 +56,17 @@ def take_in(
     else:
         schema = find_schema(cells, hasattr(X, "columns"), slice(None) if kept is None else kept, team)
         rows = schema.table_of(cells)
-    if len(data) <= SMALL_TABLE and team.size == 1:
-        kept, weights = _merge_twins(rows, data)
+    if small and kept is not None:
+        kept = np.array(sorted(kept.tolist(), key=partial(_content, rows, data.targets)), np.int64)
     if kept is not None:
         rows, y = rows.take(kept), y[kept]
     return Intake(schema, rows, y, Dataset(data.meaning, np.empty((len(y), 0)), of_rows(data.targets, kept), weights))
 
 
-def find_features(intake: Intake, scaling: str | None, bins: int, sample_rows: int, team: Team) -> Features:
+def find_features(
+    intake: Intake, scaling: str | None, bins: int, sample_rows: int, robust: bool, team: Team
+) -> Features:
+    """With a `robust` loss, stray targets must not set the trend or the unit."""
     schema, rows, _, data = intake
     places = evenly_spaced(len(data), -(-sample_rows * len(data) // team.total(len(data))))
     weights = np.ones(len(places)) if data.row_weights is None else data.row_weights[places]
@@ -73,7 +80,9 @@ def find_features(intake: Intake, scaling: str | None, bins: int, sample_rows: i
         if features.encoder is not None and not features.encoder.width:
             raise ValueError("X has nothing to learn from: in each column all values are missing, or none comes twice")
     if _regresses_freely(data.meaning):
-        features = replace(features, trend=find_trend(sample, targets, weights / weights.max()))
+        features = replace(
+            features, trend=find_trend(sample, without_strays(targets) if robust else targets, weights / weights.max())
+        )
     return team.gather(features)[0]  # different processors may round differently
 
 
@@ -81,18 +90,10 @@ def _regresses_freely(meaning: Meaning) -> bool:
     return meaning.task == "regression" and meaning.link == "identity"
 
 
-def _merge_twins(rows: Table | SparseRows, data: Dataset) -> tuple[NDArray[np.int64], NDArray[np.float64] | None]:
-    """One of each set of equal rows, in an order of their own, with the set's total weight."""
-    firsts, totals = dict[bytes, int](), dict[bytes, float]()
-    for row in data.rows_at(np.arange(len(data))).tolist():
-        if isinstance(rows, SparseRows):
-            span = slice(*rows.row_starts[row : row + 2])
-            parts = rows.columns[span], rows.values[span]
-        else:
-            parts = rows.numbers[row], rows.codes[row]
-        key = np.concatenate([*parts, data.targets[row : row + 1].ravel()], dtype=np.float64).tobytes()
-        firsts.setdefault(key, row)
-        totals[key] = totals.get(key, 0) + (1.0 if data.row_weights is None else data.row_weights[row])
-    keys = sorted(firsts)
-    weights = np.array([totals[key] for key in keys])
-    return np.array([firsts[key] for key in keys], np.int64), None if (weights == 1).all() else weights
+def _content(rows: Table | SparseRows, targets: NDArray[Any], row: int) -> bytes:
+    if isinstance(rows, SparseRows):
+        span = slice(*rows.row_starts[row : row + 2])
+        parts = rows.columns[span], rows.values[span]
+    else:
+        parts = np.nan_to_num(rows.numbers[row], nan=np.inf), rows.codes[row]
+    return np.concatenate([*parts, targets[row : row + 1].ravel()], dtype=np.float64).tobytes()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from backjit.data.arrays import CHUNK, as_array, first_true, refuse_value
 from backjit.data.inputs import check_shape, in_order
 from backjit.data.sparse import is_sparse
-from backjit.tables.cells import Cells, Kind, cells_of_array, cells_of_series
+from backjit.tables.cells import Cells, Kind, alias_of, cells_of_array, cells_of_series
 from backjit.teams import Team
 
 MOST_CATEGORIES = 10_000
@@ -42,6 +42,14 @@ class Column:
     @cached_property
     def codes(self) -> dict[str | None, int]:
         return {name: code for code, name in enumerate(self.categories)}
+
+    @cached_property
+    def _aliases(self) -> dict[str | None, int]:
+        return {alias_of(name): code for name, code in reversed(self.codes.items())}
+
+    def code_of(self, name: str | None) -> int:
+        code = self.codes.get(name)
+        return self._aliases.get(alias_of(name), -1) if code is None else code
 
     @property
     def numbers(self) -> int:
@@ -79,7 +87,7 @@ class Schema:
         for column, held in zip(self.columns, cells, strict=True):
             if column.categories:
                 names, places = held.as_names()
-                codes.append(np.array([column.codes.get(name, -1) for name in names], np.int32)[places])
+                codes.append(np.array([*map(column.code_of, names)], np.int32)[places])
             elif column.kind in ("number", "date"):
                 numbers.append(values := held.as_kind(column.kind))
                 _refuse_infinity(values[:, None], [held.name])

@@ -16,7 +16,8 @@ RAREST_CLASS = 1 / 20
 
 
 def is_categorical(y: Any) -> bool:
-    return str(getattr(y, "dtype", "")).lower().startswith(("categor", "enum"))
+    dtype = next(iter(y.dtypes), "") if hasattr(y, "columns") else getattr(y, "dtype", "")
+    return str(dtype).lower().startswith(("categor", "enum"))
 
 
 def find_task(y: NDArray[Any], team: Team) -> str:

@@ -14,6 +14,8 @@ from backjit.cpu.scans import ROUNDING
 RIDGES = np.logspace(-6, 4, 21)
 """The penalties that are tried, for each row."""
 NUMBERS_AT_ONCE = 1 << 18
+FAR = 5
+"""This many times the span of the quartiles."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,28 +44,59 @@ class Trend:
         return raw
 
 
+def without_strays(targets: NDArray[np.float64]) -> NDArray[np.float64]:
+    low, high = np.quantile(targets, [0.25, 0.75], axis=0)
+    reach = np.where(high > low, FAR * (high - low), np.inf)
+    clipped: NDArray[np.float64] = targets.clip(low - reach, high + reach)
+    return clipped
+
+
 def find_trend(numbers: NDArray[np.float64], targets: NDArray[np.float64], weights: NDArray[np.float64]) -> Trend:
-    """Ridge regression, with the penalty that generalised cross-validation prefers (Golub, Heath and Wahba, 1979)."""
+    """A column with a long tail is fitted beside curves of itself, which are then left to the nets.
+
+    So its slope is what holds far out: none for a target that goes with its logarithm, say.
+    """
     shares, missing = weights / weights.sum(), np.isnan(numbers)
     centres = np.divide(shares @ np.nan_to_num(numbers), known := shares @ ~missing, out=known * 0.0, where=known > 0)
-    means, roots = shares @ targets, np.sqrt(shares)[:, None]
-    inputs, wanted = np.where(missing, 0, numbers - centres) * roots, (targets - means) * roots
+    means, roots, count = shares @ targets, np.sqrt(shares)[:, None], numbers.shape[1]
+    centred, wanted = np.where(missing, 0, numbers - centres), (targets - means) * roots
+    centred *= np.sqrt(shares @ centred**2) > ROUNDING * np.abs(centres)
+    curves = _curves(centred)
+    slopes = _ridge(np.hstack([centred, curves - shares @ curves]) * roots, wanted)[:count]
+    sizes, whole = (np.linalg.norm(part, axis=0) for part in (wanted - centred @ slopes * roots, wanted))
+    # What a line leaves of a straight target is rounding, which must not be blown up.
+    constant = whole <= ROUNDING * np.abs(means)
+    return Trend(
+        centres,
+        slopes,
+        means,
+        np.where(constant, 1e-3 * (np.abs(means) + (means == 0)), np.maximum(sizes, 1e-3 * whole)),
+    )
+
+
+def _curves(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each column that has a long tail: its ranks, and something like its logarithm."""
+    ordered, curves = np.sort(numbers.T), [np.empty((len(numbers), 0))]
+    for column, ranked in zip(numbers.T, ordered, strict=True):
+        low, middle, high = ranked[np.arange(1, 4) * len(ranked) // 4]
+        spread = high - low or column.std()
+        if max(ranked[-1] - middle, middle - ranked[0]) > FAR * spread > 0 and len(np.unique(ranked)) > 3:
+            curves.append(np.column_stack([ranked.searchsorted(column), np.arcsinh((column - middle) / spread)]))
+    return np.hstack(curves)
+
+
+def _ridge(inputs: NDArray[np.float64], wanted: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each output has the penalty that generalised cross-validation prefers (Golub, Heath and Wahba, 1979)."""
     spreads = np.linalg.norm(inputs, axis=0)
-    factors = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > ROUNDING * np.abs(centres))
-    inputs *= factors
+    factors = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
+    inputs = inputs * factors
     wide = inputs.shape[1] > len(inputs)
     powers, axes = np.linalg.eigh(inputs @ inputs.T if wide else inputs.T @ inputs)
-    axes = inputs.T @ axes if wide else axes  # then each has a length of √power, and else of 1
-    pulls, powers = axes.T @ (inputs.T @ wanted), np.maximum(powers, 1e-12)[:, None]
-    pulls = pulls / powers if wide else pulls
+    pulls, powers = axes.T @ (wanted if wide else inputs.T @ wanted), np.maximum(powers, 0)[:, None]
+    axes = inputs.T @ axes if wide else axes
     tries = [axes @ (pulls / (powers + ridge)) for ridge in RIDGES]
     errors = np.array([((wanted - inputs @ slopes) ** 2).sum(axis=0) for slopes in tries])
-    freedom = 1 - (1 + (powers / (powers + RIDGES)).sum(axis=0)) / (len(inputs) + 1e-9)
-    best = (errors / np.maximum(freedom - 1 / len(inputs), 1e-9)[:, None] ** 2).argmin(axis=0)
-    slopes = np.column_stack([tries[ridge][:, output] for output, ridge in enumerate(best)]) * factors[:, None]
-    sizes, whole = np.sqrt(errors[best, np.arange(len(best))]), np.linalg.norm(wanted, axis=0)
-    # What a line leaves of a straight target is rounding, which must not be blown up.
-    sizes = np.where(
-        whole > ROUNDING * np.abs(means), np.maximum(sizes, 1e-3 * whole), 1e-3 * (np.abs(means) + (means == 0))
-    )
-    return Trend(centres, slopes, means, sizes)
+    freedom = np.maximum(len(inputs) - 2 - (powers / (powers + RIDGES)).sum(axis=0), 1e-9)
+    best = (errors / freedom[:, None] ** 2).argmin(axis=0)
+    slopes: NDArray[np.float64] = np.array(tries)[best, :, np.arange(len(best))].T * factors[:, None]
+    return slopes

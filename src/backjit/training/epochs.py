@@ -13,6 +13,7 @@ from backjit.cpu.shuffle import shuffled
 from backjit.data.dataset import Dataset, naming_bad_values, require_finite_rows
 from backjit.data.sparse import SparseRows
 from backjit.distributed.epochs import learn_across
+from backjit.fingerprints import fingerprint
 from backjit.learners.base import STEPS_AT_ONCE, Judging, Learner
 from backjit.learners.divergence import Watch
 from backjit.model import Model
@@ -74,10 +75,15 @@ class Training:
         go_back()
         if not epochs and learner.memory.scaler is None:  # nothing else will read the rows
             require_finite_rows(data.inputs, learner.dtype, data.kept)
+        if team.size > 1:  # only gradients are shared, so ranks that start apart would stay apart
+            scaler = learner.memory.scaler
+            team.require_same("their starting weights, scaling or rates", (learner.fingerprint(), fingerprint(scaler)))
         if checkpoint is not None:
-            checkpoint.take_up(learner, data, held_out, epochs, team)
+            checkpoint.take_up(learner, epochs, team)
         if self._judge and learner.memory.epochs:
             self._judge.go_on()
+            if resumes:
+                self._judge.renew_patience()
         self.done = learner.memory.epochs
         self.is_over = self.done >= self.epochs or learner.memory.converged
 
@@ -116,6 +122,8 @@ class Training:
         learner.memory.converged = ended
         learner.end_epoch()
         self._save()
+        if self._callback and self._judge:  # the callback may save the model
+            self._judge.show(best=False)
         stopped = self._callback and any(self.team.gather(bool(self._callback(self.model))))
         self.is_over = bool(stopped) or ended or self.done >= self.epochs
 
@@ -123,7 +131,7 @@ class Training:
         if self.done:
             self._watch.check_end(self.model.history.get("loss") or [0.0] * self.done, lambda i: f"epoch {i + 1}")
         if self._judge:
-            self._judge.show_best()
+            self._judge.show(best=True)
         self.learner.engine.rest()
         return self.model
 
@@ -162,8 +170,8 @@ class Training:
         if self._checkpoint is None or self.team.rank:
             return
         if self._judge:
-            self._judge.show_best()
-        self._checkpoint.whole(self.model).save(self._checkpoint.path)
+            self._judge.show(best=True)
+        self._checkpoint.write(self.model)
         if self._judge:
             self._judge.go_on()
 

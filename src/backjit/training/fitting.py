@@ -26,6 +26,7 @@ from backjit.scaling import SCALINGS, Scaler
 from backjit.teams import ALONE, Team
 from backjit.windows import Shape
 
+OWN_DATA = {"X", "y", "sample_weight", "rows", "checkpoint", "initial_weights"}
 OWN_TO_A_RANK = {"comm", "device", "threads", "progress"}
 
 
@@ -61,6 +62,8 @@ class Material:
     training: Dataset
     held_out: Dataset | None
     memory: Memory
+    given: list[Dataset]  # before any split or scaling of weights, which follow how the rows are spread over ranks
+    class_weight: Any
 
     def restarted(self, number: int) -> Memory:
         """A memory of its own for each restart, with a seed of its own."""
@@ -96,7 +99,9 @@ def gather_material(
         scaler.channels = pictures[0][-1]
     data, fold = make_dataset(inputs, y, meaning, dtype, sample_weight, rows=rows), fold_of(validation, course.seed)
     read = partial(as_inputs, width=inputs.shape[1], columns=columns, pictures=pictures)
+    given = [data]
     data, held = held_out_rows(data, fold or validation, dtype, read, scaler, team)
+    given += [held] if held and not fold else []
     weighting = find_weighting(data, class_weight, team)
     data = weighting.apply(data, dtype)
     if scaler is not None:
@@ -104,7 +109,7 @@ def gather_material(
     held = None if held is None else weighting.centred_on(held, team).apply(held, dtype)
     memory = Memory(data.meaning, columns, scaler, weighting, course, isinstance(inputs, SparseRows))
     memory.judging = None if held is None else Judging(fold, brings_rows=fold is None)
-    return Material(data, held, memory)
+    return Material(data, held, memory, given, class_weight)
 
 
 def held_out_rows(
@@ -126,8 +131,11 @@ def require_agreement(options: dict[str, Any], team: Team) -> None:
     """Ranks that were given different arguments would not make the same calls on each other."""
 
     def outline(name: str, value: Any) -> str:
-        own = name in ("X", "y", "sample_weight", "rows", "checkpoint", "initial_weights") or callable(value)
-        return "one" if value is not None and (own or (name == "validation" and np.iterable(value))) else repr(value)
+        if name == "validation" and isinstance(value, tuple | list):
+            return f"{sum(part is not None for part in value)} arrays"
+        if value is not None and (name in OWN_DATA or callable(value)):
+            return "one"
+        return repr(sorted(value.items(), key=repr) if isinstance(value, dict) else value)
 
     if team.size > 1:
         shared = {name: outline(name, value) for name, value in options.items() if name not in OWN_TO_A_RANK}

@@ -1,6 +1,7 @@
 """`train_many`: seeds, rates, folds and bags over one copy of the data."""
 
 import inspect
+import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -74,7 +75,11 @@ def _checked(runs: Any, shared: dict[str, Any]) -> list[Mapping[str, Any]]:
     for number, run in enumerate(runs):
         if barred := {"X", "threads", "comm", "progress"} & run.keys():
             raise TypeError(f"in runs[{number}], {barred.pop()} is for the whole call, not for one run")
-    paths = [found.path for run in runs if (found := checkpoint_of(run.get("checkpoint", shared.get("checkpoint"))))]
+    paths = [
+        os.path.realpath(found.path)
+        for run in runs
+        if (found := checkpoint_of(run.get("checkpoint", shared.get("checkpoint"))))
+    ]
     if len(set(paths)) < len(paths):
         raise ValueError("each run needs a checkpoint of its own: give the paths in runs")
     return [*runs]

@@ -92,15 +92,19 @@ def _train(
 ) -> Ensemble:
     meaning, rows, numbers = intake.data.meaning, team.total(len(intake.y)), numbers_of(intake.rows).shape[1]
     bins = whole_number("bins", options.pop("bins", recipe.bins_for(rows, numbers)), at_least=0)
-    features = find_features(intake, scaling, min(bins, rows), recipe.sample_size(numbers), team)
+    features = find_features(
+        intake, scaling, min(bins, rows), recipe.sample_size(numbers), options["loss"] != "squared", team
+    )
     checkpoint = checkpoint_of(path := options.pop("checkpoint", None))
-    if checkpoint and isinstance(saved := checkpoint.find(team), Ensemble) and saved._features.is_like(features):
+    if isinstance(saved := checkpoint and checkpoint.find(team), Ensemble) and saved._features.is_like(features):
         features = saved._features  # their statistics follow how the rows were spread
     chosen = recipe.recipe_for(rows, meaning.task == "regression", sparse=features.schema is None)._asdict()
     chosen["dropout"] *= not isinstance(options.get("optimizer"), LBFGS)
     options = chosen | options
     layers = _layers(options.pop("hidden"), options.pop("activation"), options.pop("dropout"), meaning.outputs)
     runs = _runs(options, features, intake, seed, team)
+    if isinstance(saved, Ensemble) and len(saved.members) > len(runs):
+        raise ValueError(f"checkpoint {path} holds {len(saved.members)} nets, but ensemble={len(runs)}")
 
     def whole(member: Model) -> Ensemble:
         return Ensemble(features, [member])

@@ -21,7 +21,7 @@ from backjit.model import Model
 from backjit.network import make_network
 from backjit.optimizers import LBFGS, Adam, Optimizer
 from backjit.teams import teamwork
-from backjit.training.checkpoints import checkpoint_of
+from backjit.training.checkpoints import checkpoints_for
 from backjit.training.epochs import Training
 from backjit.training.fitting import check_weights, gather_material, make_course, make_setup, require_agreement
 from backjit.training.lbfgs import LbfgsTraining
@@ -154,9 +154,10 @@ def prepare(options: SimpleNamespace, columns: Columns, picture: Shape) -> list[
     data = learners[0].prepared(material.training)
     shared = {name: getattr(options, name) for name in ("patience", "metric", "callback", "sync_every")}
     make: Any = partial(LbfgsTraining if searches else Training, epochs=epochs, team=team, **shared)
+    checkpoints = checkpoints_for(options.checkpoint, restarts, material, team)
     return [
-        make(learner, data, material.held_out, start, checkpoint=checkpoint_of(options.checkpoint, number))
-        for number, learner in enumerate(learners)
+        make(learner, data, material.held_out, start, checkpoint=checkpoint)
+        for learner, checkpoint in zip(learners, checkpoints, strict=True)
     ]
 
 

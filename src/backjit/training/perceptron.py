@@ -19,7 +19,7 @@ from backjit.model import Model
 from backjit.rules import RULES, Perceptron
 from backjit.scaling import SETTLED_ROWS, Scaler
 from backjit.teams import ALONE, Team, teamwork
-from backjit.training.checkpoints import checkpoint_of
+from backjit.training.checkpoints import checkpoints_for
 from backjit.training.epochs import Training
 from backjit.training.fitting import check_weights, gather_material, make_course, make_setup, require_agreement
 from backjit.training.progress import showing_progress
@@ -127,8 +127,8 @@ def train_perceptron(
         epochs = whole_number("epochs", epochs, at_least=0)
         make = partial(Training, epochs=epochs, patience=patience, metric=metric, callback=callback, team=team)
         trainings = [
-            make(learner, data, material.held_out, start, checkpoint=checkpoint_of(checkpoint, number))
-            for number, learner in enumerate(learners)
+            make(learner, data, material.held_out, start, checkpoint=own)
+            for learner, own in zip(learners, checkpoints_for(checkpoint, restarts, material, team), strict=True)
         ]
         if isinstance(model := best_of(trainings, run_together(trainings, threads, bar)), DivergenceError):
             raise model

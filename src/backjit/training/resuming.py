@@ -1,7 +1,6 @@
 """`Model.resume`: more epochs, as if training had never stopped."""
 
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 from backjit.arguments import whole_number
@@ -25,6 +24,14 @@ def resume_all(models: list[Model], X: Any, y: Any, epochs: Any, options: dict[s
     """Copies train, and take the models' places only if all goes well."""
     with teamwork(options.pop("comm", None)) as team, showing_progress(options.pop("progress", "auto"), team) as bar:
         require_agreement(options | {"epochs": epochs}, team)
+        if team.size > 1:
+            team.require_same(
+                "their models",
+                [
+                    (model._learner.fingerprint(), model._learner.memory.scaler and model._learner.memory.scaler.rows)
+                    for model in models
+                ],
+            )
         more = whole_number("epochs", epochs, at_least=0)
         trainings = [_resumption(copy(model), X, y, more, team, **options) for model in models]
         for outcome in run_together(trainings, models[0]._learner.setup.threads, bar):
@@ -35,7 +42,9 @@ def resume_all(models: list[Model], X: Any, y: Any, epochs: Any, options: dict[s
         for training in trainings:
             training.learner.conclude(training.data, team)
     for model, training in zip(models, trainings, strict=True):
-        model._learner, model._stream = training.learner, None
+        before, after = model._learner.memory, training.learner.memory
+        if not (before.quiet and after.quiet and after.epochs == before.epochs + 1):  # a longer run had stopped there
+            model._learner, model._stream = training.learner, None
 
 
 def _resumption(
@@ -71,10 +80,12 @@ def _resumption(
     kind = Training
     if isinstance(learner, NetworkLearner):
         kind = LbfgsTraining if isinstance(learner.engine.descent.optimizer, LBFGS) else Training
-        if (memory.latest or {}).get("steps", learner.engine.steps) >= learner.engine.descent.last_step > 0:
+        if (
+            ((judging and judging.shows_best and memory.spare) or {}).get("steps", learner.engine.steps)
+            >= learner.engine.descent.last_step
+            > 0
+        ):
             say_once("the schedule has brought the rate to 0, so resume learns nothing. Give it steps= or final=.")
-    if memory.converged and judging is not None:  # or patience would end it again at once
-        memory.judging = replace(judging, patient_from=memory.epochs)
     memory.converged = False
     return kind(
         learner,

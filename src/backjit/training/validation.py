@@ -31,29 +31,43 @@ class Judge:
         """Judge the epoch that has just ended."""
         for name, measure in self._measures.items():
             self._memory.history.setdefault(name, []).append(measure())
-        epoch, judging = self._memory.epochs - 1, self._judging
-        if (merit := self._merit_of(epoch)) > self.best:
+        if (merit := self._merit_of(epoch := self._memory.epochs - 1)) > self.best:
             self.best, self._best_epoch, self._checkpoint = merit, epoch, self._learner.engine.checkpoint()
-        return epoch - max(self._best_epoch, judging.patient_from - 1) >= (judging.patience or math.inf)
+        return self._has_waited_out
 
-    def show_best(self) -> None:
-        """The engine takes the best epoch's state, and the memory keeps the latest."""
+    def show(self, best: bool) -> None:
+        """The engine takes the best epoch's state or keeps the latest, and the memory takes the other."""
+        learner, engine, spare = self._learner, self._learner.engine, None
         if self._checkpoint is not None and self._best_epoch < self._memory.epochs - 1:
-            self._memory.latest = self._learner.state()
-            self._learner.engine.restore(self._checkpoint)
-        self._memory.judging = replace(self._judging, steps=self._learner.engine.steps)
+            hidden, shown = (engine.checkpoint(), self._checkpoint)[:: 1 if best else -1]
+            engine.restore(hidden)
+            spare = learner.state()
+            engine.restore(shown)
+        self._memory.spare, self._memory.judging = spare, replace(self._judging, steps=engine.steps, shows_best=best)
 
     def go_on(self) -> None:
-        """Undo `show_best`, which another process may have called. After an update, earlier epochs do not count."""
-        memory, judging = self._memory, self._judging
-        if judging.steps != self._learner.engine.steps:
+        """From `show`, which another process may have called. After an update, earlier epochs do not count."""
+        learner, memory, judging = self._learner, self._memory, self._judging
+        if judging.steps != learner.engine.steps:
             memory.judging = replace(judging, since=memory.epochs, patient_from=memory.epochs)
         elif judging.since < memory.epochs:
             self._best_epoch = max(range(judging.since, memory.epochs), key=self._merit_of)
-            self.best, self._checkpoint = self._merit_of(self._best_epoch), self._learner.engine.checkpoint()
-            if memory.latest is not None:
-                self._learner.put(memory.latest)
-        memory.latest = None
+            self.best, shown = self._merit_of(self._best_epoch), learner.engine.checkpoint()
+            if memory.spare is not None:
+                learner.put(memory.spare)
+            self._checkpoint = shown if judging.shows_best else learner.engine.checkpoint()
+            if not judging.shows_best:
+                learner.engine.restore(shown)
+        memory.spare = None
+
+    def renew_patience(self) -> None:
+        if self._has_waited_out:
+            self._memory.judging = replace(self._judging, patient_from=self._memory.epochs)
+
+    @property
+    def _has_waited_out(self) -> bool:
+        waited = self._memory.epochs - max(self._best_epoch + 1, self._judging.patient_from)
+        return waited >= (self._judging.patience or math.inf)
 
     @property
     def _judging(self) -> Judging:

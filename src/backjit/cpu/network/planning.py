@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from backjit.cpu.calls import Call
 from backjit.cpu.machine import (
     IMAGE_TASK_ROWS,
+    MOST_IMAGE_TASKS,
     lanes_of,
 )
 from backjit.cpu.memory import address, as_matrix, parts
@@ -41,6 +42,7 @@ class NetworkPlanner(Planner):
     ) -> None:
         widths = (0 if source.sparse else network.inputs, *network.widths[1:])
         super().__init__(parameters.dtype, source, slice_rows, widths, parameters.planes)
+        self.most_units = max([widths[-1], *(layer.units for layer in network.layers if isinstance(layer, Dense))])
         self.network = network
         self.descent = descent
         self.parameters = parameters
@@ -59,7 +61,8 @@ class NetworkPlanner(Planner):
 
     def plan(self, phases: list[list[Call]], multiplies: int) -> Plan:
         plan = super().plan(phases, multiplies)
-        return plan._replace(task_rows=IMAGE_TASK_ROWS) if self.network.has_images else plan
+        task_rows = max(IMAGE_TASK_ROWS, parts(self.slice_rows, MOST_IMAGE_TASKS))
+        return plan._replace(task_rows=task_rows) if self.network.has_images else plan
 
     def answering(self, kind: str, depth: int) -> Plan:
         phases, last = self._forward(Mode.ANSWERING, depth)

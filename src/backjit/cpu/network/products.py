@@ -81,6 +81,7 @@ class DensePlanner:
         layers: list[Any] = [layer for layer in (own, *in_place) if isinstance(layer, Weighted | Activation)]
         rectified = bool(layers) and layers[-1].nonlinearity.formula is relu
         wide = min(machine.STRIP_VECTORS, parts(width, self._lanes)) >= machine.NARROWEST_STRIP
+        wide &= 2 * self._network.widths[holder.block.number + 1] >= machine.STRIP_DEPTH  # a strip reads that many
         large = stage.block.multiplies >= machine.STRIP_WEIGHTS and self._planner.slice_rows > 2 * machine.BLOCK_COST
         if rectified and wide and large:
             self._planner.need_scratch(skipping.scratch_numbers(self._planner.slice_rows, self._lanes))

@@ -44,7 +44,7 @@ def statistics(norm: Any, task: Task, real: Any, lanes: int) -> Any:
     table, rows = matrix(task.scratch, parts(norm.channels, lanes) * lanes, real), splat(real(task.slice.rows))
     for channel in range(0, norm.channels, lanes):
         mean, variance = load(norm.running, MEAN, channel), load(norm.running, VARIANCE, channel)
-        if norm.mode != ANSWERING:
+        if norm.mode != ANSWERING and task.slice.rows * norm.pixels > 1:
             first = load(norm.moments, 0, 2 * channel)
             total = squares = splat(real(0))
             for row in range(task.slice.rows):
@@ -144,14 +144,15 @@ def backward(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         norm = arguments[0]
-        table, count = statistics(norm, task, real, lanes), splat(real(task.slice.rows * norm.pixels))
+        table, count = statistics(norm, task, real, lanes), task.slice.rows * norm.pixels
+        share = splat(real(1 / count if count > 1 else 0))  # a lone value goes by the running statistics
         for channel in range(0, norm.channels, lanes):
             of_deltas = of_products = splat(real(0))
             for row in range(task.slice.rows):
                 of_deltas += load(norm.sums, row, 2 * channel)
                 of_products += load(norm.sums, row, 2 * channel + lanes)
-            store(table, MEAN_DELTA, channel, of_deltas / count)
-            store(table, MEAN_PRODUCT, channel, of_products / count)
+            store(table, MEAN_DELTA, channel, of_deltas * share)
+            store(table, MEAN_PRODUCT, channel, of_products * share)
             if task.share == 0:
                 store(norm.gradient, SHIFT, channel, of_deltas)
                 store(norm.gradient, SCALE, channel, of_products)
