@@ -46,7 +46,7 @@ def show_config() -> None:
     try:
         gpus = str(gpu_count())
     except DeviceError as error:
-        gpus = f"none ({error})"
+        gpus = f"none ({str(error).splitlines()[0]})"
     threads = numba.get_num_threads()  # which starts the threading layer
     facts = {
         **{name: metadata.version(name) for name in ("backjit", "numba", "numpy", "scipy")},

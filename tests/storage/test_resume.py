@@ -111,6 +111,7 @@ def test_the_same_call_goes_on_from_its_checkpoint(name, tmp_path):
         ({"class_weight": {0: 2}}, "other data"),
         ({"sample_weight": 1 + Y[::-1]}, "other data"),
         ({"validation": (X[:8], Y[:8])}, "other data"),
+        ({"epochs": 2}, "3 epochs already"),
         ({"optimizer": bj.SGD(lambda step: 0.2)}, "other settings"),
         ({"initial_weights": [(np.ones((4, 9)), np.ones(9)), (np.ones((9, 3)), np.ones(3))]}, "other settings"),
     ],
@@ -122,12 +123,6 @@ def test_another_trainings_checkpoint_is_neither_used_nor_lost(change, words, tm
     with pytest.raises(ValueError, match=words):
         fit(**options | change)
     assert_same_bits(bj.load(tmp_path / "run"), model)
-
-
-def test_a_checkpoint_is_refused_past_the_last_epoch(tmp_path):
-    fit(X, Y, checkpoint=tmp_path / "run")
-    with pytest.raises(ValueError, match="3 epochs already"):
-        fit(X, Y, epochs=2, checkpoint=tmp_path / "run")
 
 
 def test_a_checkpoint_is_refused_after_an_update_or_for_a_longer_schedule(tmp_path):

@@ -48,10 +48,10 @@ class NetworkLearner(Learner):
 
     @property
     def settings(self) -> Any:
-        """A rate's function is known by its first values."""
+        """A rate's function is known by the set of its first values."""
         descent = self.engine.descent
         rates = np.float32(descent.rates(self.engine.steps, min(64, max(1, descent.total_steps - self.engine.steps))))
-        return self.engine.network, descent.optimizer, descent.l1, descent.l2, descent.clip_norm, np.ravel(rates)
+        return self.engine.network, descent.optimizer, descent.l1, descent.l2, descent.clip_norm, np.unique(rates)
 
     @property
     def watches_epochs(self) -> bool:
