@@ -78,8 +78,11 @@ class Stepper(Protocol):
     layout: str
     """Steppers that agree in this agree in what each place of a flat array means."""
 
-    def measure(self, rows: NDArray[np.int64], key: int) -> float:
-        """Leave these rows' mean gradient, and return the sum of their losses. `key` stands for the step in dropout."""
+    def measure(self, rows: NDArray[np.int64], among: int, key: int) -> float:
+        """Leave these rows' part of the mean gradient of `among` rows, and return the sum of their losses.
+
+        `key` stands for the step in dropout.
+        """
 
     def step(self, coefficients: NDArray[Any]) -> float:
         """Add the penalties to the gradient, clip it and apply the rule. Returns the penalty."""

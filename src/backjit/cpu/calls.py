@@ -40,6 +40,7 @@ class Job(NamedTuple):
     order: int = 0  # int64 (epochs, rows): which rows to take; absent, they come as they lie
     targets: int = 0
     row_weights: int = 0
+    team_rows: int = 0  # if the batch is one rank's part of a step: the rows that the step's mean is over
     steps_done: int = 0  # before this job
     coefficients: int = 0  # the optimiser's, a row for each step
 

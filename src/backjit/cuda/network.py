@@ -142,12 +142,13 @@ class CudaStepper:
         self._net, self._card, self._feed, self._program = net, net.card, feed, program
         self.gradient = np.zeros(net.layout.stepped, net.planes.dtype)
 
-    def measure(self, rows: NDArray[np.int64], key: int) -> float:
+    def measure(self, rows: NDArray[np.int64], among: int, key: int) -> float:
         slices = slice_table(1, len(rows), len(rows), self._program.slice_rows, steps_done=key)
         runs = walk(self._card, self._program, self._feed, rows, slices, None)
         loss = float(sum(losses.sum(dtype=np.float64) for _, losses in runs))
         with self._card.current():
             self.gradient[...] = self._card.read(self._program.gradient, 0, len(self.gradient))
+        self.gradient *= len(rows) / among
         return loss
 
     def step(self, coefficients: NDArray[Any]) -> float:

@@ -48,11 +48,11 @@ def _descend(team: Team, learner: NetworkLearner, data: Dataset, order: NDArray[
     team.require_same("how weights lie in memory", stepper.layout)
     gradient, loss, failure = stepper.gradient, 0.0, None
     for step, (start, stop) in enumerate(pairwise(bounds)):
-        batch_rows = min(batch_size, rows - step * batch_size)
+        among = min(batch_size, rows - step * batch_size) if sync_every == 1 else stop - start
         try:
             if failure is None:
                 if stop > start:
-                    loss += stepper.measure(order[start:stop], key=engine.steps * team.size + team.rank)
+                    loss += stepper.measure(order[start:stop], among, key=engine.steps * team.size + team.rank)
                 else:
                     gradient.fill(0)
                 if sync_every > 1:
@@ -63,8 +63,10 @@ def _descend(team: Team, learner: NetworkLearner, data: Dataset, order: NDArray[
             engine.steps += 1
             continue
         shared = gradient if sync_every == 1 else stepper.weights()
-        with np.errstate(all="ignore"):
-            shared *= np.nan if failure else (stop - start) / batch_rows if sync_every == 1 else len(order) / rows
+        if sync_every > 1:
+            shared *= len(order) / rows
+        if failure:
+            shared[0] = np.nan
         team.add_up(shared)
         if np.isnan(shared[0]):  # all ranks see this, whether one failed or training blew up
             loss = np.nan

@@ -95,5 +95,5 @@ def _content(rows: Table | SparseRows, targets: NDArray[Any], row: int) -> bytes
         span = slice(*rows.row_starts[row : row + 2])
         parts = rows.columns[span], rows.values[span]
     else:
-        parts = np.nan_to_num(rows.numbers[row], nan=np.inf), rows.codes[row]
+        parts = np.fmin(rows.numbers[row], np.inf), rows.codes[row]
     return np.concatenate([*parts, targets[row : row + 1].ravel()], dtype=np.float64).tobytes()

@@ -10,6 +10,7 @@ from backjit.cpu.calls import Job
 from backjit.cpu.engine import CpuEngine, Feeder, job_on, size_of
 from backjit.cpu.machine import SLICE_ROWS, TILE_ROWS, UNIT
 from backjit.cpu.memory import address, padded, parts
+from backjit.cpu.network.coefficients import Coefficients
 from backjit.cpu.network.parameters import Parameters
 from backjit.cpu.network.planning import NetworkPlanner
 from backjit.cpu.planning import Source
@@ -21,15 +22,13 @@ from backjit.devices import Setup
 from backjit.layers import BatchNorm
 from backjit.network import Mode, Network, Weights
 
-STEPS_AHEAD = 1024
-"""A stream works out the optimiser's coefficients for this many steps at a time."""
-
 
 class CpuNetwork(CpuEngine):
     def __init__(self, network: Network, descent: Descent, setup: Setup) -> None:
         super().__init__(setup, network.widths)
         self.network, self.descent, self.steps = network, descent, 0
         self._parameters = Parameters(network, setup.dtype, descent.rule.states)
+        self.coefficients = Coefficients(descent, setup.dtype)
 
     def load(self, *state: Iterable[tuple[NDArray[Any], ...]]) -> None:
         for plane, weights in zip(self._parameters.planes, state, strict=False):
@@ -54,9 +53,9 @@ class CpuNetwork(CpuEngine):
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
     ) -> Iterator[float]:
         epochs, rows = orders.shape
-        coefficients = self.descent.table(self.steps, epochs * parts(rows, batch_size), self.setup.dtype)
+        steps = epochs * parts(rows, batch_size)
         job = job_on(data, rows, min(batch_size, rows), totals, orders)._replace(
-            steps_done=self.steps, coefficients=address(coefficients)
+            steps_done=self.steps, coefficients=self.coefficients.address(self.steps, steps)
         )
         key, planner = self._planner_for(data, batch_size)
         if (*key, "stepping") not in self._learning:
@@ -66,7 +65,7 @@ class CpuNetwork(CpuEngine):
         except BaseException:
             self.rest()  # a batch that was cut short may have left a sparse gradient behind
             raise
-        self.steps += len(coefficients)
+        self.steps += steps
 
     def loss(self, data: Dataset, batch_size: int, rows: NDArray[np.int64] | None) -> float:
         key, planner = self._planner_for(data, batch_size)
@@ -92,6 +91,10 @@ class CpuNetwork(CpuEngine):
         batch_size = min(batch_size, len(data) + 1)
         program = self._program(self._planner(data, batch_size).learning(data.labelled, Mode.LEARNING, batch_size))
         return NetworkFeeder(self, program, data, batch_size, self._parameters)
+
+    def rest(self) -> None:
+        super().rest()
+        self.coefficients = Coefficients(self.descent, self.setup.dtype)
 
     def _answering(self, source: Source, slice_rows: int, kind: str, depth: int) -> Plan:
         return NetworkPlanner(
@@ -129,16 +132,14 @@ class NetworkStepper:
         self._weights, self._data, self._total = planner.parameters.weights, data, np.zeros(1)
         self.gradient, self.layout = planner.gradient[: len(self._weights)], f"for {UNIT.name}"
         self._measuring, self._stepping = measuring, stepping
+        self._one_row = job_on(data, 1, 1, self._total, None)
 
-    def measure(self, rows: NDArray[np.int64], key: int) -> float:
-        return self._run(
-            self._measuring, job_on(self._data, len(rows), len(rows), self._total, rows)._replace(steps_done=key)
-        )
+    def measure(self, rows: NDArray[np.int64], among: int, key: int) -> float:
+        job = job_on(self._data, len(rows), len(rows), self._total, rows)
+        return self._run(self._measuring, job._replace(team_rows=among, steps_done=key))
 
     def step(self, coefficients: NDArray[Any]) -> float:
-        return self._run(
-            self._stepping, job_on(self._data, 1, 1, self._total, None)._replace(coefficients=address(coefficients))
-        )
+        return self._run(self._stepping, self._one_row._replace(coefficients=address(coefficients)))
 
     def weights(self) -> NDArray[Any]:
         return self._weights
@@ -158,20 +159,13 @@ class NetworkFeeder(Feeder):
     ) -> None:
         super().__init__(program, data, batch_size, parameters.planes, parameters.weights, totals=1)
         self._engine, self._last_step = engine, engine.descent.last_step
-        self._first_step = self._steps_ahead = 0
 
     def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
-        steps, done = (rows - 1) // self._batch_size + 1, self._engine.steps - self._first_step
-        if self._engine.steps + steps > self._last_step:
+        engine, steps = self._engine, (rows - 1) // self._batch_size + 1
+        if engine.steps + steps > self._last_step:
             return False
-        if not 0 <= done <= self._steps_ahead - steps:
-            self._look_ahead(STEPS_AHEAD if self._engine.descent.is_foreseeable else steps)
-            done = 0
-        if sound := self._try(rows, self._engine.steps, self._start + done * self._stride, most_loss, most_size):
-            self._engine.steps += steps
+        if sound := self._try(
+            rows, engine.steps, engine.coefficients.address(engine.steps, steps), most_loss, most_size
+        ):
+            engine.steps += steps
         return sound
-
-    def _look_ahead(self, steps: int) -> None:
-        self._table = self._engine.descent.table(self._engine.steps, steps, self._planes.dtype)
-        self._first_step, self._steps_ahead = self._engine.steps, steps
-        self._start, self._stride = address(self._table), self._table.strides[0]

@@ -51,7 +51,7 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
             turn(at(scores, first, 0), block, outputs, lanes)
             if softmax:
                 log_softmax(block, outputs)
-            total, part_of_batch = zero, load(weights, 0, 0) / splat(real(task.slice.batch_rows))
+            total, part_of_batch = zero, load(weights, 0, 0) / splat(real(job.team_rows or task.slice.batch_rows))
             for output in range(outputs):
                 if labelled:
                     target = apply(ONE_HOT, load(targets, 0, 0), splat(real(output)))
