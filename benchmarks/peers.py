@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from itertools import pairwise
 
@@ -26,7 +27,9 @@ def with_sklearn_perceptron(work: Workload, X: np.ndarray, y: np.ndarray) -> Pre
     return Perceptron(max_iter=work.epochs, tol=None, n_jobs=int(os.environ["OMP_NUM_THREADS"])).fit(X, y).predict
 
 
-def with_torch(work: Workload, X: np.ndarray, y: np.ndarray, device: str = "cpu", graphs: bool = False) -> Predictor:
+def with_torch(
+    work: Workload, X: np.ndarray, y: np.ndarray, device: str = "cpu", graphs: bool = False, bfloat16: bool = False
+) -> Predictor:
     """With `graphs`, the first three steps warm up, the next is captured, and the rest replay it."""
     import torch
 
@@ -44,7 +47,9 @@ def with_torch(work: Workload, X: np.ndarray, y: np.ndarray, device: str = "cpu"
 
     def step(batch: torch.Tensor) -> None:
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(net(inputs[batch]), labels[batch]).backward()
+        with torch.autocast(device, torch.bfloat16) if bfloat16 else nullcontext():
+            loss = torch.nn.functional.cross_entropy(net(inputs[batch]), labels[batch])
+        loss.backward()
         optimizer.step()
 
     if graphs:
