@@ -39,3 +39,7 @@ def test_a_fixed_count_is_kept_and_runs_stay_short():
 
 def test_a_few_long_steps_are_not_spent_on_trials():
     assert sum(simulate(Pace(1, 2, 3 * 10**9), {2: 0.04}, 10)) == pytest.approx(0.4)
+
+
+def test_tiny_steps_never_wake_another_thread():
+    assert sum(simulate(Pace(1, 2, 10_000), {1: 2e-6}, 100_000)) == pytest.approx(0.2)

@@ -11,6 +11,8 @@ SECONDS_PER_MULTIPLY = 2.5e-11
 """A first guess at one core's speed."""
 SECONDS_PER_THREAD = 12e-6
 """A slice starts with one thread for each this much work."""
+SHORTEST_TO_SHARE = 6e-6
+"""The threads of a shorter slice would only wait for each other, so more are not even tried."""
 LONGEST_RUN = 0.1
 """Python sees Ctrl-C only between runs."""
 SHORTEST_TRIAL = 4e-4
@@ -39,7 +41,7 @@ class Pace:
             return self.threads, self._slices_in(self._run_seconds)
         if self.threads > self.fewest and self._credit[DOWN] >= slices * self._slice_seconds:
             return max(self.fewest, (self.threads + 1) // 2), slices
-        if self.threads < self.most and self._credit[UP] > 0:
+        if self.threads < self.most and self._credit[UP] > 0 and self._slice_seconds >= SHORTEST_TO_SHARE:
             return min(self.most, 2 * self.threads), slices
         return self.threads, self._slices_in(self._run_seconds)
 

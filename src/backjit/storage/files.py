@@ -45,7 +45,7 @@ def pack(version: int, description: Any, tensors: dict[str, NDArray[Any]]) -> by
 
 def unpack(path: str | os.PathLike[str], newest: int) -> tuple[Any, dict[str, NDArray[Any]]]:
     """The description and the tensors. A foreign file is refused by its header alone."""
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=0) as file:  # a buffer would copy it all again
         length = int.from_bytes(file.read(8), "little")
         try:
             metadata = json.loads(file.read(length if length <= LONGEST_HEADER else 0))["__metadata__"]
