@@ -1,8 +1,11 @@
-"""asv: time, peak memory and accuracy of networks."""
+"""asv: time, peak memory and accuracy of networks. `python -m benchmarks.networks` gives what each change costs."""
 
 import math
 from dataclasses import replace
+from functools import partial
+from timeit import timeit
 
+import numpy as np
 from sklearn.datasets import load_digits
 
 import backjit as bj
@@ -87,3 +90,14 @@ def track_digits_test_accuracy():
     X, y = load_digits(return_X_y=True)
     model = bj.train([bj.Dense(100, "relu"), bj.Dense(10)], X[::2] / 16, y[::2], loss="cross_entropy", epochs=50)
     return model.score(X[1::2] / 16, y[1::2])
+
+
+if __name__ == "__main__":
+    work, changes = replace(WORKLOADS["table"], rows=10_240, epochs=1), {"none": {}} | CHANGES
+    X, y = work.data()
+    turns = [
+        [timeit(partial(with_backjit, work, X, y, **change), number=1) for change in changes.values()]
+        for _ in range(15)
+    ]
+    best = np.min(turns, axis=0)
+    print(*(f"{name}: {ratio:.2f}" for name, ratio in zip(changes, best / best[0], strict=True)), sep="\n")
