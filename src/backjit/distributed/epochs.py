@@ -46,9 +46,11 @@ def _descend(team: Team, learner: NetworkLearner, data: Dataset, order: NDArray[
     stepper = engine.stepper(data, max(stop - start for start, stop in pairwise(bounds)))
     coefficients = engine.descent.table(engine.steps, len(bounds) - 1, learner.dtype)
     team.require_same("how weights lie in memory", stepper.layout)
-    gradient, loss, failure = stepper.gradient, 0.0, None
+    shared = gradient = stepper.gradient
+    loss, failure = 0.0, None
     for step, (start, stop) in enumerate(pairwise(bounds)):
         among = min(batch_size, rows - step * batch_size) if sync_every == 1 else stop - start
+        syncs = (step + 1) % sync_every == 0 or step + 2 == len(bounds)
         try:
             if failure is None:
                 if stop > start:
@@ -57,14 +59,14 @@ def _descend(team: Team, learner: NetworkLearner, data: Dataset, order: NDArray[
                     gradient.fill(0)
                 if sync_every > 1:
                     loss += stepper.step(coefficients[step]) * (stop - start)
+                    if syncs:
+                        shared = stepper.weights()
+                        shared *= len(order) / rows
         except BaseException as error:
             failure = error
-        if sync_every > 1 and (step + 1) % sync_every and step + 2 < len(bounds):
+        if not syncs:
             engine.steps += 1
             continue
-        shared = gradient if sync_every == 1 else stepper.weights()
-        if sync_every > 1:
-            shared *= len(order) / rows
         if failure:
             shared[0] = np.nan
         team.add_up(shared)

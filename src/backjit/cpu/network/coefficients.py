@@ -21,8 +21,10 @@ class Coefficients:
         descent, row = self._descent, steps_done - self._first
         basis = descent.optimizer, descent.plateau_cut
         if basis != self._basis or not 0 <= row <= self._count - steps:
-            count = max(steps, min(MOST_AHEAD, 4 * self._count)) if descent.is_foreseeable else steps
-            self._table = table = descent.table(steps_done, count, self._dtype)
-            self._basis, self._first, self._count, row = basis, steps_done, count, 0
-            self._start, self._stride = address(table), table.strides[0]
+            looks_ahead = basis == self._basis and descent.is_foreseeable
+            count = max(steps, min(MOST_AHEAD, 4 * self._count)) if looks_ahead else steps
+            table, row = descent.table(steps_done, count, self._dtype), 0
+            start, self._count = address(table), 0  # so that Ctrl-C cannot leave an address without its table
+            self._table, self._start, self._stride = table, start, table.strides[0]
+            self._basis, self._first, self._count = basis, steps_done, count
         return self._start + row * self._stride
