@@ -15,7 +15,8 @@ from backjit.data.inputs import Columns
 from backjit.data.weighting import find_weighting
 from backjit.devices import Setup
 from backjit.errors import DeviceError
-from backjit.learners.base import Learner, Memory
+from backjit.learners.base import Learner
+from backjit.learners.memory import Memory
 from backjit.learners.network import NetworkLearner
 from backjit.learners.perceptron import PerceptronLearner
 from backjit.learners.stream import Stream
@@ -71,11 +72,8 @@ class Model:
     def predict(self, X: Any) -> NDArray[Any]:
         """A label for each row; a 0 or 1 for each of several labels; or the regressed numbers."""
         learner, meaning = self._learner, self._learner.memory.meaning
-        if meaning.classes is None:
-            answers = learner.regress(learner.ready(learner.read(X)))
-            return answers[:, 0] if answers.shape[1] == 1 else answers
-        decided = learner.decide(learner.ready(learner.read(X)))
-        return decided.astype(meaning.indicator) if meaning.task == "multilabel" else meaning.classes.take(decided)
+        rows = learner.ready(learner.read(X))
+        return meaning.decode(learner.regress(rows) if meaning.classes is None else learner.decide(rows))
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """(rows, classes): each class's probability. Rows sum to 1, unless the task is multilabel."""

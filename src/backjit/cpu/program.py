@@ -20,6 +20,9 @@ from backjit.cpu.system import yield_address
 from backjit.errors import NotFiniteError
 
 JOB_WORDS = len(Inputs._fields) + len(Job._fields) - 1
+STEPS_DONE, COEFFICIENTS = (
+    Job._fields.index(name) + len(Inputs._fields) - 1 for name in ("steps_done", "coefficients")
+)
 RUN = struct.Struct(f"{JOB_WORDS + len(Run._fields) - 1}q")
 WORTH_THREADS = 1e-4
 """A job of fewer seconds than this is over before a second thread has woken."""
@@ -95,7 +98,7 @@ class Program:
         alarm = self._counters[0].data
 
         def run_again(steps_done: int, coefficients: int) -> bool:
-            run[JOB_WORDS - 2], run[JOB_WORDS - 1] = steps_done, coefficients
+            run[STEPS_DONE], run[COEFFICIENTS] = steps_done, coefficients
             clear(0)
             self._work(start, 0)  # this also keeps the buffers alive
             return not alarm[0]

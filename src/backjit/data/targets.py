@@ -42,6 +42,12 @@ class Meaning:
             _require_probabilities(table, sum_to_one=self.link == "softmax")
         return table
 
+    def decode(self, answers: NDArray[Any]) -> NDArray[Any]:
+        """Class numbers, a yes or no for each label, or regressed numbers, in the form that `y` had."""
+        if self.classes is None:
+            return answers[:, 0] if answers.shape[1] == 1 else answers
+        return answers.astype(self.indicator) if self.task == "multilabel" else self.classes.take(answers)
+
     def with_classes_of(self, y: NDArray[Any]) -> "Meaning":
         """This meaning, or one with an output for each class if `y` has new ones."""
         if self.task != "classification" or _is_table(y):

@@ -13,7 +13,8 @@ from backjit.descent import Descent, penalty
 from backjit.devices import NetworkEngine, Setup, network_engine
 from backjit.formulas import on_numpy
 from backjit.layers import BatchNorm, Dense, Dropout
-from backjit.learners.base import Learner, Memory, widen
+from backjit.learners.base import Learner, widen
+from backjit.learners.memory import Memory
 from backjit.network import Network, Weights
 from backjit.optimizers import LBFGS
 from backjit.scaling import SETTLED_ROWS
@@ -82,7 +83,7 @@ class NetworkLearner(Learner):
         descent = self.engine.descent
         if isinstance(descent.optimizer, LBFGS):
             raise ValueError("LBFGS needs all the rows at once, so it cannot update: train with Adam or SGD")
-        if self.engine.steps + -(-rows // self.batch_size(rows)) > descent.last_step:
+        if self.engine.steps + self.memory.course.steps(rows) > descent.last_step:
             raise ValueError(
                 f"the schedule brings the rate to 0 after step {descent.last_step}, so update would learn nothing: "
                 "give it a final rate above 0, or more steps"

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from backjit.data.dataset import Dataset, of_rows
 from backjit.data.targets import Meaning, require_one_label
 from backjit.devices import PerceptronEngine, PerceptronState, Setup, perceptron_engine
-from backjit.learners.base import NUMBERS_AT_ONCE, Learner, Memory, widen
+from backjit.learners.base import NUMBERS_AT_ONCE, Learner, widen
+from backjit.learners.memory import Memory
 from backjit.network import Weights
 from backjit.rules import CHANGES, LOSS, MISTAKES, Perceptron
 from backjit.teams import Team

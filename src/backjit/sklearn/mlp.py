@@ -197,7 +197,7 @@ class _MLP(Twin):
             l2_per_row=True,
             loss_divisor=outputs if loss == "squared" else 1,
             seed=memory.course.seed,
-            epoch_steps=-(-rows // (memory.course.batch_size or rows)),
+            epoch_steps=memory.course.steps(rows),
         )
         learner = NetworkLearner(network, descent, memory, setup)
         start = unfold(learner, targets, start) if warm else start

@@ -14,7 +14,8 @@ from sklearn.utils import check_random_state, compute_class_weight
 from backjit import rules
 from backjit.data.inputs import as_inputs
 from backjit.data.targets import classes_of
-from backjit.learners.base import Learner, Memory
+from backjit.learners.base import Learner
+from backjit.learners.memory import Memory
 from backjit.learners.perceptron import PerceptronLearner
 from backjit.model import Model
 from backjit.network import Weights

@@ -8,7 +8,7 @@ import numpy as np
 from backjit.arguments import flag, float_type, one_of, real_number, whole_number
 from backjit.data.folds import Fold
 from backjit.descent import Descent
-from backjit.learners.base import Memory
+from backjit.learners.memory import Memory
 from backjit.losses import Link
 from backjit.network import make_network
 from backjit.optimizers import LBFGS, Optimizer

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from backjit.data.dataset import make_dataset
 from backjit.data.inputs import Columns
 from backjit.data.sparse import SparseRows
+from backjit.data.targets import Meaning
 from backjit.data.weighting import find_weighting
 from backjit.metrics import score_of
 from backjit.model import FORMAT, Model
@@ -61,10 +62,8 @@ class Ensemble(Model):
         return all(member.converged for member in self._members)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        meaning, answers = self._learner.memory.meaning, self._decide(self._features.read(X))
-        if meaning.task == "regression":
-            return answers[:, 0] if answers.shape[1] == 1 else answers
-        return answers.astype(meaning.indicator) if meaning.task == "multilabel" else meaning.classes.take(answers)
+        meaning: Meaning = self._learner.memory.meaning
+        return meaning.decode(self._decide(self._features.read(X)))
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         from scipy.special import expit, softmax

@@ -14,8 +14,9 @@ from backjit.data.dataset import Dataset, naming_bad_values, require_finite_rows
 from backjit.data.sparse import SparseRows
 from backjit.distributed.epochs import learn_across
 from backjit.fingerprints import fingerprint
-from backjit.learners.base import STEPS_AT_ONCE, Judging, Learner
+from backjit.learners.base import STEPS_AT_ONCE, Learner
 from backjit.learners.divergence import Watch
+from backjit.learners.memory import Judging
 from backjit.model import Model
 from backjit.network import Weights
 from backjit.teams import ALONE, Team
@@ -104,7 +105,7 @@ class Training:
     def next_epochs(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """Their orders, and their totals to be filled."""
         learner, rows = self.learner, self.rows
-        together = max(1, min(ROWS_AT_ONCE // rows, STEPS_AT_ONCE // -(-rows // learner.batch_size(rows))))
+        together = max(1, min(ROWS_AT_ONCE // rows, STEPS_AT_ONCE // learner.memory.course.steps(rows)))
         together = int(min(together, self.stall.sure_epochs)) if self.stall else together
         watched = self._judge or self._callback or learner.watches_epochs or self.team.size > 1
         count = 1 if watched else min(together, self.epochs - self.done)

@@ -20,7 +20,7 @@ from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import Meaning
 from backjit.data.weighting import find_weighting
 from backjit.devices import Setup, gpu_count
-from backjit.learners.base import Course, Judging, Memory
+from backjit.learners.memory import Course, Judging, Memory
 from backjit.network import Weights
 from backjit.scaling import SCALINGS, Scaler
 from backjit.teams import ALONE, Team

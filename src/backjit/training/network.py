@@ -144,7 +144,7 @@ def prepare(options: SimpleNamespace, columns: Columns, picture: Shape) -> list[
         **{name: getattr(options, name) for name in ("sample_weight", "class_weight", "validation", "scaling", "rows")},
     )
     rows = team.total(len(material.training))
-    steps = -(-rows // (course.batch_size or rows))
+    steps = course.steps(rows)
     descent = replace(descent, epoch_steps=steps, total_steps=steps * epochs)
     descent.rates(0, 1)  # a schedule that cannot work says so now
     learners = [

@@ -8,7 +8,8 @@ from typing import Any
 
 from backjit.data.dataset import Dataset, naming_bad_values, of_rows
 from backjit.data.sparse import SparseRows
-from backjit.learners.base import Judging, Learner
+from backjit.learners.base import Learner
+from backjit.learners.memory import Judging
 from backjit.model import Model
 from backjit.teams import Team
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Job
-from backjit.cpu.engine import CpuEngine, Feeder, job_on, size_of
+from backjit.cpu.engine import CpuEngine, job_on, size_of
+from backjit.cpu.feeding import Feeder
 from backjit.cpu.machine import SLICE_ROWS, TILE_ROWS, UNIT
 from backjit.cpu.memory import address, padded, parts
 from backjit.cpu.network.coefficients import Coefficients

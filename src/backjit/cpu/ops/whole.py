@@ -31,7 +31,7 @@ from backjit.descent import clip_factor, penalty
 from backjit.optimizers import Rule
 
 BLOCK = 2048
-L1, L2, CLIP_NORM = range(3)
+CLIP_NORM = 2
 PENALTY, SQUARES = range(2)
 PENALISE, CLIP_FACTOR = Formula(penalty), Formula(clip_factor)
 
@@ -40,7 +40,7 @@ class Whole(NamedTuple):
     weights: Matrix  # (1, size), and the rest of the optimiser's state at steps of `plane`
     gradient: Matrix  # (1, size)
     penalised: Matrix  # (1, size): 1 for a weight that penalties apply to, else 0
-    settings: Matrix  # (1, 3): L1, L2 and CLIP_NORM
+    settings: Matrix  # (1, 3): l1, l2 and clip_norm
     sums: int  # float64 (blocks, 2): PENALTY and SQUARES
     plane: int
     start: int

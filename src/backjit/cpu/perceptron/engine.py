@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Inputs, Job
-from backjit.cpu.engine import CpuEngine, Feeder, job_on, size_of
+from backjit.cpu.engine import CpuEngine, job_on, size_of
+from backjit.cpu.feeding import Feeder
 from backjit.cpu.machine import PERCEPTRON_SLICE_BYTES, SLICE_ROWS, TILE_ROWS
 from backjit.cpu.memory import address, padded
 from backjit.cpu.perceptron.planning import PerceptronPlanner
