@@ -53,10 +53,10 @@ class Stored(Timed):
     param_names, params = ("workload", "device"), (["tiny", "wide"], DEVICES)
 
     def setup(self, workload, device):
+        self.folder = TemporaryDirectory()  # first, since asv also tears down a case that it skips
         self.prepare(with_backjit, WORKLOADS[workload], epochs=1, device=device)
-        self.model, self.folder = self.predict.__self__, TemporaryDirectory()
-        self.model.save(path := Path(self.folder.name, "model"))
-        self.path = path
+        self.model, self.path = self.predict.__self__, Path(self.folder.name, "model")
+        self.model.save(self.path)
 
     def teardown(self, *_):
         self.folder.cleanup()
