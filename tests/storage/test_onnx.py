@@ -46,6 +46,10 @@ def test_each_kind_of_model(name, tmp_path):
     assert len(session.get_outputs()) == (2 if name in ("quantile", "sparse", "pocket", "trend") else 3)
 
 
+def test_a_trend_past_the_data(tmp_path):
+    check(table(X, X[:, 0] + np.sin(np.arange(60)), epochs=3), 10 * X, tmp_path)
+
+
 def test_each_activation(tmp_path):
     bent = bj.CustomActivation(lambda z: math.atan(z) if z > 0 else 0.5, lambda z: 1 / (1 + z * z) if z > 0 else 0)
     for activation in [*ACTIVATIONS, bent]:

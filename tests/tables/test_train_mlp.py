@@ -79,6 +79,16 @@ def test_a_linear_trend_goes_on_past_the_data():
     np.testing.assert_allclose(model.predict([[-20, 3.14], [15, 3.14], [100, 3.14]]), [-60, 45, 300], rtol=0.02)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_an_id_has_no_trend_but_columns_that_repeat_each_other_do(seed):
+    rng = np.random.default_rng(seed)
+    x, blur, noise = rng.standard_normal((3, 600))
+    rows = np.column_stack([np.arange(600), x, x + blur / 1000])
+    model = bj.train_mlp(rows, y := x + 0.3 * noise, ensemble=1)
+    assert model.score(np.add(rows, [10**6, 0, 0]), y) > 0.85
+    np.testing.assert_allclose(model.predict([[10**6, 100, 100]]), 100, rtol=0.1)
+
+
 def test_a_long_tail_keeps_only_the_slope_that_holds_far_out():
     rng = np.random.default_rng(1)
     x, noise = rng.lognormal(0, 2, (2000, 1)), rng.normal(0, 0.1, 2000)

@@ -56,7 +56,7 @@ def check_features(features: Any, members: list[dict[str, Any]]) -> None:
         _require(outputs == members[0]["memory"]["meaning"]["outputs"], "the nets' outputs")
     if trend is not None:
         for array, shape in zip(
-            vars(trend).values(), [(numbers,), (numbers, outputs), (outputs,), (outputs,)], strict=True
+            vars(trend).values(), [(numbers,), (2, numbers), (numbers, outputs), (outputs,), (outputs,)], strict=True
         ):
             _check_array(array, shape, np.float64)
 

@@ -127,7 +127,8 @@ def _ensemble_scores(model: Ensemble, dtype: np.dtype[Any] | None) -> Any:
     scores = scores.cast(np.float64) * trend.sizes + trend.means
     if numbers is None:
         return scores
-    return scores + where(numbers.then("IsNaN", dtype=np.bool_), 0.0, numbers - trend.centres) @ trend.slopes
+    centred = where(numbers.then("IsNaN", dtype=np.bool_), 0.0, numbers - trend.centres)
+    return scores + centred.then("Max", trend.reach[0]).then("Min", trend.reach[1]) @ trend.slopes
 
 
 def _read(schema: Schema, dtype: np.dtype[Any]) -> tuple[Any, list[Any]]:

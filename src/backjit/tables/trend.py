@@ -1,6 +1,7 @@
 """What a regression's nets are spared: the targets' mean, size and linear trend.
 
 Nets see numbers that are held within training's range, so beyond it the answer goes on along the trend.
+That is only for slopes that are not chance: an id's would spoil the answers for later ids.
 """
 
 from dataclasses import dataclass
@@ -16,20 +17,27 @@ RIDGES = np.logspace(-6, 4, 21)
 NUMBERS_AT_ONCE = 1 << 18
 FAR = 5
 """This many times the span of the quartiles."""
+SURE = 4
+"""A slope of this many standard errors is not chance."""
 
 
 @dataclass(frozen=True, eq=False)
 class Trend:
-    """answers = (numbers − centres) @ slopes + means + sizes·(the nets' answers). A missing number is its centre."""
+    """answers = clip(numbers − centres, *reach) @ slopes + means + sizes·(the nets' answers).
+
+    A missing number is its centre.
+    """
 
     centres: NDArray[np.float64]  # (numbers,)
+    reach: NDArray[np.float64]  # (2, numbers)
     slopes: NDArray[np.float64]  # (numbers, outputs)
     means: NDArray[np.float64]  # (outputs,)
     sizes: NDArray[np.float64]
 
     def line(self, numbers: NDArray[Any]) -> NDArray[np.float64]:
         step = max(1, NUMBERS_AT_ONCE // max(1, len(self.centres)))
-        parts = (numbers[start : start + step] - self.centres for start in range(0, len(numbers), step))
+        starts = range(0, len(numbers), step)
+        parts = ((numbers[start : start + step] - self.centres).clip(*self.reach) for start in starts)
         # BLAS would wake its own threads, which then spin beside ours.
         lines = [np.einsum("ri,io->ro", np.where(np.isnan(part), 0, part), self.slopes) for part in parts]
         line: NDArray[np.float64] = np.concatenate(lines) + self.means
@@ -62,12 +70,14 @@ def find_trend(numbers: NDArray[np.float64], targets: NDArray[np.float64], weigh
     centred, wanted = np.where(missing, 0, numbers - centres), (targets - means) * roots
     centred *= np.sqrt(shares @ centred**2) > ROUNDING * np.abs(centres)
     curves = _curves(centred)
-    slopes = _ridge(np.hstack([centred, curves - shares @ curves]) * roots, wanted)[:count]
+    slopes, sure = (part[:count] for part in _ridge(np.hstack([centred, curves - shares @ curves]) * roots, wanted))
+    endless = np.finfo(float).max * np.array([[-1], [1]])
     sizes, whole = (np.linalg.norm(part, axis=0) for part in (wanted - centred @ slopes * roots, wanted))
     # What a line leaves of a straight target is rounding, which must not be blown up.
     constant = whole <= ROUNDING * np.abs(means)
     return Trend(
         centres,
+        np.where(sure, endless, [centred.min(axis=0), centred.max(axis=0)]),
         slopes,
         means,
         np.where(constant, 1e-3 * (np.abs(means) + (means == 0)), np.maximum(sizes, 1e-3 * whole)),
@@ -85,8 +95,12 @@ def _curves(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.hstack(curves)
 
 
-def _ridge(inputs: NDArray[np.float64], wanted: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Each output has the penalty that generalised cross-validation prefers (Golub, Heath and Wahba, 1979)."""
+def _ridge(inputs: NDArray[np.float64], wanted: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The slopes, and whether each input surely has one.
+
+    Each output has the penalty that generalised cross-validation prefers (Golub, Heath and Wahba, 1979). A slope may
+    be sure under any penalty, since columns that nearly repeat each other stand out only under a large one.
+    """
     spreads = np.linalg.norm(inputs, axis=0)
     factors = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
     inputs = inputs * factors
@@ -94,9 +108,11 @@ def _ridge(inputs: NDArray[np.float64], wanted: NDArray[np.float64]) -> NDArray[
     powers, axes = np.linalg.eigh(inputs @ inputs.T if wide else inputs.T @ inputs)
     pulls, powers = axes.T @ (wanted if wide else inputs.T @ wanted), np.maximum(powers, 0)[:, None]
     axes = inputs.T @ axes if wide else axes
-    tries = [axes @ (pulls / (powers + ridge)) for ridge in RIDGES]
+    tries = np.array([axes @ (pulls / (powers + ridge)) for ridge in RIDGES])
     errors = np.array([((wanted - inputs @ slopes) ** 2).sum(axis=0) for slopes in tries])
     freedom = np.maximum(len(inputs) - 2 - (powers / (powers + RIDGES)).sum(axis=0), 1e-9)
-    best = (errors / freedom[:, None] ** 2).argmin(axis=0)
-    slopes: NDArray[np.float64] = np.array(tries)[best, :, np.arange(len(best))].T * factors[:, None]
-    return slopes
+    noises = len(inputs) * errors / freedom[:, None] ** 2
+    best = noises.argmin(axis=0)
+    gains = axes**2 @ ((1 if wide else powers) / (powers + RIDGES) ** 2)  # from the noise's variance to a slope's
+    variances = gains.T[:, :, None] * noises[:, None]
+    return tries[best, :, np.arange(len(best))].T * factors[:, None], (tries**2 > SURE**2 * variances).any(axis=(0, 2))
