@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from hypothesis import given
 from scipy import sparse
@@ -48,6 +49,12 @@ def test_each_kind_of_model(name, tmp_path):
 
 def test_a_trend_past_the_data(tmp_path):
     check(table(X, X[:, 0] + np.sin(np.arange(60)), epochs=3), 10 * X, tmp_path)
+
+
+@pytest.mark.parametrize("categories", [[1.0, -2.0, np.nan], ["007", "7.0", "011"], [True, False, None]])
+def test_categories_in_other_spellings(categories, tmp_path):
+    model = table(pd.DataFrame({"a": pd.Categorical(categories * 20)}), Y, epochs=3)
+    check(model, pd.DataFrame({"a": ["1", "1.0", "-2.0", "0", "7", "7.0", "007", "11", "True", "", "new"]}), tmp_path)
 
 
 def test_each_activation(tmp_path):

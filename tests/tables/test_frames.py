@@ -62,7 +62,9 @@ def test_categories_gaps_and_the_calendar_are_learned(y):
 def test_later_rows_may_differ_in_order_and_hold_unknowns():
     model = quick(FRAME)
     assert model.columns == tuple(COLUMNS)
-    assert "ignored, since no value in them comes twice: ['name']" in model.summary()
+    assert "read as categories: ['colour']\nignored" in model.summary()
+    assert "no value in them comes twice: ['name']" in model.summary()
+    np.testing.assert_array_equal(model.predict_proba(FRAME.drop(columns="name")), model.predict_proba(FRAME))
     np.testing.assert_array_equal(model.predict_proba(FRAME.iloc[:, ::-1].assign(extra=1)), model.predict_proba(FRAME))
     strangers = [model.predict_proba(FRAME[:9].assign(colour=colour)) for colour in ("mauve", "teal", 7)]
     assert_close(strangers[0], strangers[1], 0)
@@ -86,6 +88,8 @@ def test_codes_have_one_name_whatever_their_type():
     ("trained_on", "later"),
     [
         (["007", "011", "100"], [7, 11, 100]),
+        (pd.Categorical([-1, 0, 10]), ["-1.0", "0.0", "10.0"]),
+        ([True, False, None], ["True", "False", None]),
         (pd.Categorical([True, False, None]), [1, 0, np.nan]),
         (pd.Categorical(days := pd.date_range("2020-01-01", periods=3)), days),
         (pd.period_range("2020-01-01", periods=3, freq="D"), ["2020/01/01", "2020/01/02", "2020/01/03"]),
@@ -101,6 +105,43 @@ def test_amounts_in_text_are_numbers_and_local_dates_are_refused():
     assert_same_bits(*(quick(pd.DataFrame({"a": column}), amounts > 5e5) for column in (amounts, amounts.astype(str))))
     with pytest.raises(ValueError, match="column 'day', whose day and month"):
         quick(FRAME.assign(day=FRAME.day.dt.strftime("%m/%d/%Y")))
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        "{:,.2f}".format,
+        "{:,.0f}".format,
+        "${:.2f}".format,
+        "{:.1f}%".format,
+        "{:.0f} kg".format,
+        lambda amount: f"{amount:,.2f} €".translate(str.maketrans(".,", ",.")),
+        *(
+            lambda days, form=form: f"{START + datetime.timedelta(days):{form}}"
+            for form in ("%d %b %Y", "%B %d, %Y", "%a, %d-%b-%y %H:%M")
+        ),
+    ],
+)
+def test_amounts_and_dates_in_local_forms_are_refused_unless_categorical(spell):
+    frame = FRAME.assign(a=[*map(spell, np.linspace(1, 3000, ROWS).tolist())])
+    with pytest.raises(ValueError, match=r"such as '.*' in column 'a'.*convert them"):
+        quick(frame)
+    assert quick(frame.astype({"a": "category"})).columns[-1] == "a"
+
+
+@pytest.mark.parametrize("form", ["10.0.{}.1", "1.{}.2", "{0} Road{0}", "C{}", "{}A", "May {} Ltd", "{},1,2"])
+def test_codes_with_digits_stay_categories(form):
+    assert (
+        "read as categories: ['a']"
+        in quick(pd.DataFrame({"a": [*map(form.format, range(10))] * 60 + [*map(form.format, range(600))]})).summary()
+    )
+
+
+def test_a_mark_among_whole_amounts_is_named_but_a_lettered_code_is_not():
+    rest = [str(row) for row in range(1, ROWS)]
+    with pytest.raises(ValueError, match=r"row 0, column 'a' is '\?'"):
+        quick(FRAME.assign(a=["?", *rest]))
+    assert "['name', 'a']" in quick(FRAME.assign(a=["C536", *rest])).summary()
 
 
 def test_many_categories_go_as_sparse_rows_to_the_same_model(monkeypatch):

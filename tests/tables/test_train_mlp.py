@@ -69,6 +69,22 @@ def test_an_unclear_task_is_asked_for(y):
     assert quick(X, y, task="regression").classes is None
 
 
+def test_amounts_in_text_are_not_taken_for_classes():
+    for y in (X[:, 0].astype(str), np.tile(X[:60, 0], 2).astype(str), np.arange(120).astype(str)):
+        with pytest.raises(ValueError, match="convert it to numbers to regress"):
+            quick(X, y)
+    assert len(quick(X, (np.arange(120) // 2).astype(str)).classes) == 60
+
+
+def test_a_stream_starts_with_no_epochs_and_errors_name_no_run():
+    model = bj.train_mlp(X, Y, epochs=0)
+    for _ in range(20):
+        model.update(X, Y)
+    assert model.score(X, Y) > 0.9
+    with pytest.raises(ValueError, match=r"^batch_size"):
+        quick(X, Y, batch_size=0)
+
+
 def test_a_column_of_targets_is_a_list_of_them():
     assert_same_bits(quick(X, X[:, :1] ** 2), quick(X, X[:, 0] ** 2))
 

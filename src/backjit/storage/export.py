@@ -25,6 +25,7 @@ from backjit.model import Model
 from backjit.storage.files import write_atomically
 from backjit.storage.graphs import MATH, Node, graph_input, serialise, side_by_side, where
 from backjit.tables import encoding
+from backjit.tables.cells import spellings_of
 from backjit.tables.ensemble import Ensemble
 from backjit.tables.schema import CYCLES, Schema
 from backjit.windows import Shape
@@ -143,10 +144,8 @@ def _read(schema: Schema, dtype: np.dtype[Any]) -> tuple[Any, list[Any]]:
             name = f"_{name}"
         taken.add(name)
         if column.categories:
-            table = {
-                "keys_strings": [text or "" for text in column.categories],
-                "values_int64s": [*column.codes.values()],
-            }
+            known = {text or "": column.code_of(text) for each in column.categories for text in spellings_of(each)}
+            table = {"keys_strings": [*known], "values_int64s": [*known.values()]}
             codes = graph_input(name, object).then("LabelEncoder", dtype=np.int64, domain="ai.onnx.ml", **table)
             flags.append(codes.reshape(1).then("Equal", np.arange(len(column.categories)), dtype=np.bool_))
         elif column.numbers:

@@ -3,6 +3,7 @@
 import datetime
 import numbers
 import re
+from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
 from decimal import Decimal
@@ -15,8 +16,14 @@ Kind: TypeAlias = Literal["number", "date", "category"]
 
 ISO_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:.*)?")
 LOCAL_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d\d(\d\d)?( .*)?")
-DECIMAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+DAY = r"\d\d?(st|nd|rd|th)?"
+WORDED_DATE = re.compile(rf"(\w+,? )?({DAY}[- ]?{MONTH}|{MONTH}\.?[- ]{DAY})[-., ]*\d\d.*")
+AMOUNT = re.compile(r"[-+(\s$€£¥₹]*(\d{1,3}([,.'\s]\d{3})+|\d+)([.,]\d+)?[)\s$€£¥₹%]*(\s(?P<unit>[^\W\d][\w/]{0,9}))?")
+DECIMAL = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 EPOCH = datetime.datetime(1970, 1, 1)
+TRUTHS = {"True": "1", "False": "0"}
+MIDNIGHT = " 00:00:00"
 NEARLY_ALL = 0.9
 MANY_VALUES = 20
 
@@ -37,13 +44,12 @@ class Cells(NamedTuple):
         if self.kind or not found:
             return self.kind
         texts = [value for value in self.distinct if isinstance(value, str)]
-        if sum(LOCAL_DATE.fullmatch(text) is not None for text in texts) > max(MANY_VALUES, NEARLY_ALL * len(found)):
-            raise ValueError(
-                f"X has dates such as {texts[0]!r} in column {self.name!r}, whose day and month cannot be told apart: "
-                "convert them to dates, or make the column categorical"
-            )
+        most = max(MANY_VALUES, NEARLY_ALL * len(found))
+        others = [text for text in texts if not DECIMAL.fullmatch(text)]
+        self._refuse_local_forms(others, len(texts) - len(others), most)
         # Whole numbers in text are codes, unless so few of them repeat that they would be ignored.
-        repeats = len(found) <= max(MANY_VALUES, len(self.values) / 2) or found.count("number") < len(found)
+        lettered = any(map(str.isdigit, "".join(others)))  # as in "C536", and not in the "?" that marks a gap
+        repeats = len(found) <= max(MANY_VALUES, len(self.values) / 2) or lettered
         codes = (
             repeats and len(texts) == len(found) and not any("." in text and DECIMAL.fullmatch(text) for text in texts)
         )
@@ -51,9 +57,25 @@ class Cells(NamedTuple):
         for kind in kinds:
             if found.count(kind) == len(found):
                 return kind
-            if found.count(kind) > max(MANY_VALUES, NEARLY_ALL * len(found)):
+            if found.count(kind) > most:
                 self.as_kind(kind, "make the column categorical, or replace such values by None")
         return "category"
+
+    def _refuse_local_forms(self, texts: list[str], plain_numbers: int, most: float) -> None:
+        """As categories they would teach nothing, and what they mean depends on the country."""
+        for pattern, why in ((LOCAL_DATE, "whose day and month cannot be told apart"), (WORDED_DATE, "as text")):
+            if len(dates := [*filter(pattern.fullmatch, texts)]) > most:
+                raise ValueError(
+                    f"X has dates such as {dates[0]!r} in column {self.name!r}, {why}: "
+                    "convert them to dates, or make the column categorical"
+                )
+        amounts = [*filter(None, map(AMOUNT.fullmatch, texts))]
+        units = Counter(amount["unit"] for amount in amounts)
+        if any(count + plain_numbers * (unit is None) > most for unit, count in units.items()):
+            raise ValueError(
+                f"X has amounts such as {amounts[0].string!r} in column {self.name!r}, with separators or a unit: "
+                "convert them to numbers, or make the column categorical"
+            )
 
     def as_kind(self, kind: Kind, advice: str = "that is what training had there") -> NDArray[Any]:
         """As numbers, or as dates in seconds since 1970."""
@@ -61,11 +83,12 @@ class Cells(NamedTuple):
             if self.kind != kind and not np.isnan(self.values).all():
                 raise ValueError(f"X has a {self.kind} in column {self.name!r}, but training had a {kind} there")
             return self.values
-        for place, value in enumerate(self.distinct):
+        distinct = [TRUTHS.get(value, value) for value in self.distinct]
+        for place, value in enumerate(distinct):
             if value is not None and _kind_of(value) != kind:
                 where = f"X at row {np.argmax(self.values == place)}, column {self.name!r}"
                 raise ValueError(f"{where} is {value!r:.80}, but the column holds {kind}s: {advice}")
-        converted: NDArray[Any] = np.array([*map(_as_number, self.distinct)], np.float64)[self.values]
+        converted: NDArray[Any] = np.array([*map(_as_number, distinct)], np.float64)[self.values]
         return converted
 
     def as_names(self) -> tuple[list[str | None], NDArray[Any]]:
@@ -160,8 +183,17 @@ def alias_of(name: str | None) -> str | None:
     """What a name has in common with itself after a trip through another type, or a CSV file."""
     if name is None:
         return None
-    name = {"True": "1", "False": "0"}.get(name, name).removesuffix(" 00:00:00")
+    name = TRUTHS.get(name, name).removesuffix(MIDNIGHT)
+    if name.removeprefix("-").removesuffix(".0").isdigit():
+        name = name.removesuffix(".0")
     return name.lstrip("0") or "0" if name.isdigit() else name
+
+
+def spellings_of(name: str | None) -> list[str | None]:
+    """The name, and the usual others that have its alias."""
+    alias = alias_of(name)
+    others = [alias, f"{alias}.0", *TRUTHS] + [f"{alias}{MIDNIGHT}"] * bool(ISO_DATE.fullmatch(alias or ""))
+    return [name, *(other for other in others if alias_of(other) == alias)]
 
 
 def _name_of(value: Any) -> str | None:

@@ -57,7 +57,7 @@ class Features:
         if self.schema is None or self.encoder is None:
             return [f"{self.inputs:,} sparse columns"]
         columns, encoder = self.schema.columns, self.encoder
-        used = Counter(column.kind for column in columns if column.numbers or column.categories)
+        used = Counter(column.kind for column in columns if column.is_used)
         parts = {
             "scaled numbers": encoder.numbers.shape[1],
             "ramps": encoder.ramps.shape[1],
@@ -68,8 +68,10 @@ class Features:
             "columns: " + ", ".join(f"{count:,} {kind}" for kind, count in used.items()),
             "features: " + ", ".join(f"{count:,} {name}" for name, count in parts.items() if count),
         ]
-        if idle := [column.name for column in columns if not column.numbers and not column.categories]:
-            lines.append(f"ignored, since no value in them comes twice: {idle!r:.200}")
+        if names := [column.name for column in self.schema.categorical]:
+            lines.append(f"read as categories: {names!r:.200}")
+        if idle := [column.name for column in columns if not column.is_used]:
+            lines.append(f"ignored, since they are empty or no value in them comes twice: {idle!r:.200}")
         return lines + (["the nets learn what a linear trend leaves of the targets"] if self.trend else [])
 
 

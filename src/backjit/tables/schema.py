@@ -55,6 +55,10 @@ class Column:
     def numbers(self) -> int:
         return {"number": 1, "date": 1 + len(CYCLES)}.get(self.kind or "", 0)
 
+    @property
+    def is_used(self) -> bool:
+        return bool(self.numbers or self.categories)
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -73,9 +77,14 @@ class Schema:
     def is_numeric(self) -> bool:
         return all(column.kind == "number" for column in self.columns)
 
+    @cached_property
+    def _used(self) -> "Schema":
+        return Schema(tuple(column for column in self.columns if column.is_used), self.named)
+
     def read(self, X: Any) -> Table:
-        if self.names is not None and hasattr(X, "columns"):
-            X = in_order(X, self.names)
+        """A frame may lack the columns that are ignored."""
+        if (names := self._used.names) is not None and hasattr(X, "columns"):
+            return self._used.table_of(split_columns(in_order(X, names)))
         return self.table_of(split_columns(X, len(self.columns)))
 
     def table_of(self, cells: NDArray[Any] | list[Cells]) -> Table:

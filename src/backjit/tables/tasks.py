@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.arrays import as_numbers, require_finite
+from backjit.tables.cells import AMOUNT, NEARLY_ALL
 from backjit.teams import Team
 
 TASKS = ("auto", "classification", "regression", "multilabel")
 MOST_LABELS = 1000
+MANY_LABELS = 50
 FEW_LABELS = 10
 RAREST_CLASS = 1 / 20
 """Counts thin out as they grow. Class numbers are taken not to, past this share of the commonest."""
@@ -24,6 +26,7 @@ def find_task(y: NDArray[Any], team: Team) -> str:
     """Whole numbers may be classes, ratings or counts, so they are taken for one only in the plain cases."""
     text = y.dtype.kind in "USTb" or (y.dtype.kind == "O" and any(isinstance(label, str | bytes) for label in y.flat))
     if any(team.gather(text)) and y.ndim == 1:
+        _require_labels(y, team)
         return "classification"
     require_finite("y", y := as_numbers("y", y), np.dtype(np.float64))
     parts: list[Any] = team.gather(np.unique(y, return_counts=True) if (y == np.floor(y.astype(float))).all() else None)
@@ -42,9 +45,21 @@ def find_task(y: NDArray[Any], team: Team) -> str:
         return "classification"
     if len(values) <= FEW_LABELS and span > FEW_LABELS * len(values) and even and len(set(np.diff(values))) > 1:
         return "classification"
-    if len(values) > MOST_LABELS or (len(values) > 5 * FEW_LABELS and not (even and span == len(values))):
+    if len(values) > MOST_LABELS or (len(values) > MANY_LABELS and not (even and span == len(values))):
         return "regression"
     raise ValueError(
         f"y holds {len(values)} whole numbers from {values[0]:g} to {values[-1]:g}, which could be labels or amounts: "
         "pass task='classification' or task='regression'"
     )
+
+
+def _require_labels(y: NDArray[Any], team: Team) -> None:
+    """Amounts that were read as text would each become a class."""
+    texts = sorted(set().union(*team.gather({label for label in y.tolist() if isinstance(label, str)})))
+    amounts, rows = [*filter(AMOUNT.fullmatch, texts)], team.total(len(y))
+    fractions = len(amounts) > NEARLY_ALL * len(texts) and not all(map(str.isdigit, amounts))
+    if len(texts) > MANY_LABELS and (fractions or len(texts) > rows / 2):
+        raise ValueError(
+            f"y holds {len(texts):,} different texts in {rows:,} rows, such as {texts[0]!r:.80}: "
+            "convert it to numbers to regress, or pass task='classification'"
+        )

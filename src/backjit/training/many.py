@@ -47,7 +47,7 @@ def train_many(
         A model for each run, or the `DivergenceError` of a run that diverged.
     """
     with teamwork(shared.pop("comm", None)) as team, showing_progress(shared.pop("progress", "auto"), team) as progress:
-        sweep = _Sweep(layers, X, y, _checked(runs, shared), shared)
+        sweep = _Sweep(layers, X, y, _checked(runs, shared), shared, users_runs=True)
         if executor is None:
             team.require_same("the number of runs", len(sweep.runs))
             return _train(sweep, range(len(sweep.runs)), team, progress)
@@ -58,12 +58,21 @@ def train_many(
         return spread(executor, _train_quietly, sweep, len(sweep.runs), lambda done: progress.show(done, {}))
 
 
+def train_members(
+    layers: Sequence[Layer], X: Any, y: Any, runs: Sequence[Mapping[str, Any]], team: Team, **shared: Any
+) -> list[Outcome]:
+    """As `train_many`, for runs that the user did not write, and that errors therefore do not name."""
+    with showing_progress(shared.pop("progress", "auto"), team) as progress:
+        return _train(_Sweep(layers, X, y, [*runs], shared, users_runs=False), range(len(runs)), team, progress)
+
+
 class _Sweep(NamedTuple):
     layers: Sequence[Layer]
     X: Any
     y: Any
     runs: list[Mapping[str, Any]]
     shared: dict[str, Any]
+    users_runs: bool
 
 
 def _checked(runs: Any, shared: dict[str, Any]) -> list[Mapping[str, Any]]:
@@ -103,6 +112,8 @@ def _train(sweep: _Sweep, numbers: Sequence[int], team: Team, progress: Progress
             keywords.apply_defaults()
             groups.append(prepare(SimpleNamespace(**keywords.arguments), columns, picture))
         except (TypeError, ValueError) as error:
+            if not sweep.users_runs:
+                raise
             raise type(error)(f"in runs[{number}], {error}") from None
         for training in groups[-1]:
             training.share(_without_twins(training.data, groups[0][0].data))

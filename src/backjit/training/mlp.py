@@ -26,7 +26,7 @@ from backjit.teams import Team, teamwork
 from backjit.training import recipe
 from backjit.training.checkpoints import checkpoint_of
 from backjit.training.fitting import make_course, require_agreement
-from backjit.training.many import train_many
+from backjit.training.many import train_members
 
 NOT_FOR_TABLES = {"layers", "rows", "initial_weights", "restarts", "executor"}
 
@@ -100,6 +100,8 @@ def _train(
         features = saved._features  # their statistics follow how the rows were spread
     chosen = recipe.recipe_for(rows, meaning.task == "regression", sparse=features.schema is None)._asdict()
     chosen["dropout"] *= not isinstance(options.get("optimizer"), LBFGS)
+    if whole_number("epochs", options.get("epochs", 1), at_least=0) == 0:
+        chosen["optimizer"] = replace(chosen["optimizer"], rate=recipe.STREAM_RATE)
     options = chosen | options
     layers = _layers(options.pop("hidden"), options.pop("activation"), options.pop("dropout"), meaning.outputs)
     runs = _runs(options, features, intake, seed, team)
@@ -111,15 +113,15 @@ def _train(
 
     for number, run in enumerate(runs):
         run["checkpoint"] = (own := checkpoint_of(path, number)) and replace(own, whole=whole)
-    members = train_many(
+    members = train_members(
         layers,
         features.encode(intake.rows, float_type(options.get("dtype", "float32"))),
         features.targets(intake.rows, intake.y),
         runs,
+        team,
         classes=meaning.classes,
         sample_weight=intake.data.row_weights,
         callback=(lambda member: callback(whole(member))) if callable(callback) else callback,
-        comm=team,
         **options,
     )
     for member in members:

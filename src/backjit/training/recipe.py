@@ -13,6 +13,8 @@ SAMPLE_ROWS, SAMPLE_NUMBERS = 20_000, 1 << 22
 
 USUAL_ROWS, USUAL_EPOCHS, FEWEST_EPOCHS, FEWEST_STEPS = 20_000, 48, 8, 300
 RATE = 8e-3
+STREAM_RATE = 1e-3
+"""With no epochs a schedule has no length, so `update` keeps to this."""
 FEWEST_TO_VALIDATE, VALIDATION_ROWS = 50, 1500
 LOPSIDED = 0.85
 """Where one class has this share of the rows, accuracy says too little about an epoch."""
