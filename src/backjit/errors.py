@@ -1,5 +1,8 @@
 """The exceptions that are particular to backjit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class DivergenceError(ArithmeticError):
     """Training blew up: its loss is not finite, or is many times that of the untrained model."""
@@ -11,3 +14,12 @@ class NotFiniteError(Exception):
 
 class DeviceError(RuntimeError):
     """The device that was asked for is missing, or is out of memory."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Imports that fail in this block say what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"{error}: install backjit's extra `{extra}`", name=error.name) from None

@@ -30,6 +30,8 @@ def nonlinearity_of(activation: str | CustomActivation | None) -> Nonlinearity:
         return Nonlinearity(activation.formula, gain=1)
     if callable(activation):
         raise TypeError(f"activation must be a name, or CustomActivation(function, derivative), not {activation!r}")
+    if isinstance(activation, str) and activation == "softmax":
+        raise ValueError("softmax is not an activation here: leave it out, and loss='cross_entropy' applies it")
     return ACTIVATIONS[one_of("activation", "identity" if activation is None else activation, ACTIVATIONS)]
 
 

@@ -14,7 +14,7 @@ from backjit.data.dataset import Dataset, make_dataset, naming_bad_values
 from backjit.data.inputs import Columns
 from backjit.data.weighting import find_weighting
 from backjit.devices import Setup
-from backjit.errors import DeviceError
+from backjit.errors import DeviceError, needing_extra
 from backjit.learners.base import Learner
 from backjit.learners.memory import Memory
 from backjit.learners.network import NetworkLearner
@@ -152,7 +152,8 @@ class Model:
             input_dtype: That of the numbers that the graph takes. By default it is the model's own, or float64 if a
                 column lies so far from zero that float32 would blur it.
         """
-        from backjit.storage.export import export
+        with needing_extra("onnx"):
+            from backjit.storage.export import export
 
         export(self, path, None if input_dtype is None else float_type(input_dtype))
 

@@ -94,7 +94,11 @@ def test_a_bad_value_is_named_with_its_place(value, words):
         ([[1, 2], [3]], ValueError, "X must have rows of one length"),
         ([[1, 2], [3, "4"]], ValueError, "X at row 1, column 1 is '4'"),
         ([[1, None]], ValueError, "X at row 0, column 1 is None"),
-        (pd.DataFrame({"a": [1.0, 2], "b": pd.array([1, None], "Int64")}), ValueError, "X at row 1, column 1 is <NA>"),
+        (
+            pd.DataFrame({"a": [1.0, 2], "b": pd.array([1, None], "Int64")}),
+            ValueError,
+            "X at row 1, column 'b' is <NA>",
+        ),
         (np.ma.masked_equal([[1, 2], [3, 4]], 3), ValueError, "X at row 1, column 0 is masked"),
         (X.astype(complex), TypeError, "X must hold real numbers, not complex128"),
         (None, TypeError, "X must be an array"),

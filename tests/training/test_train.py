@@ -128,7 +128,7 @@ def test_bad_options(options, error, words):
     ("make", "words"),
     [
         (lambda: bj.Dense(0), "units must be at least 1"),
-        (lambda: bj.Dense(3, "softmax"), "activation must be one of"),
+        (lambda: bj.Dense(3, "rellu"), "activation must be one of"),
         (lambda: bj.SGD(-1), "rate must be at least 0"),
         (lambda: bj.SGD(float("nan")), "rate must be"),
         (lambda: bj.SGD(0.1, momentum=1), "momentum must be at least 0 and below 1"),

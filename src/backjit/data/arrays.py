@@ -56,7 +56,9 @@ def as_numbers(name: str, value: Any) -> NDArray[Any]:
     strangers = {kind for kind in set(map(type, array.flat)) if not issubclass(kind, numbers.Real | Decimal | np.bool_)}
     if strangers:
         index = next(index for index, item in np.ndenumerate(array) if type(item) in strangers)
-        raise ValueError(f"{place(name, index)} is {array.item(index)!r:.80}, which is not a number")
+        named = (index[0], repr(value.columns[int(index[1])])) if hasattr(value, "columns") else index
+        advice = ": encode it, or call train_mlp, which takes text, dates and gaps" if name == "X" else ""
+        raise ValueError(f"{place(name, named)} is {array.item(index)!r:.80}, which is not a number{advice}")
     return array.astype(np.float64)
 
 

@@ -56,6 +56,8 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None, picture
     array = as_numbers("X", X)
     if array.ndim > 2 and _is_pictures(array.shape, pictures):
         array = array.reshape(len(array), math.prod(array.shape[1:]))
+    elif array.ndim == 2 and array.shape[1] != width and {array.shape, (*array.shape, 1)} & {*pictures}:
+        raise ValueError(f"X has the shape {array.shape} of one image or sequence: pass X[None]")
     check_shape(array.shape, width)
     if array.dtype in READABLE and array.flags.aligned:
         return array
@@ -77,7 +79,7 @@ def _is_pictures(shape: Shape, pictures: Sequence[Shape]) -> bool:
 def check_shape(shape: tuple[int, ...], width: int | None) -> None:
     if len(shape) != 2:
         advice = (
-            "X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column"
+            "np.array(X).reshape(1, -1) for one row, np.array(X).reshape(-1, 1) for one column, or a whole frame"
             if len(shape) < 2
             else "X.reshape(len(X), -1)"
         )
@@ -93,5 +95,5 @@ def in_order(frame: Any, columns: tuple[Hashable, ...]) -> Any:
     if found == columns:
         return frame
     if missing := [name for name in columns if name not in found]:
-        raise ValueError(f"X has {len(found)} columns, and of the {len(columns)} in training it lacks {missing!r:.200}")
+        raise ValueError(f"X has {len(found)} columns, and of the {len(columns)} in use it lacks {missing!r:.200}")
     return frame[list(columns)]

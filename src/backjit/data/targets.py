@@ -120,7 +120,8 @@ def classes_of(name: str, value: Any, team: Team = ALONE) -> NDArray[Any]:
         team.require_same("whether the labels are numbers", classes.dtype.kind in "biuf")
         classes = find_classes(np.concatenate(team.gather(classes)))
     if len(classes) < 2:
-        raise ValueError(f"{name} has only one class or none, {classes.tolist()}, but a classifier needs at least two")
+        advice = ": name the others in `classes`" if name == "y" else ""
+        raise ValueError(f"{name} has only one class or none, {classes.tolist()}, but a classifier needs two{advice}")
     return classes
 
 

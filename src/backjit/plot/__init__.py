@@ -1,11 +1,9 @@
 """Pictures of models, with matplotlib (the `plot` extra). Each function takes `ax=` and returns what it drew."""
 
-try:
-    import matplotlib  # noqa: F401
-except ImportError as error:
-    raise ImportError("backjit.plot needs matplotlib: pip install matplotlib, or backjit's `plot` extra") from error
+from backjit.errors import needing_extra
 
-from backjit.plot.charts import history, weights
-from backjit.plot.plane import animate, boundary
+with needing_extra("plot"):
+    from backjit.plot.charts import history, weights
+    from backjit.plot.plane import animate, boundary
 
 __all__ = ["animate", "boundary", "history", "weights"]

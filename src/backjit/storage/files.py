@@ -29,9 +29,10 @@ def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, path)
-    except BaseException:
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None  # the user has never heard of the other
+    finally:
         temporary.unlink(missing_ok=True)
-        raise
 
 
 def pack(version: int, description: Any, tensors: dict[str, NDArray[Any]]) -> bytearray:

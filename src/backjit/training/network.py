@@ -14,7 +14,7 @@ from backjit.data.inputs import Columns, as_pictures, column_names
 from backjit.data.targets import find_meaning
 from backjit.descent import Descent
 from backjit.errors import DivergenceError
-from backjit.layers import BatchNorm, Layer
+from backjit.layers import BatchNorm, Conv2D, Layer
 from backjit.learners.network import NetworkLearner
 from backjit.losses import LossChoice
 from backjit.model import Model
@@ -28,6 +28,8 @@ from backjit.training.lbfgs import LbfgsTraining
 from backjit.training.progress import showing_progress
 from backjit.training.together import best_of, run_together
 from backjit.windows import Shape
+
+SMALLEST_PICTURE = 8
 
 
 def train(
@@ -121,6 +123,7 @@ def train(
 def prepare(options: SimpleNamespace, columns: Columns, picture: Shape) -> list[Training]:
     """A training for each restart. `options` has the arguments of `train`, with `X` checked and a team as `comm`."""
     require_agreement(vars(options) | {"picture": picture}, team := options.comm)
+    _refuse_channels_first(options.layers, picture)
     network = make_network(options.X.shape[1], options.layers, options.loss, picture)
     epochs = whole_number("epochs", options.epochs, at_least=0)
     outputs, searches = network.widths[-1], isinstance(options.optimizer, LBFGS)
@@ -159,6 +162,16 @@ def prepare(options: SimpleNamespace, columns: Columns, picture: Shape) -> list[
         make(learner, data, material.held_out, start, checkpoint=checkpoint)
         for learner, checkpoint in zip(learners, checkpoints, strict=True)
     ]
+
+
+def _refuse_channels_first(layers: Any, picture: Shape) -> None:
+    """PyTorch's order would pass for three rows of pixels with many channels."""
+    convolves = isinstance(layers, Sequence) and len(layers) > 0 and isinstance(layers[0], Conv2D)
+    if convolves and len(picture) == 3 and picture[0] in (1, 3) and picture[1] == picture[2] >= SMALLEST_PICTURE:
+        raise ValueError(
+            f"X has rows of shape {picture}, but channels come last: pass X.transpose(0, 2, 3, 1). "
+            f"If they do have {picture[2]} channels, start with Reshape({picture})"
+        )
 
 
 def _make_descent(options: SimpleNamespace) -> Descent:
