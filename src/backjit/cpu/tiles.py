@@ -134,6 +134,14 @@ def load_tile(_: Any, source: Any, columns: Any) -> Intrinsic:
     return result(source, types.int64), codegen
 
 
+def _forbid_unrolling(builder: ir.IRBuilder, last_block: ir.Block) -> None:
+    """For Zen 4, LLVM would unroll a product's loop, and two steps at once can need more registers than there are."""
+    hint = builder.module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = ir.MDValue(builder.module, [], name=str(len(builder.module.metadata)))
+    loop.operands = loop, hint  # a loop's node must name itself first
+    last_block.terminator.set_metadata("llvm.loop", loop)
+
+
 def _multiply(
     tile: Registers, vectors: int, operands: Any, depth: ir.Value, transposed: bool, upcoming: Any, paired: bool = False
 ) -> None:
@@ -150,6 +158,8 @@ def _multiply(
                 total = tile.get(row, vector)
                 total = add_pairs(total, factor, other) if paired else total + factor * other
                 builder.store(total.value, tile.slot(row, vector))
+        last_block = builder.block
+    _forbid_unrolling(builder, last_block)
 
 
 def _product_adder(transposed: bool) -> Any:
