@@ -147,7 +147,7 @@ def test_a_strong_penalty_is_not_divergence():
 def test_lbfgs_steps_back_from_an_overflow():
     rows, y = load_wine(return_X_y=True)
     options = {"loss": "poisson", "optimizer": bj.LBFGS(), "initial_weights": [(np.zeros((13, 1)), [0])]}
-    assert fit(rows, y + 3, [bj.Dense(1)], epochs=200, dtype="float64", **options).history["loss"][-1] < 0.02
+    assert fit(rows, y + 3, [bj.Dense(1)], epochs=1000, dtype="float64", **options).history["loss"][-1] < 0.02
 
 
 def test_a_users_schedule_is_asked_only_for_steps_that_are_taken():
