@@ -143,14 +143,21 @@ def _forbid_unrolling(builder: ir.IRBuilder, last_block: ir.Block) -> None:
 
 
 def _multiply(
-    tile: Registers, vectors: int, operands: Any, depth: ir.Value, transposed: bool, upcoming: Any, paired: bool = False
+    tile: Registers,
+    vectors: int,
+    operands: Any,
+    depth: ir.Value,
+    upcoming: Any = None,
+    paired: bool = False,
+    transposed: bool = False,
+    rows: int = TILE_ROWS,
 ) -> None:
     builder, (left, right) = tile.builder, operands
     with cgutils.for_range(builder, depth) as inner:
         right_row = [tile.read(right, inner.index, vector) for vector in range(vectors)]
         if upcoming is not None:
             prefetch_line(builder, element_pointer(builder, upcoming, inner.index, I64(0)))
-        for row in range(TILE_ROWS):
+        for row in range(rows):
             index = (inner.index, I64(row)) if transposed else (I64(row), inner.index)
             number = builder.load(element_pointer(builder, left, *index))
             factor = Lanes(builder, broadcast(builder, number, tile.vector.lanes))
@@ -162,12 +169,12 @@ def _multiply(
     _forbid_unrolling(builder, last_block)
 
 
-def _product_adder(transposed: bool) -> Any:
+def _product_adder(transposed: bool, rows: int = TILE_ROWS) -> Any:
     def typer(_: Any, sums: Any, left: Any, right: Any, depth: Any, upcoming: Any, paired: Any) -> Intrinsic:
         def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
             tile = Registers(builder, sums, values[0])
             for vectors in tile.each_width():
-                _multiply(tile, vectors, values[1:3], values[3], transposed, values[4], paired.literal_value)
+                _multiply(tile, vectors, values[1:3], values[3], values[4], paired.literal_value, transposed, rows)
             return builder.load(tile.memory)
 
         return sums(sums, left, right, types.int64, upcoming, paired), codegen
@@ -183,6 +190,8 @@ On its way it prefetches upcoming[:depth, 0], one number for each step, and it n
 """
 add_transposed_product = _product_adder(transposed=True)
 """The same, with left[:depth, :TILE_ROWS].T"""
+add_row_product = _product_adder(transposed=False, rows=1)
+"""The same for the tile's first row alone, which is all that a single prediction needs."""
 
 
 @intrinsic
@@ -197,7 +206,7 @@ def add_products(_: Any, sums: Any, left: Any, right: Any, depth: Any, runs: Any
                     builder.insert_value(side, element_pointer(builder, side, I64(0), builder.mul(run.index, step)), 0)
                     for side, step in zip(values[1:3], strides, strict=True)
                 ]
-                _multiply(tile, vectors, operands, values[3], transposed=False, upcoming=None)
+                _multiply(tile, vectors, operands, values[3])
         return builder.load(tile.memory)
 
     return sums(sums, left, right, types.int64, types.int64, types.UniTuple(types.int64, 2)), codegen

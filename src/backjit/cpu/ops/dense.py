@@ -15,7 +15,16 @@ from backjit.cpu.memory import parts
 from backjit.cpu.ops.gather import prefetch_next_slice
 from backjit.cpu.packing import BIAS_ROW, panel, panel_width
 from backjit.cpu.pairs import pair_columns, pair_rows, pitch_of
-from backjit.cpu.tiles import add_product, add_transposed_product, finish, load_tile, planes, reserve, zero_tile
+from backjit.cpu.tiles import (
+    add_product,
+    add_row_product,
+    add_transposed_product,
+    finish,
+    load_tile,
+    planes,
+    reserve,
+    zero_tile,
+)
 from backjit.cpu.vectors import Formula, Matrix, at, matrix, splat_row, transpose, with_pitch
 from backjit.formulas import Math, Value
 from backjit.optimizers import Rule
@@ -72,9 +81,11 @@ def forward(real: Real, activation: Callable[..., Any], paired: bool) -> Kernel:
                 if layer.wants_slopes:
                     reserve(outputs)
                     reserve(slopes)
-                tile = add_product(
-                    load_tile(biases, width), at(inputs, row - task.first, 0), weights, depth, upcoming, paired
-                )
+                tile, left = load_tile(biases, width), at(inputs, row - task.first, 0)
+                if task.stop - row == 1:
+                    tile = add_row_product(tile, left, weights, depth, upcoming, paired)
+                else:
+                    tile = add_product(tile, left, weights, depth, upcoming, paired)
                 upcoming = at(upcoming, depth, 0)
                 if layer.wants_slopes:
                     finish(tile, TILE_ROWS, activate, (), (outputs, slopes))
