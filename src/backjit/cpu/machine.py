@@ -23,14 +23,13 @@ class VectorUnit:
     vector_bytes: int
     tile_rows: int
     tile_vectors: int
-    strip_vectors: int  # a strip's sums. A block of its right operand, `strip_depth` rows, must fit in the L1 cache.
-    strip_depth: int = 64
+    strip_vectors: int  # a strip's sums. A block of its right operand, STRIP_DEPTH rows, must fit in the L1 cache.
 
 
 VECTOR_UNITS = {
     unit.name: unit
     for unit in (
-        VectorUnit("avx512", vector_bytes=64, tile_rows=8, tile_vectors=3, strip_vectors=8, strip_depth=48),
+        VectorUnit("avx512", vector_bytes=64, tile_rows=8, tile_vectors=3, strip_vectors=8),
         VectorUnit("avx2", vector_bytes=32, tile_rows=4, tile_vectors=3, strip_vectors=12),
         # With no FMA, products need registers too.
         VectorUnit("sse2", vector_bytes=16, tile_rows=4, tile_vectors=2, strip_vectors=12),
@@ -50,7 +49,9 @@ UNIT = VECTOR_UNITS[os.environ.get("BACKJIT_VECTOR_UNIT") or _detect()]
 TILE_ROWS = UNIT.tile_rows
 TILE_VECTORS = UNIT.tile_vectors
 STRIP_VECTORS = UNIT.strip_vectors
-STRIP_DEPTH = UNIT.strip_depth
+
+STRIP_DEPTH = 64
+"""One word holds a bit for each of these numbers."""
 
 STRIP_DENSITY, BLOCK_COST = 0.68, 20
 """n strips beat tiles where the share of their numbers that are not zero is below STRIP_DENSITY − BLOCK_COST / n."""
