@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import backjit as bj
 from backjit.cpu import engine
+from backjit.cpu.machine import TILE_ROWS
+from backjit.cpu.planning import Source
 from tests.helpers import assert_close, assert_same_bits, fit, peak_bytes, python
 from tests.images import EVERY_KIND, check_against_the_oracle, image_networks, untrained
 from tests.reference.network import same_padding
@@ -87,7 +89,16 @@ def test_neither_threads_nor_slices_change_a_bit(between, monkeypatch):
     for threads in (2, 5, None):
         assert_same_bits(fit(images, Y, layers, batch_size=45, threads=threads), alone)
     monkeypatch.setattr(engine, "SLICE_BYTES", 1 << 20)
-    assert_same_bits(fit(images, Y, layers, batch_size=45), alone)
+    for threads in (1, 2):
+        assert_same_bits(fit(images, Y, layers, batch_size=45, threads=threads), alone)
+
+
+def test_a_slice_of_large_images_still_has_a_tile_for_each_thread(monkeypatch):
+    monkeypatch.setattr(engine, "SLICE_BYTES", 1)
+    monkeypatch.setattr(engine, "MOST_THREADS", 4)
+    for threads in (1, 4):
+        learner = fit(X, Y, SMALL, epochs=0, threads=threads)._learner
+        assert learner.engine._most_rows(512, Source(X.dtype, None)) == threads * TILE_ROWS
 
 
 def test_batch_norm_on_a_lone_value_goes_by_its_running_statistics():

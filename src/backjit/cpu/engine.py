@@ -100,11 +100,10 @@ class CpuEngine(ABC):
         )
 
     def _most_rows(self, at_least: int, source: Source) -> int:
-        """The longest slice."""
-        wanted = max(at_least, TASK_ROWS * min(self.setup.threads or MOST_THREADS, MOST_THREADS))
-        return max(
-            TILE_ROWS, min(wanted, SLICE_BYTES // (2 * sum(self._widths[source.sparse :]) * self.setup.dtype.itemsize))
-        )
+        """The longest slice. However large the rows, it has a tile of them for each thread, or some would idle."""
+        threads = min(self.setup.threads or MOST_THREADS, MOST_THREADS)
+        fitting = SLICE_BYTES // (2 * sum(self._widths[source.sparse :]) * self.setup.dtype.itemsize)
+        return max(TILE_ROWS * threads, min(fitting, max(at_least, TASK_ROWS * threads)))
 
 
 def size_of(array: NDArray[Any]) -> Callable[[], float]:

@@ -79,7 +79,7 @@ TASK_ROWS = 256
 SLICE_ROWS = 512
 """A larger batch goes through in slices of this many rows, or of more where there are many threads."""
 SLICE_BYTES = 64 << 20
-"""Slices are shorter where their buffers would pass this size."""
+"""Slices are shorter where their buffers would pass this size, down to one tile of rows for each thread."""
 BLOCK_INPUTS = 512
 """A gradient is taken for this many of a layer's inputs at a time, so that they stay in the L2 cache."""
 IMAGE_TASK_ROWS = 16
