@@ -169,29 +169,31 @@ def _multiply(
     _forbid_unrolling(builder, last_block)
 
 
-def _product_adder(transposed: bool, rows: int = TILE_ROWS) -> Any:
-    def typer(_: Any, sums: Any, left: Any, right: Any, depth: Any, upcoming: Any, paired: Any) -> Intrinsic:
+def _product_adder(transposed: bool) -> Any:
+    def typer(_: Any, sums: Any, rows: Any, left: Any, right: Any, depth: Any, upcoming: Any, paired: Any) -> Intrinsic:
         def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-            tile = Registers(builder, sums, values[0])
-            for vectors in tile.each_width():
-                _multiply(tile, vectors, values[1:3], values[3], values[4], paired.literal_value, transposed, rows)
+            tile, (count, *operands, steps, ahead, _) = Registers(builder, sums, values[0]), values[1:]
+            with builder.if_else(builder.icmp_signed("==", count, I64(1)), likely=False) as branches:
+                for branch, height in zip(branches, (1, TILE_ROWS), strict=True):
+                    with branch:
+                        for vectors in tile.each_width():
+                            _multiply(tile, vectors, operands, steps, ahead, paired.literal_value, transposed, height)
             return builder.load(tile.memory)
 
-        return sums(sums, left, right, types.int64, upcoming, paired), codegen
+        return sums(sums, types.int64, left, right, types.int64, upcoming, paired), codegen
 
     return intrinsic(prefer_literal=True)(typer)
 
 
 add_product = _product_adder(transposed=False)
-"""`add_product(tile, left, right, depth, upcoming, paired)`: tile + left[:TILE_ROWS, :depth] @ right[:depth, :columns]
+"""`add_product(tile, rows, left, right, depth, upcoming, paired)`: tile + left[:rows, :depth] @ right[:depth, :columns]
 
+It works on all TILE_ROWS unless `rows` is 1, as for a single prediction or the gradient of the biases.
 On its way it prefetches upcoming[:depth, 0], one number for each step, and it never reads them.
 `paired` is a constant that says whether the operands hold `pairs`.
 """
 add_transposed_product = _product_adder(transposed=True)
-"""The same, with left[:depth, :TILE_ROWS].T"""
-add_row_product = _product_adder(transposed=False, rows=1)
-"""The same for the tile's first row alone, which is all that a single prediction needs."""
+"""The same, with left[:depth, :rows].T"""
 
 
 @intrinsic

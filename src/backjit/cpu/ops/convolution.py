@@ -240,7 +240,8 @@ def sum_blocks(real: Real) -> Kernel:
                         row = BIAS_ROW + number * TILE_ROWS
                         inputs, rows = (layer.ones, 1) if row == BIAS_ROW else (at(patches, 0, row), depth - row)
                         tile = zero_tile(real, width) if start == opening else load_tile(at(sums, row, 0), width)
-                        tile = add_transposed_product(tile, inputs, deltas, count, at(inputs, 0, 4 * TILE_ROWS), False)
+                        upcoming = at(inputs, 0, 4 * TILE_ROWS)
+                        tile = add_transposed_product(tile, rows, inputs, deltas, count, upcoming, False)
                         finish(tile, rows, UNCHANGED, (), (at(sums, row, 0),))
                     column += width
 

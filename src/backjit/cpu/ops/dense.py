@@ -15,16 +15,7 @@ from backjit.cpu.memory import parts
 from backjit.cpu.ops.gather import prefetch_next_slice
 from backjit.cpu.packing import BIAS_ROW, panel, panel_width
 from backjit.cpu.pairs import pair_columns, pair_rows, pitch_of
-from backjit.cpu.tiles import (
-    add_product,
-    add_row_product,
-    add_transposed_product,
-    finish,
-    load_tile,
-    planes,
-    reserve,
-    zero_tile,
-)
+from backjit.cpu.tiles import add_product, add_transposed_product, finish, load_tile, planes, reserve, zero_tile
 from backjit.cpu.vectors import Formula, Matrix, at, matrix, splat_row, transpose, with_pitch
 from backjit.formulas import Math, Value
 from backjit.optimizers import Rule
@@ -82,10 +73,7 @@ def forward(real: Real, activation: Callable[..., Any], paired: bool) -> Kernel:
                     reserve(outputs)
                     reserve(slopes)
                 tile, left = load_tile(biases, width), at(inputs, row - task.first, 0)
-                if task.stop - row == 1:
-                    tile = add_row_product(tile, left, weights, depth, upcoming, paired)
-                else:
-                    tile = add_product(tile, left, weights, depth, upcoming, paired)
+                tile = add_product(tile, task.stop - row, left, weights, depth, upcoming, paired)
                 upcoming = at(upcoming, depth, 0)
                 if layer.wants_slopes:
                     finish(tile, TILE_ROWS, activate, (), (outputs, slopes))
@@ -133,7 +121,7 @@ def backward(real: Real, paired: bool) -> Kernel:
                 pair_rows(turned, layer.units, width, turned, real, lanes)
             for row in range(task.first, task.stop, TILE_ROWS):
                 left, nothing = at(deltas, row - task.first, 0), with_pitch(turned, 0)
-                tile = add_product(zero_tile(real, width), left, turned, depth, nothing, paired)
+                tile = add_product(zero_tile(real, width), TILE_ROWS, left, turned, depth, nothing, paired)
                 earlier = (at(layer.earlier_deltas, row, column),)
                 finish(tile, TILE_ROWS, TIMES, earlier, earlier)
             column += width
@@ -196,7 +184,8 @@ def update(real: Real, rule: Rule, paired: bool) -> Kernel:
                         fetched = prefetch_next_slice(task, layer.row_bytes, fetched)
                     reserve(at(weights, row, 0))
                     tile = zero_tile(real, width) if task.slice.opens_batch else load_tile(gradient, width)
-                    tile = add_transposed_product(tile, inputs, deltas, depth, at(inputs, PREFETCH_ROWS, 0), paired)
+                    upcoming = at(inputs, PREFETCH_ROWS, 0)
+                    tile = add_transposed_product(tile, rows, inputs, deltas, depth, upcoming, paired)
                     if applies:
                         state = planes(at(weights, row, 0), layer.plane, states)
                         coefficients = splat_row(table, task.slice.step, coefficient_count)

@@ -72,7 +72,9 @@ def score_dense_rows(real: Real) -> Kernel:
             width = panel_width(neurons - column, lanes)
             for row in range(task.first, task.stop, TILE_ROWS):
                 tile = load_tile(with_pitch(at(table, inputs, column), 0), width)
-                tile = add_product(tile, at(rows, row, 0), at(table, 0, column), inputs, nothing, False)
+                tile = add_product(
+                    tile, task.stop - row, at(rows, row, 0), at(table, 0, column), inputs, nothing, False
+                )
                 finish(tile, TILE_ROWS, UNCHANGED, (), (at(scores, row, column),))
             column += width
 
