@@ -173,11 +173,10 @@ def _product_adder(transposed: bool) -> Any:
     def typer(_: Any, sums: Any, rows: Any, left: Any, right: Any, depth: Any, upcoming: Any, paired: Any) -> Intrinsic:
         def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
             tile, (count, *operands, steps, ahead, _) = Registers(builder, sums, values[0]), values[1:]
-            with builder.if_else(builder.icmp_signed("==", count, I64(1)), likely=False) as branches:
-                for branch, height in zip(branches, (1, TILE_ROWS), strict=True):
-                    with branch:
-                        for vectors in tile.each_width():
-                            _multiply(tile, vectors, operands, steps, ahead, paired.literal_value, transposed, height)
+            for is_lone in each_case(builder, builder.zext(builder.icmp_signed("==", count, I64(1)), I64), range(2)):
+                height = 1 if is_lone else TILE_ROWS
+                for vectors in tile.each_width():
+                    _multiply(tile, vectors, operands, steps, ahead, paired.literal_value, transposed, height)
             return builder.load(tile.memory)
 
         return sums(sums, types.int64, left, right, types.int64, upcoming, paired), codegen

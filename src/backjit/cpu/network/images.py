@@ -3,7 +3,7 @@
 from typing import cast
 
 from backjit.cpu.calls import Call
-from backjit.cpu.machine import BAND_PIXELS, BLOCK_PIXELS, MOST_BLOCKS, TILE_ROWS, TILE_VECTORS, lanes_of
+from backjit.cpu.machine import BAND_PIXELS, BLOCK_PIXELS, MOST_BLOCKS, TILE_VECTORS, lanes_of
 from backjit.cpu.memory import padded, parts, pitch_for
 from backjit.cpu.network.parameters import Parameters
 from backjit.cpu.network.stages import Phases, Stage
@@ -65,7 +65,7 @@ class ImagePlanner:
         arguments = convolution.Gradient(
             inputs=stage.before.values,
             deltas=stage.after.deltas,
-            ones=planner.constants([1] * TILE_ROWS)._replace(pitch=0),
+            ones=planner.constants([1])._replace(pitch=0),
             mask=self._mask(window.filters),
             partial=planner.buffer(size, rows=blocks),
             gradient=gradient,

@@ -50,7 +50,7 @@ class DensePlanner:
         height = TILE_ROWS + depth
         arguments = dense.Update(
             inputs=stage.before.values,
-            ones=self._planner.constants([PAIR_OF_ONES if paired else 1] * TILE_ROWS)._replace(pitch=0),
+            ones=self._planner.constants([PAIR_OF_ONES if paired else 1])._replace(pitch=0),
             deltas=stage.after.deltas,
             weights=self._parameters.matrices[stage.place],
             gradient=gradient,
