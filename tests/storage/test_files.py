@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import random
+import shutil
 import sys
 
 import numpy as np
@@ -16,7 +17,12 @@ import backjit as bj
 from backjit.model import FORMAT
 from backjit.storage import files
 from tests.helpers import assert_close, assert_same_bits, fit, python
+from tests.storage.estimators import ESTIMATORS, answers_before_and_after_learning
 from tests.storage.models import CASES, FOLDER, X, Y, trained
+
+
+def frozen_name(path):
+    return path.relative_to(FOLDER).as_posix()
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -31,9 +37,7 @@ def test_a_loaded_model_is_whole(name, tmp_path):
     assert os.listdir(tmp_path) == ["model"]
 
 
-@pytest.mark.parametrize(
-    "path", sorted(FOLDER.glob("format*/*.[sp]*")), ids=lambda path: f"{path.parent.name}/{path.name}"
-)
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("format*/*.[sp]*")), ids=frozen_name)
 def test_models_of_every_format_predict_and_go_on_learning(path):
     model = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else bj.load(path)
     with np.load(path.with_name("answers.npz")) as answers:
@@ -220,3 +224,21 @@ def test_a_forged_file_with_a_right_checksum_never_reaches_a_kernel_unchecked(na
         except (ValueError, TypeError, bj.DivergenceError):
             refused += 1
     assert refused > 75
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("format*/estimators/*.pickle")), ids=frozen_name)
+def test_estimators_of_every_format_predict_and_go_on_learning(path):
+    _, rows, y = ESTIMATORS[path.stem]
+    before, after = answers_before_and_after_learning(pickle.loads(path.read_bytes()), rows, y)
+    with np.load(path.with_name("answers.npz")) as answers:
+        assert_close(before, answers[path.stem][0], 1e-5)
+        assert_close(after, answers[path.stem][1], 1e-3)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("format*/estimators/*.checkpoint")), ids=frozen_name)
+def test_a_checkpoint_of_every_format_is_taken_up(path, tmp_path):
+    seen = []
+    model, rows, _ = trained(path.stem, 4, checkpoint=shutil.copy(path, tmp_path), callback=seen.append)
+    assert len(seen) == 2
+    with np.load(path.with_name("answers.npz")) as answers:
+        assert_close(model.decision_function(rows), answers[path.name], 1e-3)
