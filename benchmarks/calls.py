@@ -69,11 +69,10 @@ def others(_: object) -> Iterator[Case]:
 def _others_at(rows: int, epochs: int) -> Iterator[Case]:
     X, y = Workload(rows, (20, 4), 0, 0).data()
     frame = pd.DataFrame(X).add_prefix("x")
-    net, line = estimator_pair("MLPClassifier", epochs), estimator_pair("Perceptron", epochs)
-    layers, options = (
-        [bj.Dense(100, "relu"), bj.Dense(4)],
-        {"loss": "cross_entropy", "epochs": epochs, "batch_size": 200},
-    )
+    net = estimator_pair("MLPClassifier", epochs)
+    line = estimator_pair("Perceptron", epochs)
+    layers = [bj.Dense(100, "relu"), bj.Dense(4)]
+    options = {"loss": "cross_entropy", "epochs": epochs, "batch_size": 200}
     forms = {
         "float64": X.astype(float),
         "uint8": (X * 9 + 99).astype(np.uint8),
@@ -102,7 +101,8 @@ def _others_at(rows: int, epochs: int) -> Iterator[Case]:
         yield both(f"{name}.partial_fit", pair, "partial_fit", frame, y)
         yield both(f"{name}.score", pair, "score", frame, y)
     yield both("MLPClassifier.predict_proba", net, "predict_proba", frame)
-    model, (W, b) = bj.train(layers, X, y, **options), (net[0].coefs_[0], net[0].intercepts_[0])
+    model = bj.train(layers, X, y, **options)
+    (W, b) = (net[0].coefs_[0], net[0].intercepts_[0])
     yield "transform, beside NumPy", lambda: np.maximum(X @ W + b, 0), lambda: model.transform(X)
 
     table = frame.assign(kind=np.array(list("abcdefg"))[np.arange(rows) % 7])
@@ -117,7 +117,8 @@ def _others_at(rows: int, epochs: int) -> Iterator[Case]:
     wide = estimator_pair("MLPClassifier", 1, hidden_layer_sizes=(width, width))[0].fit(X[:100], y[:100])
     model = bj.train([bj.Dense(width), bj.Dense(width), bj.Dense(4)], X[:100], y[:100], **options)
     with TemporaryDirectory() as folder:
-        theirs, ours = Path(folder, "theirs"), Path(folder, "ours")
+        theirs = Path(folder, "theirs")
+        ours = Path(folder, "ours")
         yield (
             "save as many weights, beside pickle",
             lambda: theirs.write_bytes(pickle.dumps(wide)),
@@ -128,7 +129,8 @@ def _others_at(rows: int, epochs: int) -> Iterator[Case]:
 
 def best_times(calls: tuple[Callable[[], object], ...]) -> list[float]:
     """The first turn compiles. It counts only if it is so long that compiling is nothing beside it."""
-    times, start = [[] for _ in calls], perf_counter()
+    times = [[] for _ in calls]
+    start = perf_counter()
     while len(times[0]) < 4 and (perf_counter() - start < 20 or not times[0]):
         for call, taken in zip(calls, times, strict=True):
             sleep(0.15)  # idle threads spin for a while
@@ -144,7 +146,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("group", choices=["estimators", "others"])
     parser.add_argument("--fashion", type=Path, help="the folder of Fashion-MNIST's gzipped files")
-    arguments, ratios = parser.parse_args(), []
+    arguments = parser.parse_args()
+    ratios = []
     warnings.simplefilter("ignore")  # nothing converges in so few epochs
     print("| call | scikit-learn | backjit | speed-up |\n| --- | ---: | ---: | ---: |")
     for name, *calls in globals()[arguments.group](arguments.fashion):

@@ -99,7 +99,8 @@ def start_process(threads: int) -> ProcessPoolExecutor:
 
 
 def race(entries: list[Entry], workloads: Iterable[Workload], turns: int) -> list[float]:
-    is_peer, ratios = {entry.name: entry.is_peer for entry in entries}, []
+    is_peer = {entry.name: entry.is_peer for entry in entries}
+    ratios = []
     print(f"| workload | {' | '.join(is_peer)} | speed-up |\n| --- |{' ---: |' * (len(is_peer) + 1)}")
     with ExitStack() as stack:
         processes = [stack.enter_context(start_process(entry.threads)) for entry in entries]
@@ -137,7 +138,8 @@ if __name__ == "__main__":
     parser.add_argument("workloads", nargs="*", help=", ".join(name for _, table in GROUPS.values() for name in table))
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--chart", help="a picture to write")
-    arguments, results = parser.parse_args(), {}
+    arguments = parser.parse_args()
+    results = {}
     for group, (entries, table) in GROUPS.items():
         if chosen := [work for name, work in table.items() if name in (arguments.workloads or table)]:
             results[group] = dict(zip(map(str, chosen), race(entries, chosen, arguments.turns), strict=True))

@@ -24,7 +24,8 @@ class Table(Workload):
 
 
 class TrainMlp(Measured):
-    param_names, params = ("rows", "device"), ([200, 10_000], DEVICES)
+    param_names = ("rows", "device")
+    params = ([200, 10_000], DEVICES)
 
     def setup(self, rows, device):
         self.prepare(lambda _, X, y: bj.train_mlp(X, y, device=device).predict, Table(rows, (12, 3), 0, 0))
@@ -50,12 +51,14 @@ class Estimators(Measured):
 
 
 class Stored(Timed):
-    param_names, params = ("workload", "device"), (["tiny", "wide"], DEVICES)
+    param_names = ("workload", "device")
+    params = (["tiny", "wide"], DEVICES)
 
     def setup(self, workload, device):
         self.folder = TemporaryDirectory()  # first, since asv also tears down a case that it skips
         self.prepare(with_backjit, WORKLOADS[workload], epochs=1, device=device)
-        self.model, self.path = self.predict.__self__, Path(self.folder.name, "model")
+        self.model = self.predict.__self__
+        self.path = Path(self.folder.name, "model")
         self.model.save(self.path)
 
     def teardown(self, *_):
@@ -97,7 +100,8 @@ class Executor(Timed):
 class Ranks(Timed):
     """A rank's two half steps, with sums over a team of one. `benchmarks.mpi.ranks` times real ranks."""
 
-    param_names, params = ("device",), (DEVICES,)
+    param_names = ("device",)
+    params = (DEVICES,)
 
     def setup(self, device):
         from backjit.data.dataset import make_dataset

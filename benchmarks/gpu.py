@@ -44,7 +44,8 @@ def check_against_the_cpu() -> bool:
         X, y = (array[: 3 * work.batch_size + 5] for array in work.data())
         layers = [*(bj.Dense(units, "tanh") for units in work.widths[1:-1]), bj.Dense(work.widths[-1])]
         train = partial(bj.train, layers, X, y, loss="cross_entropy", optimizer=bj.SGD(0.1), batch_size=work.batch_size)
-        start, expected = flat(train(epochs=0)), flat(train(epochs=1))
+        start = flat(train(epochs=0))
+        expected = flat(train(epochs=1))
         for precision, bound in {None: 1e-3, "tf32": 1e-2, "bfloat16": 1e-1}.items():
             found = flat(train(epochs=1, device="cuda", precision=precision))
             errors[f"{name}, {precision or 'float32'}"] = (

@@ -27,8 +27,10 @@ class Pictures(Workload):
         return f"{'×'.join(map(str, self.shape))}, {self.filters} filters of {self.size}{norm}, batch {self.batch_size}"
 
     def data(self) -> tuple[np.ndarray, np.ndarray]:
-        rng, classes = np.random.default_rng(1), self.widths[-1]
-        y, waves = rng.integers(classes, size=self.rows), np.linspace(0, 30, math.prod(self.shape), dtype=np.float32)
+        rng = np.random.default_rng(1)
+        classes = self.widths[-1]
+        y = rng.integers(classes, size=self.rows)
+        waves = np.linspace(0, 30, math.prod(self.shape), dtype=np.float32)
         X = rng.standard_normal((self.rows, len(waves)), np.float32)
         X += np.sin(waves * np.arange(1, classes + 1, dtype=np.float32)[:, None])[y]
         return X.reshape(-1, *self.shape), y
@@ -62,7 +64,9 @@ def with_torch(work: Pictures, X: np.ndarray, y: np.ndarray) -> Predictor:
     from torch import nn
 
     torch.set_flush_denormal(True)
-    net, channels, flat = nn.Sequential(), work.shape[-1], len(work.shape) == 2
+    net = nn.Sequential()
+    channels = work.shape[-1]
+    flat = len(work.shape) == 2
     for filters in work.filters:
         net.append(
             nn.Conv2d(channels, channels := filters, (1 if flat else work.size, work.size), padding=work.padding)
@@ -87,7 +91,8 @@ def with_torch(work: Pictures, X: np.ndarray, y: np.ndarray) -> Predictor:
 
 
 class Train(Measured):
-    param_names, params = ("workload", "device"), (list(PICTURES), DEVICES)
+    param_names = ("workload", "device")
+    params = (list(PICTURES), DEVICES)
 
     def setup(self, workload, device):
         self.prepare(with_backjit, PICTURES[workload], device=device)

@@ -38,7 +38,8 @@ def _vmapped() -> tuple:
 def with_vmap(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
     import jax
 
-    (start, run, predict), rng = _vmapped(), np.random.default_rng(0)
+    (start, run, predict) = _vmapped()
+    rng = np.random.default_rng(0)
     layers, batches = jax.tree.map(lambda *parts: np.stack(parts), *(peers.jax_start(work, rng) for _ in range(NETS)))
     last = jax.tree.map(lambda part: part[-1], jax.block_until_ready(run((layers, start(layers)), batches, X, y)))
     return lambda rows: np.asarray(predict(last, rows))

@@ -39,7 +39,8 @@ CHANGES = {
 
 
 class Train(Measured):
-    param_names, params = ("workload", "device"), (list(WORKLOADS), DEVICES)
+    param_names = ("workload", "device")
+    params = (list(WORKLOADS), DEVICES)
 
     def setup(self, workload, device):
         self.prepare(with_backjit, WORKLOADS[workload], device=device)
@@ -48,7 +49,8 @@ class Train(Measured):
 class Variants(Timed):
     """One change at a time to a plain ReLU network under Adam."""
 
-    param_names, params = ("change", "device"), (list(CHANGES), DEVICES)
+    param_names = ("change", "device")
+    params = (list(CHANGES), DEVICES)
 
     def setup(self, change, device):
         self.prepare(with_backjit, replace(WORKLOADS["table"], rows=5120, epochs=1), device=device, **CHANGES[change])
@@ -58,14 +60,16 @@ class Variants(Timed):
 
 
 class Sparse(Measured):
-    param_names, params = ("device",), (DEVICES,)
+    param_names = ("device",)
+    params = (DEVICES,)
 
     def setup(self, device):
         self.prepare(with_backjit, OTHERS["sparse"], device=device)
 
 
 class Many(Timed):
-    param_names, params = ("device",), (DEVICES,)
+    param_names = ("device",)
+    params = (DEVICES,)
 
     def setup(self, device):
         self.prepare(many.with_backjit, DIGITS, device=device)
@@ -75,7 +79,8 @@ class Many(Timed):
 
 
 class Predict(Timed):
-    param_names, params = ("rows", "device"), ([1, 100, 100_000], DEVICES)
+    param_names = ("rows", "device")
+    params = ([1, 100, 100_000], DEVICES)
     number = 0
 
     def setup(self, rows, device):
@@ -93,7 +98,8 @@ def track_digits_test_accuracy():
 
 
 if __name__ == "__main__":
-    work, changes = replace(WORKLOADS["table"], rows=10_240, epochs=1), {"none": {}} | CHANGES
+    work = replace(WORKLOADS["table"], rows=10_240, epochs=1)
+    changes = {"none": {}} | CHANGES
     X, y = work.data()
     turns = [
         [timeit(partial(with_backjit, work, X, y, **change), number=1) for change in changes.values()]

@@ -42,7 +42,8 @@ def with_torch(
         optimizer = torch.optim.SGD(net.parameters(), 1e-3, fused=True)
     else:
         optimizer = torch.optim.Adam(net.parameters(), fused=True, capturable=graphs)
-    inputs, labels = torch.from_numpy(X).to(device), torch.from_numpy(y).to(device)
+    inputs = torch.from_numpy(X).to(device)
+    labels = torch.from_numpy(y).to(device)
     batches = torch.cat([torch.randperm(work.rows, device=device) for _ in range(work.epochs)]).split(work.batch_size)
 
     def step(batch: torch.Tensor) -> None:
@@ -53,7 +54,9 @@ def with_torch(
         optimizer.step()
 
     if graphs:
-        graph, side, current = torch.cuda.CUDAGraph(), torch.cuda.Stream(), batches[0].clone()
+        graph = torch.cuda.CUDAGraph()
+        side = torch.cuda.Stream()
+        current = batches[0].clone()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for batch in batches[:3]:
@@ -76,7 +79,8 @@ def with_torch_bags(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
     import torch
 
     torch.set_flush_denormal(True)
-    bags, last = torch.nn.EmbeddingBag(*work.widths[:2], mode="sum"), torch.nn.Linear(*work.widths[1:])
+    bags = torch.nn.EmbeddingBag(*work.widths[:2], mode="sum")
+    last = torch.nn.Linear(*work.widths[1:])
     torch.nn.init.xavier_uniform_(bags.weight)
     adam = torch.optim.Adam([*bags.parameters(), *last.parameters()], fused=True)
 
@@ -131,7 +135,8 @@ def with_jax(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
     """All the epochs are one `scan` under `jit`."""
     import jax
 
-    (start, run, predict), rng = jax_functions(work.plain_sgd), np.random.default_rng(0)
+    (start, run, predict) = jax_functions(work.plain_sgd)
+    rng = np.random.default_rng(0)
     layers, batches = jax_start(work, rng)
     layers = jax.block_until_ready(run((layers, start(layers)), batches, X, y))
     return lambda rows: np.asarray(predict(layers, rows))

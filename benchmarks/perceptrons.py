@@ -13,21 +13,24 @@ SETTINGS = {
 
 
 class Train(Measured):
-    param_names, params = ("workload", "setting", "device"), (list(PERCEPTRONS), list(SETTINGS), DEVICES)
+    param_names = ("workload", "setting", "device")
+    params = (list(PERCEPTRONS), list(SETTINGS), DEVICES)
 
     def setup(self, workload, setting, device):
         self.prepare(with_backjit_perceptron, PERCEPTRONS[workload], device=device, **SETTINGS[setting])
 
 
 class Update(Timed):
-    param_names, params = ("model", "rows", "device"), (["perceptron", "network"], [1, 160], DEVICES)
+    param_names = ("model", "rows", "device")
+    params = (["perceptron", "network"], [1, 160], DEVICES)
     number = 0
 
     def setup(self, model, rows, device):
         self.prepare(
             with_backjit if model == "network" else with_backjit_perceptron, WORKLOADS["tiny"], epochs=1, device=device
         )
-        self.update, self.chunk = self.predict.__self__.update, (self.X[:rows], self.y[:rows])
+        self.update = self.predict.__self__.update
+        self.chunk = (self.X[:rows], self.y[:rows])
         self.update(*self.chunk).update(*self.chunk)
 
     def time_update(self, *_):

@@ -25,7 +25,8 @@ def track_twice_as_many_processes_as_cores():
     """Their time with default threads, over that with one thread each."""
 
     def seconds(threads: int) -> float:
-        start, command = perf_counter(), [sys.executable, "-c", CROWDED, str(threads)]
+        start = perf_counter()
+        command = [sys.executable, "-c", CROWDED, str(threads)]
         if any([process.wait() for process in [subprocess.Popen(command) for _ in range(2 * os.cpu_count())]]):  # noqa: C419
             raise RuntimeError("a process failed")
         return perf_counter() - start
@@ -35,8 +36,12 @@ def track_twice_as_many_processes_as_cores():
 
 
 class FirstModel:
-    param_names, params = ("cache",), (["empty", "full"],)
-    number, repeat, rounds, warmup_time = 1, 3, 1, 0
+    param_names = ("cache",)
+    params = (["empty", "full"],)
+    number = 1
+    repeat = 3
+    rounds = 1
+    warmup_time = 0
 
     def setup(self, cache):
         self.folder = TemporaryDirectory()

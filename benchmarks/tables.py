@@ -38,11 +38,14 @@ def with_backjit(X: pd.DataFrame, y: pd.Series, regresses: bool) -> object:
 def measure(path: Path, regresses: bool) -> list[tuple[float, float]]:
     """Each library's error and seconds."""
     X = pd.read_csv(path)
-    tested, y, results = X.pop("split") == "test", X.pop("target"), []
+    tested = X.pop("split") == "test"
+    y = X.pop("target")
+    results = []
     for train in (with_backjit, with_sklearn, with_backjit):  # the first compiles
         start = perf_counter()
         model = train(X[~tested], y[~tested], regresses)
-        seconds, score = perf_counter() - start, model.score(X[tested], y[tested])
+        seconds = perf_counter() - start
+        score = model.score(X[tested], y[tested])
         results.append(((1 - score) ** (0.5 if regresses else 1), seconds))
     return results[1:]
 
@@ -51,7 +54,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("labels", nargs="*", type=Path, help="files whose targets are classes")
     parser.add_argument("--regress", nargs="*", type=Path, default=[], help="files whose targets are quantities")
-    arguments, found = parser.parse_args(), []
+    arguments = parser.parse_args()
+    found = []
     warnings.simplefilter("ignore")  # scikit-learn's MLP seldom converges
     print("| table | scikit-learn | backjit |\n| --- | ---: | ---: |")
     for path in arguments.labels + arguments.regress:

@@ -11,7 +11,10 @@ DEVICES = ["cpu", "cuda"]
 class Timed:
     """One call of `fit` is the thing measured. `prepare` makes one first, so that compilation is not timed."""
 
-    number, repeat, rounds, warmup_time = 1, 7, 2, 0
+    number = 1
+    repeat = 7
+    rounds = 2
+    warmup_time = 0
 
     def prepare(self, train: Callable, work: Workload, **options: object) -> None:
         import backjit as bj

@@ -26,7 +26,9 @@ class Workload:
 
     def data(self) -> tuple[np.ndarray, np.ndarray]:
         """Gaussian clouds that overlap, so that there is always something left to learn."""
-        rng, inputs, classes = np.random.default_rng(1), self.widths[0], self.widths[-1]
+        rng = np.random.default_rng(1)
+        inputs = self.widths[0]
+        classes = self.widths[-1]
         if self.non_zeros:
             return self._bags_of_words(rng)
         centres = rng.normal(0, 2.5 / np.sqrt(inputs), (classes, inputs)).astype(np.float32)
@@ -35,7 +37,9 @@ class Workload:
 
     def _bags_of_words(self, rng: np.random.Generator) -> tuple[sparse.csr_array, np.ndarray]:
         """A few words are common and most are rare. One in ten depends on the class."""
-        y, shape, width = rng.integers(self.widths[-1], size=self.rows), (self.rows, self.non_zeros), self.widths[0]
+        y = rng.integers(self.widths[-1], size=self.rows)
+        shape = (self.rows, self.non_zeros)
+        width = self.widths[0]
         words = (width * rng.random(shape) ** 3).astype(int)
         words = np.where(rng.random(shape) < 0.1, 40 * y[:, None] + words % 90, words).astype(np.int32)
         rows = np.arange(self.rows, dtype=np.int32).repeat(self.non_zeros)

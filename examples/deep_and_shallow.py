@@ -13,7 +13,8 @@ from fashion_data import load_from_command_line
 import backjit as bj
 
 X, y, X_test, y_test = load_from_command_line(__doc__)
-X, X_test = X.reshape(-1, 28, 28), X_test.reshape(-1, 28, 28)
+X = X.reshape(-1, 28, 28)
+X_test = X_test.reshape(-1, 28, 28)
 SHALLOW = [bj.Flatten(), bj.Dense(1024, "relu"), bj.Dense(10)]
 DEEP = [
     bj.Conv2D(32, 5, "relu", padding="same"),
@@ -25,7 +26,8 @@ DEEP = [
     bj.Dropout(0.4),
     bj.Dense(10),
 ]
-accuracies, start = {}, perf_counter()
+accuracies = {}
+start = perf_counter()
 
 
 def train(layers: list, images: np.ndarray, targets: np.ndarray, loss: str, epochs: int) -> bj.Model:

@@ -10,8 +10,10 @@ import backjit as bj
 PUBLISHED = {(100,): 0.871, (256, 128, 100): 0.8833}
 
 X, y, X_test, y_test = load_from_command_line(__doc__)
-mean, deviation = X.mean(axis=0, dtype=np.float32), X.std(axis=0, dtype=np.float32)
-X, X_test = (X - mean) / deviation, (X_test - mean) / deviation
+mean = X.mean(axis=0, dtype=np.float32)
+deviation = X.std(axis=0, dtype=np.float32)
+X = (X - mean) / deviation
+X_test = (X_test - mean) / deviation
 
 for hidden, published in PUBLISHED.items():
     layers = [*(bj.Dense(units, "relu") for units in hidden), bj.Dense(10)]

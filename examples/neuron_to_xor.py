@@ -27,7 +27,8 @@ for name, model in models.items():
     print(f"{name}: no mistakes in epoch {len(model.history['mistakes'])}")
 
 # No line has both ones of XOR on one side and both zeros on the other. A hidden layer bends the plane until one does.
-corners, xor = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), [0, 1, 1, 0]
+corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+xor = [0, 1, 1, 0]
 neuron = bj.train_perceptron(corners, xor, rule="pocket")
 layers = [bj.Dense(4, "tanh"), bj.Dense(1)]
 network = bj.train(

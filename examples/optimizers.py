@@ -41,7 +41,8 @@ figure, axes = plt.subplots(1, 3, figsize=(12, 5.8), layout="constrained")
 for ax, (title, curves) in zip(axes, PANELS.items(), strict=True):
     best = {}
     for name, run in curves.items():
-        layers, runs = [bj.Dense(32, "relu"), bj.Dense(10)], [run(rate) for rate in RATES]
+        layers = [bj.Dense(32, "relu"), bj.Dense(10)]
+        runs = [run(rate) for rate in RATES]
         outcomes = bj.train_many(layers, X / 16, y, runs, loss="cross_entropy", batch_size=32, epochs=40)
         loss, rate, model = min(
             (model.history["loss"][-1], rate, model)

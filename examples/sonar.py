@@ -22,7 +22,8 @@ def load(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The inputs, the labels, and which rows are for training."""
     if not path.is_dir():
         table = pd.read_csv(path)
-        training, labels = table.pop("split") == "train", table.pop("target")
+        training = table.pop("split") == "train"
+        labels = table.pop("target")
         return table.to_numpy(), labels.to_numpy(), training.to_numpy()
     rows = [
         (np.array(re.findall(r"\d\.\d+", numbers), float), kind, bool(star))
@@ -43,7 +44,9 @@ tolerant = bj.CustomLoss(
 )
 print("hidden units  published  squared  ignoring errors under 0.2   (test accuracy, mean and deviation of 10 starts)")
 for hidden, published in PUBLISHED.items():
-    widths, rng, cells = [60, *([hidden] if hidden else []), 2], np.random.default_rng(hidden), []
+    widths = [60, *([hidden] if hidden else []), 2]
+    rng = np.random.default_rng(hidden)
+    cells = []
     starts = [
         [(rng.uniform(-0.3, 0.3, shape), rng.uniform(-0.3, 0.3, shape[1])) for shape in pairwise(widths)]
         for _ in range(10)

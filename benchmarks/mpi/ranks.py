@@ -17,7 +17,9 @@ from mpi4py import MPI
 
 from ..workloads import Workload, with_backjit
 
-COMM, WORK, TURNS = MPI.COMM_WORLD, Workload(15_360, (784, 256, 128, 100, 10), 1024, 4), 7
+COMM = MPI.COMM_WORLD
+WORK = Workload(15_360, (784, 256, 128, 100, 10), 1024, 4)
+TURNS = 7
 X, Y = WORK.data()
 OWN = X[COMM.rank :: COMM.size].copy(), Y[COMM.rank :: COMM.size].copy()
 WEIGHTS = sum((inputs + 1) * units for inputs, units in pairwise(WORK.widths))
@@ -28,7 +30,8 @@ def with_ddp() -> None:
     for inputs, units in pairwise(WORK.widths):
         net.extend([torch.nn.Linear(inputs, units), torch.nn.ReLU()])
     net = torch.nn.parallel.DistributedDataParallel(net[:-1], gradient_as_bucket_view=True)
-    adam, (rows, labels) = torch.optim.Adam(net.parameters(), fused=True), map(torch.from_numpy, OWN)
+    adam = torch.optim.Adam(net.parameters(), fused=True)
+    (rows, labels) = map(torch.from_numpy, OWN)
     for _ in range(WORK.epochs):
         for batch in torch.randperm(len(rows)).split(WORK.batch_size // COMM.size):
             adam.zero_grad()

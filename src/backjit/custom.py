@@ -9,7 +9,8 @@ import numpy as np
 from backjit.formulas import on_numpy
 from backjit.tracing import Recorded, record
 
-STEP, TOLERANCE = 1e-6, 1e-4
+STEP = 1e-6
+TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -91,9 +91,11 @@ class Descent:
             return
         self.plateau_waited += 1
         if loss + PLATEAU_TOLERANCE * abs(loss) < self.plateau_best:
-            self.plateau_best, self.plateau_waited = loss, 0
+            self.plateau_best = loss
+            self.plateau_waited = 0
         elif self.plateau_waited >= schedule.patience:
-            self.plateau_cut, self.plateau_waited = self.plateau_cut * schedule.factor, 0
+            self.plateau_cut = self.plateau_cut * schedule.factor
+            self.plateau_waited = 0
 
     @property
     def _stepper(self) -> Optimizer:

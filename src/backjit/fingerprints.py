@@ -31,7 +31,8 @@ def fingerprint(value: Any) -> str:
 
 def sum_of_rows(data: Dataset) -> int:
     """Each row adds a hash of its own, so neither their order nor their spread over ranks matters."""
-    total, X = 0, data.inputs
+    total = 0
+    X = data.inputs
     step = CHUNK if isinstance(X, SparseRows) else max(1, CHUNK // X.shape[1])
     for start in range(0, len(data), step):
         rows = data.rows_at(np.arange(start, min(len(data), start + step)))

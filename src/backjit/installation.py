@@ -21,9 +21,11 @@ def precompile() -> None:
     Those are `train_mlp`, `train_perceptron`, and `train` with ReLU and Adam, on float32 and float64 rows and on
     images of bytes. Any other kernel is compiled at its first use.
     """
-    numbers, y = np.random.default_rng(0).standard_normal((60, 16)), np.arange(60) % 3
+    numbers = np.random.default_rng(0).standard_normal((60, 16))
+    y = np.arange(60) % 3
     numbers[:, :3] += 9 * np.eye(3)[y]  # a perceptron that converges needs one kernel more
-    hidden, filters = [Dense(128, "relu"), Dropout(0.1)] * 2, [Conv2D(2, 2, "relu")] * 2 + [MaxPool2D(2), Flatten()]
+    hidden = [Dense(128, "relu"), Dropout(0.1)] * 2
+    filters = [Conv2D(2, 2, "relu")] * 2 + [MaxPool2D(2), Flatten()]
     images = numbers.reshape(-1, 4, 4).clip(0).astype(np.uint8)
     for X, scaling in product([numbers, numbers.astype(np.float32), images], (None, "standard")):
         for targets, loss in ((y, "cross_entropy"), (y > 0, "binary_cross_entropy"), (numbers[:, 0], "squared")):

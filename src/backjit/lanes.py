@@ -135,7 +135,8 @@ class Mask:
     value: ir.Value
 
     def select(self, yes: Lanes | float, no: Lanes | float) -> Lanes:
-        builder, like = self.compared.builder, self.compared.like
+        builder = self.compared.builder
+        like = self.compared.like
         return Lanes(builder, builder.select(self.value, like(yes).value, like(no).value))
 
 

@@ -194,25 +194,29 @@ class Pooling:
 class MaxPool2D(Pooling):
     """Each channel's largest value in windows that lie side by side. Rows and columns that fill none are dropped."""
 
-    axes, averages = 2, False
+    axes = 2
+    averages = False
 
 
 class AvgPool2D(Pooling):
     """`MaxPool2D`, with the mean."""
 
-    axes, averages = 2, True
+    axes = 2
+    averages = True
 
 
 class MaxPool1D(Pooling):
     """`MaxPool2D` for a sequence."""
 
-    axes, averages = 1, False
+    axes = 1
+    averages = False
 
 
 class AvgPool1D(Pooling):
     """`AvgPool2D` for a sequence."""
 
-    axes, averages = 1, True
+    axes = 1
+    averages = True
 
 
 @dataclass(frozen=True)

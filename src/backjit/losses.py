@@ -22,7 +22,8 @@ def binary_cross_entropy(xp: Math, score: Value, target: Value) -> tuple[Value, 
 
     It is the same for (z, t) as for (−z, 1 − t). Taking the pair whose score is negative avoids all cancellation.
     """
-    size, positive = xp.abs(score), score > 0.0
+    size = xp.abs(score)
+    positive = score > 0.0
     miss = xp.where(positive, 1.0 - target, target)
     log_term, probability = softplus(xp, -size)
     return log_term + miss * size, xp.where(positive, miss - probability, probability - miss)

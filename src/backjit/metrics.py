@@ -15,7 +15,8 @@ def score_of(data: Dataset, answers: NDArray[Any] | None, team: Team = ALONE) ->
 
     Accuracy is the share of rows that are right in every column. A rank that has no rows has no answers.
     """
-    wanted, weights = of_rows(data.targets, data.kept), of_rows(data.row_weights, data.kept)
+    wanted = of_rows(data.targets, data.kept)
+    weights = of_rows(data.row_weights, data.kept)
     weight = len(wanted) if weights is None else float(weights.sum())
 
     def mean(values: NDArray[Any]) -> Any:
@@ -31,5 +32,6 @@ def score_of(data: Dataset, answers: NDArray[Any] | None, team: Team = ALONE) ->
 
 def _r_squared(answers: NDArray[Any], targets: NDArray[Any], mean: Callable[[NDArray[Any]], Any]) -> float:
     """1 − error / variance, as a mean over the outputs. A constant target scores 1 if it is met exactly, else 0."""
-    error, variance = mean((answers - targets) ** 2), mean((targets - mean(targets)) ** 2)
+    error = mean((answers - targets) ** 2)
+    variance = mean((targets - mean(targets)) ** 2)
     return float(np.mean(1 - np.divide(error, variance, out=np.sign(error), where=variance > 0)))

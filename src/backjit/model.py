@@ -33,7 +33,8 @@ class Model:
     """
 
     def __init__(self, learner: Learner) -> None:
-        self._learner, self._updating = learner, threading.Lock()
+        self._learner = learner
+        self._updating = threading.Lock()
         self._stream: Stream | None = None
 
     @property
@@ -71,7 +72,8 @@ class Model:
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label for each row; a 0 or 1 for each of several labels; or the regressed numbers."""
-        learner, meaning = self._learner, self._learner.memory.meaning
+        learner = self._learner
+        meaning = self._learner.memory.meaning
         rows = learner.ready(learner.read(X))
         return meaning.decode(learner.regress(rows) if meaning.classes is None else learner.decide(rows))
 
@@ -90,7 +92,8 @@ class Model:
         count = self._learner.depth
         if not -count <= whole_number("layer", layer) < count:
             raise ValueError(f"layer must be from {-count} to {count - 1} in a model of {count} layers, not {layer}")
-        values, learner = self._answer(X, "values", depth := layer % count + 1), self._learner
+        values = self._answer(X, "values", depth := layer % count + 1)
+        learner = self._learner
         return (
             values.reshape(-1, *learner.engine.network.outlines[depth])
             if isinstance(learner, NetworkLearner)
@@ -163,7 +166,8 @@ class Model:
 
     def summary(self) -> str:
         """The model's parts and their sizes, and how it was trained."""
-        learner, memory = self._learner, self._learner.memory
+        learner = self._learner
+        memory = self._learner.memory
         scaling = "no" if memory.scaler is None else memory.scaler.kind
         last = ", ".join(f"{name} {values[-1]:.4g}" for name, values in memory.history.items() if values)
         epochs = max(map(len, memory.history.values()))
@@ -177,7 +181,8 @@ class Model:
         return f"<Model: {self._learner!r}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        learner, setup = self._learner, self._learner.setup
+        learner = self._learner
+        setup = self._learner.setup
         with self._updating:
             plain = {
                 "device": setup.device,
@@ -220,10 +225,14 @@ class Model:
     def _undoer(self) -> Callable[[], None]:
         """A function that takes back later updates of a model that does no scaling."""
         learner = self._learner
-        engine, meaning, checkpoint = learner.engine, learner.memory.meaning, learner.engine.checkpoint()
+        engine = learner.engine
+        meaning = learner.memory.meaning
+        checkpoint = learner.engine.checkpoint()
 
         def undo() -> None:
-            learner.engine, learner.memory.meaning, self._stream = engine, meaning, None
+            learner.engine = engine
+            learner.memory.meaning = meaning
+            self._stream = None
             engine.restore(checkpoint)
 
         return undo

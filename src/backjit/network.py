@@ -53,7 +53,8 @@ class Block(NamedTuple):
     @property
     def shapes(self) -> tuple[Shape, ...]:
         """Of its weights."""
-        layer, window = self.layer, self.window
+        layer = self.layer
+        window = self.window
         if isinstance(layer, Dense):
             return (self.inputs, layer.units), (layer.units,)
         if isinstance(layer, Convolution) and window:
@@ -135,7 +136,9 @@ class Network:
 
         They are drawn in float32, so that a seed starts either precision from the same place.
         """
-        generator, gain, shapes = np.random.default_rng(seed), 1.0, iter(self.shapes)
+        generator = np.random.default_rng(seed)
+        gain = 1.0
+        shapes = iter(self.shapes)
         for layer in self.layers:
             if isinstance(layer, Weighted):
                 weights = generator.random(next(shapes)[0], np.float32)
@@ -160,7 +163,8 @@ def make_network(inputs: int, layers: Sequence[Layer], loss: LossChoice, picture
         raise ValueError("layers has no Dense layer and no convolution, but a network needs at least one")
     if len(outline := network.outlines[-1]) > 1:
         raise ValueError(f"layers ends in shape {outline}, but a loss needs a row of scores: add Flatten() and Dense")
-    link, last = network.objective.link, next(x for x in reversed(layers) if not isinstance(x, Reshape | Flatten))
+    link = network.objective.link
+    last = next(x for x in reversed(layers) if not isinstance(x, Reshape | Flatten))
     activates = isinstance(last, Weighted | Activation) and last.nonlinearity.formula is not identity
     if isinstance(last, Dropout) or (activates and link in ("softmax", "sigmoid", "exp")):
         raise ValueError(f"layers ends in {last!r}, but loss={loss!r} takes raw scores: end in {Dense(outline[0])!r}")
@@ -182,7 +186,8 @@ def _outline_after(layer: Layer, shape: Shape) -> Shape:
         window = layer.window(shape)
         return (window.out_height, window.out_width, window.filters)[-1 - layer.axes :]
     if isinstance(layer, Reshape | Flatten):
-        size, known = math.prod(shape), abs(math.prod(layer.shape))
+        size = math.prod(shape)
+        known = abs(math.prod(layer.shape))
         if size % known if -1 in layer.shape else size != known:
             raise ValueError(f"as many values as fill {layer.shape}")
         return tuple(size // known if length == -1 else length for length in layer.shape)

@@ -27,20 +27,23 @@ Rate: TypeAlias = float | Schedule | Callable[[int], float]
 
 def descent(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
     """w ← w − rate·g"""
-    (weight,), (rate,) = state, coefficients
+    (weight,) = state
+    (rate,) = coefficients
     return (weight - rate * gradient,)
 
 
 def heavy_ball(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
     """v ← μ·v + g;  w ← w − rate·v  (Polyak, 1964)."""
-    (weight, velocity), (rate, momentum) = state, coefficients
+    (weight, velocity) = state
+    (rate, momentum) = coefficients
     velocity = momentum * velocity + gradient
     return weight - rate * velocity, velocity
 
 
 def nesterov(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
     """v ← μ·v + g;  w ← w − rate·(g + μ·v)  (Nesterov, 1983, as put by Sutskever and others, 2013)."""
-    (weight, velocity), (rate, momentum) = state, coefficients
+    (weight, velocity) = state
+    (rate, momentum) = coefficients
     velocity = momentum * velocity + gradient
     return weight - rate * (gradient + momentum * velocity), velocity
 
@@ -52,14 +55,16 @@ def follow(average: Value, latest: Value, pull: Value) -> Value:
 
 def adagrad(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
     """s ← s + g²;  w ← w − rate·g / (√s + ε)  (Duchi, Hazan and Singer, 2011)."""
-    (weight, squares), (rate, eps) = state, coefficients
+    (weight, squares) = state
+    (rate, eps) = coefficients
     squares = squares + gradient * gradient
     return weight - rate * (gradient / (xp.sqrt(squares) + eps)), squares
 
 
 def adadelta(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
     """v and u follow g² and Δ², where Δ = g·√((u + ε)/(v + ε));  w ← w − rate·Δ  (Zeiler, 2012)."""
-    (weight, power, moved), (rate, eps, pull) = state, coefficients
+    (weight, power, moved) = state
+    (rate, eps, pull) = coefficients
     power = follow(power, gradient * gradient, pull)
     change = gradient * xp.sqrt((moved + eps) / (power + eps))
     return weight - rate * change, power, follow(moved, change * change, pull)
@@ -67,7 +72,8 @@ def adadelta(xp: Math, gradient: Value, state: Values, coefficients: Values) -> 
 
 def rmsprop(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
     """v follows g²; then momentum on g / (√v + ε)  (Tieleman and Hinton, 2012)."""
-    (weight, power, *velocity), (rate, eps, pull, *momentum) = state, coefficients
+    (weight, power, *velocity) = state
+    (rate, eps, pull, *momentum) = coefficients
     power = follow(power, gradient * gradient, pull)
     step = heavy_ball if momentum else descent
     weight, *velocity = step(xp, gradient / (xp.sqrt(power) + eps), (weight, *velocity), (rate, *momentum))
@@ -80,8 +86,10 @@ def adam(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Valu
     With a fourth state, v's peak takes its place: AMSGrad (Reddi, Kale and Kumar, 2018). With a fifth coefficient,
     w first loses that share of itself: AdamW (Loshchilov and Hutter, 2017).
     """
-    (weight, mean, power, *peak), (rate, eps, mean_pull, power_pull, *decay) = state, coefficients
-    mean, power = follow(mean, gradient, mean_pull), follow(power, gradient * gradient, power_pull)
+    (weight, mean, power, *peak) = state
+    (rate, eps, mean_pull, power_pull, *decay) = coefficients
+    mean = follow(mean, gradient, mean_pull)
+    power = follow(power, gradient * gradient, power_pull)
     peak = [xp.maximum(power, highest) for highest in peak]
     weight = weight - decay[0] * weight if decay else weight
     return weight - rate * (mean / (xp.sqrt(peak[0] if peak else power) + eps)), mean, power, *peak
@@ -89,15 +97,19 @@ def adam(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Valu
 
 def adamax(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
     """m follows g;  u ← max(β₂·u, |g| + ε);  w ← w − rate·m / u  (Kingma and Ba, 2014)."""
-    (weight, mean, size), (rate, eps, pull, decay) = state, coefficients
-    mean, size = follow(mean, gradient, pull), xp.maximum(xp.abs(gradient) + eps, decay * size)
+    (weight, mean, size) = state
+    (rate, eps, pull, decay) = coefficients
+    mean = follow(mean, gradient, pull)
+    size = xp.maximum(xp.abs(gradient) + eps, decay * size)
     return weight - rate * (mean / size), mean, size
 
 
 def nadam(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:
     """Adam with Nesterov's look ahead:  w ← w − (a·g + b·m) / (√v + ε)  (Dozat, 2016)."""
-    (weight, mean, power), (of_gradient, of_mean, eps, mean_pull, power_pull) = state, coefficients
-    mean, power = follow(mean, gradient, mean_pull), follow(power, gradient * gradient, power_pull)
+    (weight, mean, power) = state
+    (of_gradient, of_mean, eps, mean_pull, power_pull) = coefficients
+    mean = follow(mean, gradient, mean_pull)
+    power = follow(power, gradient * gradient, power_pull)
     return weight - (of_gradient * gradient + of_mean * mean) / (xp.sqrt(power) + eps), mean, power
 
 
@@ -274,7 +286,8 @@ class Nadam(Optimizer):
 
         # The product of all the momenta so far is soon too small to change 1 − product.
         products = momentum(np.arange(1, min(steps[-1], 40 / (1 - first)) + 1)).cumprod()
-        product, root = products[np.minimum(steps, len(products)).astype(int) - 1], np.sqrt(1 - second**steps)
+        product = products[np.minimum(steps, len(products)).astype(int) - 1]
+        root = np.sqrt(1 - second**steps)
         of_gradient = (1 - momentum(steps)) / (1 - product)
         of_mean = momentum(steps + 1) / (1 - product * momentum(steps + 1))
         return rate * root * of_gradient, rate * root * of_mean, self.eps * root, 1 - first, 1 - second

@@ -138,8 +138,10 @@ def pay_debts(weight: float, paid: float, times: int, seen: int, share: float, a
     """
     if weight == 0 or times == 0:
         return weight, 0.0
-    sign, size = math.copysign(1.0, weight), (1 - share) * abs(weight)
-    owed, rest = amount * (seen - times + 1) + sign * paid, float(times - 1)
+    sign = math.copysign(1.0, weight)
+    size = (1 - share) * abs(weight)
+    owed = amount * (seen - times + 1) + sign * paid
+    rest = float(times - 1)
     if size <= owed:
         return 0.0, -sign * size
     size -= owed

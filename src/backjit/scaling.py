@@ -56,7 +56,8 @@ class Scaler:
 
     def absorb(self, data: Dataset, team: Team = ALONE) -> None:
         """Learn from these rows, each by its weight. A team's scalers must start blank."""
-        X, weights = data.inputs, of_rows(data.row_weights, data.kept)
+        X = data.inputs
+        weights = of_rows(data.row_weights, data.kept)
         if isinstance(X, SparseRows):
             require_finite_rows(X, np.dtype(np.float64))
             self._absorb_sparse(X if data.kept is None else X.take(data.kept), weights)
@@ -79,7 +80,8 @@ class Scaler:
         self.rows += rows
 
     def forget(self) -> None:
-        self.table[...], self.rows = self.blank(self.kind, self.table.shape[1]).table, 0
+        self.table[...] = self.blank(self.kind, self.table.shape[1]).table
+        self.rows = 0
 
     def absorbing(self, X: NDArray[Any], weights: NDArray[Any] | None) -> Callable[[int], bool]:
         """A function that learns from the first rows of X, and tells whether they were finite.
@@ -92,10 +94,12 @@ class Scaler:
     def restorer(self, X: Rows | None) -> Callable[[], None]:
         """A function that undoes what is learned from these rows, or from any."""
         columns = _columns_in(X) if isinstance(X, SparseRows) else slice(None)
-        saved, rows = self.table[:, columns].copy(), self.rows
+        saved = self.table[:, columns].copy()
+        rows = self.rows
 
         def restore() -> None:
-            self.table[:, columns], self.rows = saved, rows
+            self.table[:, columns] = saved
+            self.rows = rows
 
         return restore
 
@@ -118,7 +122,8 @@ class Scaler:
     def _absorb_sparse(self, X: SparseRows, weights: NDArray[np.float64] | None) -> None:
         values = X.values.astype(np.float64)
         counts = 1.0 * (values != 0) if weights is None else (values != 0) * weights.repeat(np.diff(X.row_starts))
-        squares, totals = self.table[SQUARES], self.table[WEIGHT]
+        squares = self.table[SQUARES]
+        totals = self.table[WEIGHT]
         with np.errstate(over="ignore", invalid="ignore"):
             np.add.at(squares, X.columns, counts * values * values)
         np.add.at(totals, X.columns, counts)
@@ -131,7 +136,8 @@ class Scaler:
         whole = self.table
         if self.channels:
             self._pool_pixels()
-            sample, whole = sample.reshape(-1, self.channels), whole[:, : self.channels]
+            sample = sample.reshape(-1, self.channels)
+            whole = whole[:, : self.channels]
         step = max(1, NUMBERS_AT_ONCE // len(sample))
         for start in range(0, sample.shape[1], step):
             table = whole[:, start : start + step]
@@ -153,7 +159,9 @@ class Scaler:
 
 def _pooled(tables: NDArray[np.float64]) -> NDArray[np.float64]:
     """The statistics of several tables' rows taken together (Chan, Golub and LeVeque, 1979)."""
-    table, weights, first = np.ones(tables.shape[1:]), tables[:, WEIGHT], tables[0, CENTRE]
+    table = np.ones(tables.shape[1:])
+    weights = tables[:, WEIGHT]
+    first = tables[0, CENTRE]
     table[WEIGHT] = total = weights.sum(axis=0)
     table[CENTRE] = centres = first + (weights * (tables[:, CENTRE] - first)).sum(axis=0) / np.where(
         total > 0, total, 1

@@ -12,7 +12,8 @@ Item = TypeVar("Item")
 class Team:
     """One process alone. Where there are more, all must make the same calls in the same order."""
 
-    size, rank = 1, 0
+    size = 1
+    rank = 0
 
     def gather(self, item: Item) -> list[Item]:
         """Each member's item, by rank. If another member has failed since the last call, this raises its error."""

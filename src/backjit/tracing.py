@@ -21,7 +21,8 @@ from backjit.formulas import Math, Value
 Node: TypeAlias = tuple[Any, ...]
 """An operation's name, then the numbers of earlier nodes; or ("constant", value); or ("argument", position)."""
 
-MOST_PATHS, MOST_NODES = 256, 5000
+MOST_PATHS = 256
+MOST_NODES = 5000
 OPERATORS: dict[str, Callable[..., Any]] = {
     name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "neg", "lt", "le")
 }
@@ -92,7 +93,8 @@ class Tape:
         try:
             return self.symbol(run())
         except _Fork as fork:
-            condition, sides = fork.args[0], []
+            condition = fork.args[0]
+            sides = []
         for self.decided[condition.number] in (True, False):
             sides.append(self.explore(run))
         del self.decided[condition.number]
@@ -105,7 +107,8 @@ class _Fork(BaseException):
 
 class Symbol:
     def __init__(self, tape: Tape, number: int) -> None:
-        self.tape, self.number = tape, number
+        self.tape = tape
+        self.number = number
 
     def __pow__(self, power: Any) -> Any:
         if isinstance(power, Symbol) or not float(power).is_integer():
@@ -251,12 +254,11 @@ def _for_symbols(value: Any, seen: dict[int, Any]) -> Any:
     if not isinstance(value, types.FunctionType) or (value.__module__ or "").partition(".")[0] in ("numpy", "scipy"):
         return value
     if id(value) not in seen:
-        scope, cells = (
-            {"__builtins__": vars(builtins) | {"__import__": _import}},
-            tuple(types.CellType() for _ in value.__closure__ or ()),
-        )
+        scope = {"__builtins__": vars(builtins) | {"__import__": _import}}
+        cells = tuple(types.CellType() for _ in value.__closure__ or ())
         seen[id(value)] = copy = types.FunctionType(value.__code__, scope, value.__name__, value.__defaults__, cells)
-        copy.__kwdefaults__, outer = value.__kwdefaults__, {"float": float} | value.__globals__
+        copy.__kwdefaults__ = value.__kwdefaults__
+        outer = {"float": float} | value.__globals__
         scope.update({name: _for_symbols(outer[name], seen) for name in _names_in(value.__code__) if name in outer})
         for cell, original in zip(cells, value.__closure__ or (), strict=True):
             cell.cell_contents = _for_symbols(original.cell_contents, seen)
@@ -275,7 +277,8 @@ def _names_in(code: types.CodeType) -> set[str]:
 
 def record(functions: dict[str, Callable[..., Any]], arity: int) -> Recorded:
     """One formula for these functions of the same arguments, each under the name that errors give it."""
-    tape, results = Tape(), []
+    tape = Tape()
+    results = []
     arguments = [tape.add("argument", position) for position in range(arity)]
     for name, function in functions.items():
         try:

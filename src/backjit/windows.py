@@ -42,11 +42,13 @@ def slide(shape: Shape, size: Shape, stride: Shape, same: bool, filters: int | N
     if len(shape) not in (axes, axes + 1):
         names = "rows, columns" if axes == 2 else "length"
         raise ValueError(f"({names}) or ({names}, channels)")
-    extents, channels = shape[:axes], shape[axes] if len(shape) > axes else 1
+    extents = shape[:axes]
+    channels = shape[axes] if len(shape) > axes else 1
     if not same and any(extent < reach for extent, reach in zip(extents, size, strict=True)):
         raise ValueError(f"at least {(*size, channels)}")
     extents, size, stride = ((1, *pair)[-2:] for pair in (extents, size, stride))
-    outs, pads = [], []
+    outs = []
+    pads = []
     for extent, reach, step in zip(extents, size, stride, strict=True):
         outs.append(-(-extent // step) if same else (extent - reach) // step + 1)
         pads.append(max(0, (outs[-1] - 1) * step + reach - extent) // 2)

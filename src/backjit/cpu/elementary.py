@@ -49,9 +49,11 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 
 def _split_exponential(x: Lanes) -> tuple[Lanes, Lanes]:
     """2ⁿ and eʳ − 1, where x = n·ln 2 + r and r is as small as can be."""
-    bias, digits = x.format.maxexp - 1, x.format.nmant
+    bias = x.format.maxexp - 1
+    digits = x.format.nmant
     # At these ends the exponent's field is all zeros or all ones, so 2ⁿ is 0 or ∞.
-    lowest, highest = -bias * math.log(2), (bias + 1) * math.log(2)
+    lowest = -bias * math.log(2)
+    highest = (bias + 1) * math.log(2)
     x = maximum(where(x > highest, highest, x), lowest)
     # So large a number has no room for a fraction: adding it rounds n, and leaves n + bias in the last bits.
     rounder = 1.5 * 2**digits + bias
@@ -74,7 +76,8 @@ def expm1(x: Lanes) -> Lanes:
 
 def log(x: Lanes) -> Lanes:
     """n·ln 2 + 2·artanh((m − 1)/(m + 1)), where x = m·2ⁿ and m is between √½ and √2."""
-    bias, digits = x.format.maxexp - 1, x.format.nmant
+    bias = x.format.maxexp - 1
+    digits = x.format.nmant
 
     def bits(number: float) -> int:
         return int(np.array(number, x.format.dtype).view(f"i{x.format.bits // 8}"))

@@ -39,7 +39,8 @@ class CpuEngine(ABC):
     """Arrays reach an engine checked: of the right widths and dtypes, with labels and row numbers in range."""
 
     def __init__(self, setup: Setup, widths: tuple[int, ...]) -> None:
-        self.setup, self._widths = setup, widths
+        self.setup = setup
+        self._widths = widths
         self._idle: defaultdict[tuple[Any, ...], list[Program]] = defaultdict(list)
         self._waiting: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
         self._learning: dict[tuple[Any, ...], Any] = {}
@@ -50,7 +51,8 @@ class CpuEngine(ABC):
             return self._answer_one(X, kind, depth)
         results = self._results(count, kind, depth)
         # Each caller takes a program of its own, so that threads never share buffers.
-        source, size = self._source(X), 1 << min(count - 1, 4095).bit_length()
+        source = self._source(X)
+        size = 1 << min(count - 1, 4095).bit_length()
         idle = self._idle[kind, depth, source.dtype, source.sparse, size]
         try:
             program = idle.pop()
@@ -79,12 +81,14 @@ class CpuEngine(ABC):
         try:
             row, run, results = waiting = idle.pop()
         except IndexError:
-            row, results = np.empty(X.shape, X.dtype), self._results(1, kind, depth)
+            row = np.empty(X.shape, X.dtype)
+            results = self._results(1, kind, depth)
             program = Program(self._answering(self._source(row), 1, kind, depth), threads=1)
             run = program.pin(Job(1, 1, as_inputs(row), address(results)))
             waiting = row, run, results
         row[...] = X
-        finite, answers = run(0, 0), results.copy()
+        finite = run(0, 0)
+        answers = results.copy()
         idle.append(waiting)
         if not finite:
             raise NotFiniteError
@@ -108,5 +112,7 @@ class CpuEngine(ABC):
 
 def size_of(array: NDArray[Any]) -> Callable[[], float]:
     """A function that gives the largest size in a contiguous array of floats, or NaN if it has one."""
-    find, start, count = size_finder(array.dtype.type), address(array), array.size
+    find = size_finder(array.dtype.type)
+    start = address(array)
+    count = array.size
     return lambda _alive=array: find(start, count)  # type: ignore[misc]

@@ -27,7 +27,8 @@ class Feeder(ABC):
         self._totals = np.zeros(totals)
         self._largest = size_of(weights)
         self._largest_state = size_of(planes.ravel()[weights.size :])
-        self._loss, self._pinned = cast(Any, self._totals[-1:].data), dict[int, Callable[[int, int], bool]]()
+        self._loss = cast(Any, self._totals[-1:].data)
+        self._pinned = dict[int, Callable[[int, int], bool]]()
 
     @abstractmethod
     def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
@@ -36,7 +37,9 @@ class Feeder(ABC):
     def _try(self, rows: int, steps_done: int, coefficients: int, most_loss: float, most_size: float) -> bool:
         if (run := self._pinned.get(rows)) is None:
             run = self._pinned[rows] = self._program.pin(job_on(self._data, rows, self._batch_size, self._totals, None))
-        self._saved[...], self._loss[0], sound = self._planes, 0.0, False
+        self._saved[...] = self._planes
+        self._loss[0] = 0.0
+        sound = False
         try:
             sound = run(steps_done, coefficients) and self._loss[0] <= most_loss * rows and self._largest() <= most_size
             sound = sound and self._largest_state() < math.inf

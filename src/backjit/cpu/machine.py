@@ -53,10 +53,12 @@ STRIP_VECTORS = UNIT.strip_vectors
 STRIP_DEPTH = 64
 """One word holds a bit for each of these numbers."""
 
-STRIP_DENSITY, BLOCK_COST = 0.68, 20
+STRIP_DENSITY = 0.68
+BLOCK_COST = 20
 """n strips beat tiles where the share of their numbers that are not zero is below STRIP_DENSITY − BLOCK_COST / n."""
 
-NARROWEST_STRIP, MOST_STRIPS = 7, 256
+NARROWEST_STRIP = 7
+MOST_STRIPS = 256
 """Fewer vectors cannot hide latency, and the sums of more rows would leave the L2 cache."""
 
 STRIP_WEIGHTS = 1 << 14
@@ -91,7 +93,8 @@ MOST_IMAGE_TASKS = 64
 BAND_PIXELS = 128
 """A filter's gradient is taken over this many pixels at a time."""
 
-MOST_BLOCKS, BLOCK_PIXELS = 16, 1024
+MOST_BLOCKS = 16
+BLOCK_PIXELS = 1024
 """That gradient is summed in at most so many blocks of a batch's images, each of at least so many pixels."""
 
 PREFETCH_ROWS = 12

@@ -6,7 +6,8 @@ same either way, so now and then a short run tries half or twice the threads, an
 
 import math
 
-UP, DOWN = 1, -1
+UP = 1
+DOWN = -1
 SECONDS_PER_MULTIPLY = 2.5e-11
 """A first guess at one core's speed."""
 SECONDS_PER_THREAD = 12e-6
@@ -27,7 +28,8 @@ class Pace:
 
     def __init__(self, fewest: int, most: int, multiplies: int) -> None:
         alone = multiplies * SECONDS_PER_MULTIPLY
-        self.fewest, self.most = fewest, most
+        self.fewest = fewest
+        self.most = most
         self.threads = max(fewest, min(most, int(alone / SECONDS_PER_THREAD)))
         self._slice_seconds = alone / self.threads + 1e-6
         self._run_seconds = 2 * SHORTEST_TRIAL  # runs start short, in case the guess is far off
@@ -47,13 +49,15 @@ class Pace:
 
     def record(self, threads: int, slices: float, seconds: float) -> None:
         """Take note of a run."""
-        direction, wasted = UP if threads > self.threads else DOWN, seconds - slices * self._slice_seconds
+        direction = UP if threads > self.threads else DOWN
+        wasted = seconds - slices * self._slice_seconds
         if threads == self.threads:
             self._slice_seconds = seconds / slices
             self._run_seconds = min(LONGEST_RUN, 2 * self._run_seconds)
             self._credit = {way: credit + TRIAL_BUDGET * seconds for way, credit in self._credit.items()}
         elif wasted < 0:  # go on in this direction at once, and back only when that is paid for
-            self.threads, self._slice_seconds = threads, seconds / slices
+            self.threads = threads
+            self._slice_seconds = seconds / slices
             self._credit = {direction: math.inf, -direction: wasted if direction == DOWN else 0.0}
         else:
             self._credit[direction] = min(0.0, self._credit[direction] - wasted)

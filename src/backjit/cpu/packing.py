@@ -67,7 +67,8 @@ class Packing(NamedTuple):
 
     def _panels(self, flat: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any], NDArray[Any]]]:
         """Each panel's columns, with views of its weights and biases."""
-        column, height = 0, self.height
+        column = 0
+        height = self.height
         while column < self.units:
             width = panel_width(self.units - column, self.lanes)
             start = self.start + column * height
@@ -78,7 +79,8 @@ class Packing(NamedTuple):
     def pack(self, flat: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> None:
         weights = weights.reshape(self.inputs, self.units)
         for columns, packed_weights, packed_biases in self._panels(flat):
-            packed_weights[:], packed_biases[:] = weights[:, columns], biases[columns]
+            packed_weights[:] = weights[:, columns]
+            packed_biases[:] = biases[columns]
 
     def unpack(self, flat: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         _, weights, biases = zip(*self._panels(flat), strict=True)
@@ -121,7 +123,9 @@ class NormPacking(NamedTuple):
 
 def lay_out(network: Network, dtype: np.dtype[Any]) -> tuple[list[Packing | NormPacking], int, int]:
     """Each block's place; where all that the optimiser steps ends; and where the running statistics after it end."""
-    packings, lanes, stop = list[Packing | NormPacking](), lanes_of(dtype), 0
+    packings = list[Packing | NormPacking]()
+    lanes = lanes_of(dtype)
+    stop = 0
     for block in network.blocks:
         if isinstance(block.layer, Weighted):
             packings.append(Packing(stop, *block.matrix, lanes, block.shapes[0]))
@@ -131,5 +135,6 @@ def lay_out(network: Network, dtype: np.dtype[Any]) -> tuple[list[Packing | Norm
     stepped = stop
     for number, (block, packing) in enumerate(zip(network.blocks, packings, strict=True)):
         if isinstance(block.layer, BatchNorm) and isinstance(packing, NormPacking):
-            packings[number], stop = packing._replace(running=stop), stop + packing.size
+            packings[number] = packing._replace(running=stop)
+            stop = stop + packing.size
     return packings, stepped, stop

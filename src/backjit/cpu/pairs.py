@@ -17,7 +17,8 @@ from backjit.cpu.vectors import I64, Formula, Intrinsic, apply, at, element_poin
 from backjit.formulas import Math
 from backjit.lanes import Lanes, call_llvm
 
-HALF, UPPER = 1 << 15, -(1 << 16)
+HALF = 1 << 15
+UPPER = -(1 << 16)
 PAIR_OF_ONES = 1 + 0x3F80 / 2**23
 
 

@@ -41,7 +41,8 @@ class Planner:
         self.widths = widths
         self.row_bytes = widths[0] * source.dtype.itemsize
         self.buffers = [state, source]
-        self.most_units, self._scratch_numbers = widths[-1], 0
+        self.most_units = widths[-1]
+        self._scratch_numbers = 0
 
     def array(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         self.buffers.append(array := allocate(shape, dtype))

@@ -52,7 +52,8 @@ class Program:
     """Runs one job at a time. `threads` is an exact count, or None to let the clock choose."""
 
     def __init__(self, plan: Plan, threads: int | None) -> None:
-        self._plan, self._threads = plan, threads
+        self._plan = plan
+        self._threads = threads
         self._pace: Pace | None = None
         self._last_run = 0.0
         most = min(threads or MOST_THREADS, plan.most_threads)
@@ -98,7 +99,8 @@ class Program:
         alarm = self._counters[0].data
 
         def run_again(steps_done: int, coefficients: int) -> bool:
-            run[STEPS_DONE], run[COEFFICIENTS] = steps_done, coefficients
+            run[STEPS_DONE] = steps_done
+            run[COEFFICIENTS] = coefficients
             clear(0)
             self._work(start, 0)  # this also keeps the buffers alive
             return not alarm[0]
@@ -108,7 +110,8 @@ class Program:
     def runs(self, job: Job, epochs: int) -> Iterator[float]:
         """Do a job, and give the share of it that is done about every 100 ms."""
         plan = self._plan
-        slices, done = epochs * slices_in_epoch(job.rows, job.batch_size, plan.slice_rows), 0
+        slices = epochs * slices_in_epoch(job.rows, job.batch_size, plan.slice_rows)
+        done = 0
         rows = min(job.batch_size, plan.slice_rows)
         if self._threads in (None, 1) and epochs * job.rows * plan.multiplies * SECONDS_PER_MULTIPLY < WORTH_THREADS:
             self._run_slices(job, 0, slices, rows, 1)
@@ -122,7 +125,8 @@ class Program:
             stop = min(slices, done + count)
             seconds = self._run_slices(job, done, stop, rows, threads)
             self._pace.record(threads, (stop - done) * epochs * job.rows / (slices * rows), seconds)
-            done, self._last_run = stop, perf_counter()
+            done = stop
+            self._last_run = perf_counter()
             yield done / slices
 
     def _run_slices(self, job: Job, first: int, stop: int, rows: int, workers: int) -> float:

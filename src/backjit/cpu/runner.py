@@ -54,7 +54,8 @@ def slice_at(run: Run, number: int) -> Slice:
     job = run.job
     epoch, in_epoch = divmod(number, slices_in_epoch(job.rows, job.batch_size, run.slice_rows))
     batch, in_batch = divmod(in_epoch, parts(job.batch_size, run.slice_rows))
-    batch_rows, before = min(job.batch_size, job.rows - batch * job.batch_size), in_batch * run.slice_rows
+    batch_rows = min(job.batch_size, job.rows - batch * job.batch_size)
+    before = in_batch * run.slice_rows
     rows = min(run.slice_rows, batch_rows - before)
     return Slice(
         epoch=epoch,
@@ -75,8 +76,11 @@ def work(runs: Any, worker: int) -> None:
     calls = pointer(run.calls, np.int64)
     phase_starts = pointer(run.phase_starts, np.int64)
     shares = run.shares
-    alarm, done, claims = run.counters, run.counters + ALIGNMENT, run.counters + 2 * ALIGNMENT
-    scratch, own_share = run.scratch + worker * run.scratch_bytes, worker * shares // run.workers
+    alarm = run.counters
+    done = run.counters + ALIGNMENT
+    claims = run.counters + 2 * ALIGNMENT
+    scratch = run.scratch + worker * run.scratch_bytes
+    own_share = worker * shares // run.workers
     own_shares = max(1, shares // run.workers)
     callers_mode = swap_float_mode(FLUSH_DENORMALS)
     turn = 0
@@ -86,7 +90,8 @@ def work(runs: Any, worker: int) -> None:
         for phase in range(run.phases):
             turn += 1
             # Its own shares first, since their data is in this core's cache. Then any that nobody has come for.
-            first_offset, stop_offset = 0, own_shares
+            first_offset = 0
+            stop_offset = own_shares
             while first_offset < shares:
                 finished = 0
                 for offset in range(first_offset, stop_offset):
@@ -101,7 +106,9 @@ def work(runs: Any, worker: int) -> None:
                         finished += 1
                 if finished:
                     atomic_add(done, finished)
-                first_offset, stop_offset, spins = stop_offset, shares, 0
+                first_offset = stop_offset
+                stop_offset = shares
+                spins = 0
                 while atomic_read(done) < turn * shares and (first_offset == shares or spins < SPINS_BEFORE_HELPING):
                     spins += 1
                     relax()

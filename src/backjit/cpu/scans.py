@@ -27,13 +27,15 @@ def absorber(source: type[np.number[Any]], real: Real, centres: bool) -> Any:
     def absorb(
         statistics: int, width: int, values: int, row_stride: int, column_stride: int, weights: int, rows: int
     ) -> bool:
-        table, step = matrix(statistics, width, np.float64), column_stride // size
+        table = matrix(statistics, width, np.float64)
+        step = column_stride // size
         total = table[WEIGHT, 0]
         for number in range(rows):
             weight = float(pointer(weights, real)[number]) if weights else 1.0
             if weight > 0:
                 total += weight
-                row, pull = pointer(values + number * row_stride, source), weight / total if centres else 0.0
+                row = pointer(values + number * row_stride, source)
+                pull = weight / total if centres else 0.0
                 for column in range(width):
                     distance = row[column * step] - table[CENTRE, column]
                     table[CENTRE, column] += pull * distance
@@ -58,7 +60,8 @@ def size_finder(real: Real) -> Any:
     all_but_sign = integer(np.iinfo(integer).max)
 
     def largest_size(address: int, count: int) -> float:
-        bits, highest = pointer(address, integer), integer(0)
+        bits = pointer(address, integer)
+        highest = integer(0)
         for number in range(count):
             highest = max(highest, integer(bits[number] & all_but_sign))
         return float(integer(highest).view(real))

@@ -65,7 +65,8 @@ class Registers:
     """A tile while an intrinsic works on it. LLVM turns these stack slots into registers."""
 
     def __init__(self, builder: ir.IRBuilder, kind: TileType, tile: ir.Value) -> None:
-        self.builder, self.vector = builder, kind.vector
+        self.builder = builder
+        self.vector = kind.vector
         self.memory = cgutils.alloca_once_value(builder, tile)
         self.columns = builder.extract_value(tile, 1)
 
@@ -152,7 +153,8 @@ def _multiply(
     transposed: bool = False,
     rows: int = TILE_ROWS,
 ) -> None:
-    builder, (left, right) = tile.builder, operands
+    builder = tile.builder
+    (left, right) = operands
     with cgutils.for_range(builder, depth) as inner:
         right_row = [tile.read(right, inner.index, vector) for vector in range(vectors)]
         if upcoming is not None:
@@ -172,7 +174,8 @@ def _multiply(
 def _product_adder(transposed: bool) -> Any:
     def typer(_: Any, sums: Any, rows: Any, left: Any, right: Any, depth: Any, upcoming: Any, paired: Any) -> Intrinsic:
         def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-            tile, (count, *operands, steps, ahead, _) = Registers(builder, sums, values[0]), values[1:]
+            tile = Registers(builder, sums, values[0])
+            (count, *operands, steps, ahead, _) = values[1:]
             for is_lone in each_case(builder, builder.zext(builder.icmp_signed("==", count, I64(1)), I64), range(2)):
                 height = 1 if is_lone else TILE_ROWS
                 for vectors in tile.each_width():
@@ -200,7 +203,8 @@ def add_products(_: Any, sums: Any, left: Any, right: Any, depth: Any, runs: Any
     """`add_product`, `runs` times. From one run to the next, the operands move on by their `steps`, in elements."""
 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        tile, strides = Registers(builder, sums, values[0]), cgutils.unpack_tuple(builder, values[5], 2)
+        tile = Registers(builder, sums, values[0])
+        strides = cgutils.unpack_tuple(builder, values[5], 2)
         for vectors in tile.each_width():
             with cgutils.for_range(builder, values[4]) as run:
                 operands = [

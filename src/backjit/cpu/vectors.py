@@ -258,7 +258,8 @@ def lane_sum(_: Any, vector: Any) -> Intrinsic:
 def transpose(_: Any, source: Any, target: Any) -> Intrinsic:
     """Copy a square of lanes × lanes numbers, turning its rows into columns."""
     kind = VectorType(source.dtype)
-    lanes, short = kind.lanes, 128 // source.dtype.bitwidth
+    lanes = kind.lanes
+    short = 128 // source.dtype.bitwidth
 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
         # Shuffles are cheapest inside 128 bits, so the loads move whole blocks of that size into place.
@@ -284,7 +285,8 @@ def transpose(_: Any, source: Any, target: Any) -> Intrinsic:
 
 
 def prefetch_line(builder: ir.IRBuilder, where: ir.Value, to_write: bool = False) -> None:
-    keep_close, is_data = I32(3), I32(1)
+    keep_close = I32(3)
+    is_data = I32(1)
     raw = builder.bitcast(where, cgutils.voidptr_t)
     call_llvm(builder, "prefetch.p0", ir.VoidType(), raw, I32(int(to_write)), keep_close, is_data)
 

@@ -63,10 +63,13 @@ class Card:
     def __init__(self, number: int) -> None:
         self.number = number
         if SIMULATED:
-            self.capability, self.processors, self.shared_bytes = (9, 0), 4, 48 << 10
+            self.capability = (9, 0)
+            self.processors = 4
+            self.shared_bytes = 48 << 10
         else:
             device = cuda.gpus[number]
-            self.capability, self.processors = device.compute_capability, device.MULTIPROCESSOR_COUNT
+            self.capability = device.compute_capability
+            self.processors = device.MULTIPROCESSOR_COUNT
             self.shared_bytes = device.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
 
     @contextmanager
@@ -83,7 +86,8 @@ class Card:
         except Exception as error:
             if getattr(error, "code", None) != OUT_OF_MEMORY:
                 raise
-            needed, free = size * np.dtype(dtype).itemsize, int(self.free_bytes())
+            needed = size * np.dtype(dtype).itemsize
+            free = int(self.free_bytes())
             raise DeviceError(
                 f"cuda:{self.number} is out of memory: {needed:,} more bytes are needed, and {free:,} are free"
             ) from None

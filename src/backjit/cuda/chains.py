@@ -42,11 +42,14 @@ class Chain(Program):
         self._norms = dict[int, norms.Norm]()
         for index, (block, layer) in enumerate(zip(net.network.blocks, self._layers, strict=True)):
             if isinstance(block.layer, BatchNorm | LayerNorm):
-                inverses, running = size + self.slice_rows * layer.output_pitch, net.layout.running[index]
-                eps, momentum = self._real(block.layer.eps), self._real(getattr(block.layer, "momentum", 0))
+                inverses = size + self.slice_rows * layer.output_pitch
+                running = net.layout.running[index]
+                eps = self._real(block.layer.eps)
+                momentum = self._real(getattr(block.layer, "momentum", 0))
                 self._norms[index] = norms.Norm(size, inverses, running, block.before[-1], eps, momentum, int(mode))
                 size = inverses + max(self.slice_rows, layer.units)
-        self._partial, self._blocks = size, net.network.blocks
+        self._partial = size
+        self._blocks = net.network.blocks
         size += max(
             (
                 self._parts(block) * (block.matrix[0] + 1) * block.matrix[1]
@@ -55,8 +58,10 @@ class Chain(Program):
             ),
             default=0,
         )
-        self._buffers, self._cursor = net.card.empty(size, net.planes.dtype), net.card.empty(2, np.int64)
-        self.gradient, self._applies = net.card.empty(1, net.planes.dtype), False
+        self._buffers = net.card.empty(size, net.planes.dtype)
+        self._cursor = net.card.empty(2, np.int64)
+        self.gradient = net.card.empty(1, net.planes.dtype)
+        self._applies = False
         self._launches: list[Launch] = []
         self._is_new = True
         self._replay: Callable[[], None] | None = None
@@ -74,14 +79,17 @@ class Chain(Program):
         self._card.write(self._cursor, np.zeros(2, np.int64))
         launches = self._plan(job, places)
         if _identity(launches) != _identity(self._launches):
-            self._launches, self._replay, self._is_new = launches, None, True
+            self._launches = launches
+            self._replay = None
+            self._is_new = True
 
     def _plan(self, job: Job, places: int) -> list[Launch]:
         raise NotImplementedError
 
     def _forward(self, job: Job, depth: int) -> tuple[list[Launch], Layer]:
         """The launches, and a layer whose outputs are the last ones."""
-        first, index = self._layers[0], -1
+        first = self._layers[0]
+        index = -1
         inputs = first._replace(inputs=0) if self._sparse else first
         launches = [
             self._striding(tiled.gather(self._source, SHAPES.block), self.slice_rows * inputs.inputs, inputs, job)
@@ -104,7 +112,8 @@ class Chain(Program):
         return launches, last
 
     def _block_forward(self, index: int, job: Job) -> Launch:
-        places, layer = self._layers[index], self._blocks[index].layer
+        places = self._layers[index]
+        layer = self._blocks[index].layer
         if isinstance(layer, Pooling):
             return self._by_pixel(
                 images.pool(self._real, layer.averages, SHAPES.block), index, self.slice_rows * places.units
@@ -155,8 +164,11 @@ class Chain(Program):
 
     def _product(self, kind: int, index: int, formula: Any) -> Launch:
         """The large tile does more for each load, if there are enough of them to fill the card."""
-        net, block, parts = self._net, self._blocks[index], self._parts(self._blocks[index]) if kind == UPDATE else 1
-        (depth, units), operands = block.matrix, images.convolution_operands if block.window else tiled.dense_operands
+        net = self._net
+        block = self._blocks[index]
+        parts = self._parts(self._blocks[index]) if kind == UPDATE else 1
+        (depth, units) = block.matrix
+        operands = images.convolution_operands if block.window else tiled.dense_operands
         columns = units if kind != BACKWARD else block.window.channels if block.window else depth
         width = self._layers[index].inputs if kind == BACKWARD else self._layers[index].units
         rows = depth + 1 if kind == UPDATE else self.slice_rows * width // columns
@@ -180,7 +192,10 @@ class Learning(Chain):
     ) -> None:
         super().__init__(net, source, batch_size, mode)
         self._halves = halves
-        card, descent, dtype, self._labelled = net.card, net.descent, net.planes.dtype, labelled
+        card = net.card
+        descent = net.descent
+        dtype = net.planes.dtype
+        self._labelled = labelled
         self._applies = mode == Mode.LEARNING and not (
             halves or descent.needs_whole_gradient or self._norms or self._sparse or net.network.has(Convolution)
         )
@@ -203,7 +218,8 @@ class Learning(Chain):
         )
 
     def _plan(self, job: Job, places: int) -> list[Launch]:
-        network, losses = self._net.network, self.results.hold(places)
+        network = self._net.network
+        losses = self.results.hold(places)
         launches, last = self._forward(job, len(network.layers))
         compare = tiled.compare(self._source, network.objective, self._labelled, SHAPES.block)
         launches.append(self._a_thread_each(compare, self.slice_rows, last, job, losses))
@@ -231,7 +247,8 @@ class Learning(Chain):
         if index in self._norms:
             return [self._a_warp_each(norms.gradient(self._real, SHAPES.warp), index, self._norms[index].channels)]
         if isinstance((block := self._blocks[index]).layer, Convolution):
-            add_up, size = images.add_parts(self._real, SHAPES.block), math.prod(block.matrix)
+            add_up = images.add_parts(self._real, SHAPES.block)
+            size = math.prod(block.matrix)
             return [self._product(UPDATE, index, None), self._by_pixel(add_up, index, size, self._parameters())]
         if self._sparse and not index:
             blocks = 1 << (2 * self._card.processors).bit_length() - 1
@@ -240,7 +257,9 @@ class Learning(Chain):
         return [] if block.window else [self._product(UPDATE, index, self._net.descent.rule)]
 
     def _whole_gradient(self, last: Layer, losses: Any) -> list[Launch]:
-        descent, stage, launches = self._net.descent, self._stage(last), []
+        descent = self._net.descent
+        stage = self._stage(last)
+        launches = []
         if descent.needs_whole_gradient:
             launches.append(
                 Launch(
@@ -259,7 +278,9 @@ class Learning(Chain):
 class Answering(Chain):
     def __init__(self, net: Net, source: Source, rows: int, kind: str, depth: int) -> None:
         super().__init__(net, source, rows, Mode.ANSWERING)
-        self._kind, self._depth, units = kind, depth, net.network.widths[depth]
+        self._kind = kind
+        self._depth = depth
+        units = net.network.widths[depth]
         self.width = 1 if kind == "best" else max(units, 2) if kind == "probabilities" else units
 
     def runs_over(self, slices: int) -> Iterator[tuple[int, int]]:

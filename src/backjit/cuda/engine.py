@@ -22,7 +22,8 @@ from backjit.errors import DeviceError
 
 class CudaEngine:
     def __init__(self, setup: Setup) -> None:
-        self.setup, self._card = setup, open_card(int(setup.device.partition(":")[2] or 0))
+        self.setup = setup
+        self._card = open_card(int(setup.device.partition(":")[2] or 0))
         if setup.precision and self._card.capability < (8, 0):
             raise DeviceError(
                 f"precision needs compute capability (8, 0), but {setup.device} has {self._card.capability}"
@@ -71,7 +72,8 @@ def walk(
 ) -> Iterator[tuple[int, NDArray[Any]]]:
     """Run these slices. After each run, give its first place and its places' results."""
     for window in windows(slices[:, START], slices[:, ROWS], feed.window_rows):
-        table, offset = slices[window].copy(), int(slices[window.start, START])
+        table = slices[window].copy()
+        offset = int(slices[window.start, START])
         table[:, START] -= offset
         starts = np.append(table[:, START], table[-1, START] + table[-1, ROWS]).tolist()
         with card.current():

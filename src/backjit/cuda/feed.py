@@ -25,7 +25,8 @@ class Buffer:
     """An array on the card that grows when it must. It keeps its place otherwise, so that graphs stay valid."""
 
     def __init__(self, card: Card, dtype: Any) -> None:
-        self._card, self.array = card, card.empty(1, dtype)
+        self._card = card
+        self.array = card.empty(1, dtype)
 
     def hold(self, size: int) -> Array:
         if size > self.array.size:
@@ -42,7 +43,10 @@ class Feed:
 
     def __init__(self, card: Card, setup: Setup, data: Dataset, rows_wanted: int) -> None:
         """If fewer than half the rows are wanted, only those are copied."""
-        self._card, self._setup, self.data, X = card, setup, data, data.inputs
+        self._card = card
+        self._setup = setup
+        self.data = data
+        X = data.inputs
         sparse = isinstance(X, SparseRows)
         values, columns = (X.values.dtype, X.columns.dtype.type) if isinstance(X, SparseRows) else (X.dtype, None)
         self.source = Source(setup.dtype.type, values.type, setup.scaling is not None and not sparse, columns)
@@ -57,18 +61,21 @@ class Feed:
             if isinstance(X, SparseRows)
             else X.nbytes
         )
-        size, room = held + data.targets.nbytes + 16 * len(X), SHAPES.resident_share * card.free_bytes()
+        size = held + data.targets.nbytes + 16 * len(X)
+        room = SHAPES.resident_share * card.free_bytes()
         stays = isinstance(X, RemoteRows) or (size <= room and 2 * rows_wanted > len(X))
         self._whole = self._load(X, data.targets, data.row_weights) if stays else None
         self.window_rows = 1 << 62 if stays else int(max(1, min(1 << 62, room / 2 * len(X) / size)))
 
     def job(self, order: NDArray[np.int64]) -> Job:
         """A job whose places are those of `order`, which has at most `window_rows`, or one slice."""
-        data, job = self.data, self._whole
+        data = self.data
+        job = self._whole
         if job is None:
             X = data.inputs.take(order) if isinstance(data.inputs, SparseRows) else data.inputs[order]
             targets = data.targets[order] if len(data.targets) else data.targets
-            job, order = self._load(X, targets, of_rows(data.row_weights, order)), np.arange(len(order))
+            job = self._load(X, targets, of_rows(data.row_weights, order))
+            order = np.arange(len(order))
         return job._replace(order=self._buffers["order"].fill(order))
 
     def check(self) -> None:
@@ -84,7 +91,8 @@ class Feed:
         elif isinstance(X, SparseRows):
             buffers["columns"].fill(X.columns)
             buffers["row_starts"].fill(X.row_starts)
-            values, steps = buffers["values"].fill(X.values), (0, 0, 0)
+            values = buffers["values"].fill(X.values)
+            steps = (0, 0, 0)
         else:
             values = buffers["values"].hold(X.size)
             steps = (0, X.shape[1], 1)
@@ -113,7 +121,8 @@ def scaling_table(scaling: NDArray[np.float64], source: Source) -> NDArray[Any]:
 
 def windows(starts: NDArray[np.int64], rows: NDArray[np.int64], most_rows: int) -> Iterator[slice]:
     """Runs of whole slices that have at most this many rows, unless one slice has more."""
-    first, stops = 0, starts + rows
+    first = 0
+    stops = starts + rows
     while first < len(starts):
         stop = max(first + 1, int(stops.searchsorted(int(starts[first]) + most_rows, "right")))
         yield slice(first, stop)
@@ -124,7 +133,8 @@ def _borrow(card: Card, X: RemoteRows) -> tuple[Array, tuple[int, int, int]]:
     """The memory that the rows span, with the place of the first and the steps."""
     row_step, column_step = (stride // X.dtype.itemsize for stride in X.strides)
     reaches = (len(X) - 1) * row_step, (X.shape[1] - 1) * column_step
-    first, span = -sum(min(0, reach) for reach in reaches), sum(map(abs, reaches)) + 1
+    first = -sum(min(0, reach) for reach in reaches)
+    span = sum(map(abs, reaches)) + 1
     return card.borrow(X.address - first * X.dtype.itemsize, span, X.dtype, X.stream, X.owner), (
         first,
         row_step,
@@ -134,9 +144,11 @@ def _borrow(card: Card, X: RemoteRows) -> tuple[Array, tuple[int, int, int]]:
 
 def fetch_rows(X: RemoteRows, rows: NDArray[np.int64]) -> NDArray[Any]:
     """Copy some of another library's rows to the host."""
-    card, size = open_card(card_holding(X.address)), len(rows) * X.shape[1]
+    card = open_card(card_holding(X.address))
+    size = len(rows) * X.shape[1]
     with card.current():
-        (values, steps), target = _borrow(card, X), card.empty(size, X.dtype)
+        (values, steps) = _borrow(card, X)
+        target = card.empty(size, X.dtype)
         arguments = values, *steps, card.upload(rows), X.shape[1], target
         card.launch(Launch(copy_rows(X.dtype.type, SHAPES.block), blocks_for(card, size), arguments))
         return card.read(target, 0, size).reshape(len(rows), -1)

@@ -18,13 +18,16 @@ PLACES_AT_ONCE = 1 << 26
 
 def learn_in_grids(lessons: list[Lesson]) -> list[Lesson]:
     """Returns those that did not share a grid."""
-    alike, left = defaultdict[Any, list[Lesson]](list), []
+    alike = defaultdict[Any, list[Lesson]](list)
+    left = []
     for lesson in lessons:
-        engine, data = lesson.engine, lesson.data
+        engine = lesson.engine
+        data = lesson.data
         if not isinstance(engine, CudaNetwork):
             left.append(lesson)
             continue
-        setup, descent = engine.setup, engine.descent
+        setup = engine.setup
+        descent = engine.descent
         model = (
             engine.network,
             descent.rule,
@@ -46,9 +49,14 @@ def learn_in_grids(lessons: list[Lesson]) -> list[Lesson]:
 def _learn_in_grid(lessons: list[Lesson]) -> bool:
     """Nothing changes unless all goes well."""
     engines: list[Any] = [lesson.engine for lesson in lessons]
-    (_, data, orders, _, batch_size), net, setup = lessons[0], engines[0].net, engines[0].setup
-    card, (epochs, rows), size = net.card, orders.shape, net.planes.size
-    feed, batch_size = engines[0].feed_for(data, keep=True), min(batch_size, rows)
+    (_, data, orders, _, batch_size) = lessons[0]
+    net = engines[0].net
+    setup = engines[0].setup
+    card = net.card
+    (epochs, rows) = orders.shape
+    size = net.planes.size
+    feed = engines[0].feed_for(data, keep=True)
+    batch_size = min(batch_size, rows)
     resident = Persistent.planes_that_fit(net, feed.source, batch_size)
     slices = slice_table(epochs, rows, batch_size, batch_size)
     if resident is None or feed.window_rows < len(lessons) * orders.size:

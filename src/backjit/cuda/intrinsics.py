@@ -18,7 +18,8 @@ F32 = ir.FloatType()
 
 def _libdevice(name: str) -> Callable[[Lanes], Lanes]:
     def call(x: Lanes) -> Lanes:
-        kind, symbol = ir.FunctionType(x.value.type, [x.value.type]), f"__nv_{name}{'f' if x.format.bits == 32 else ''}"
+        kind = ir.FunctionType(x.value.type, [x.value.type])
+        symbol = f"__nv_{name}{'f' if x.format.bits == 32 else ''}"
         return Lanes(
             x.builder, x.builder.call(cgutils.get_or_insert_function(x.builder.module, kind, symbol), [x.value])
         )
@@ -71,7 +72,8 @@ def warp_sum(_: Any, number: Any) -> Any:
     """The sum of a float over the warp, to the same bits in each of its threads."""
 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        total, words = values[0], ir.VectorType(I32, number.bitwidth // 32)
+        total = values[0]
+        words = ir.VectorType(I32, number.bitwidth // 32)
         for distance in (16, 8, 4, 2, 1):
             other = builder.bitcast(total, words)
             for word in map(I32, range(words.count)):
@@ -101,7 +103,8 @@ def matrix_unit(precision: str) -> Any:
     Each argument is four float32s. With lane = 4·g + t, and k = t, t + 4, t + 8, t + 12, they are
     sums[g or g + 8, 2·t or 2·t + 1], left[g, k], left[g + 8, k] and right[k, g].
     """
-    four, fragment = types.UniTuple(types.float32, 4), ir.LiteralStructType([F32] * 4)
+    four = types.UniTuple(types.float32, 4)
+    fragment = ir.LiteralStructType([F32] * 4)
 
     def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
         sums, upper, lower, right = (cgutils.unpack_tuple(builder, value, 4) for value in values)

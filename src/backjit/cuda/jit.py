@@ -38,7 +38,8 @@ def kernel(factory: Callable[..., tuple[Callable[..., None], int]]) -> Callable[
 
 class Kernel:
     def __init__(self, function: Callable[..., None], threads: int, constants: tuple[object, ...]) -> None:
-        self.threads, self.constants = threads, constants
+        self.threads = threads
+        self.constants = constants
         self.bounds = threads, 1  # without the 1, ptxas spills to make room for more blocks
         if SIMULATED:
             self.dispatcher = cuda.jit(function)

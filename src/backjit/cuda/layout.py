@@ -23,7 +23,8 @@ class Layout:
         self._blocks = blocks = network.blocks
         self._widths = [network.inputs, *(network.widths[block.number + 1] for block in blocks)]
         tables = [_table_of(block) for block in blocks]
-        self._heights, self._columns = [height for height, _ in tables], [columns for _, columns in tables]
+        self._heights = [height for height, _ in tables]
+        self._columns = [columns for _, columns in tables]
         self._small = sum(map(math.prod, tables)) < SMALL
         self.pitches = [self._pitch(columns) for columns in self._columns]
         *self.starts, self.stepped = accumulate(
@@ -51,7 +52,8 @@ class Layout:
             *(self._pitch(width + 1) for width in self._widths[1:]),
         ]
         *places, end = accumulate((rows * pitch for pitch in pitches + pitches[1:]), initial=start)
-        values, deltas = places[: len(pitches)], [0, *places[len(pitches) :]]
+        values = places[: len(pitches)]
+        deltas = [0, *places[len(pitches) :]]
         sides = list(zip(values, deltas, pitches, strict=True))
         return [
             Layer(block.inputs, self._widths[i + 1], self.starts[i], self.pitches[i], *sides[i], *sides[i + 1])
@@ -63,7 +65,8 @@ class Layout:
 
     def _views(self, plane: NDArray[Any]) -> Iterator[tuple[NDArray[Any], ...]]:
         for i, block in enumerate(self._blocks):
-            size, pitch = self._heights[i] * self.pitches[i], self.pitches[i]
+            size = self._heights[i] * self.pitches[i]
+            pitch = self.pitches[i]
             starts = (self.starts[i], self.running[i]) if isinstance(block.layer, BatchNorm) else (self.starts[i],)
             tables = [plane[start : start + size].reshape(-1, pitch)[:, : self._columns[i]] for start in starts]
             if isinstance(block.layer, Weighted):

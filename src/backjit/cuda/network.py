@@ -24,7 +24,10 @@ from backjit.network import Mode, Network, Weights
 class CudaNetwork(CudaEngine):
     def __init__(self, network: Network, descent: Descent, setup: Setup) -> None:
         super().__init__(setup)
-        self.network, self.descent, self.steps, self._layout = network, descent, 0, Layout(network)
+        self.network = network
+        self.descent = descent
+        self.steps = 0
+        self._layout = Layout(network)
         self._programs: dict[tuple[Any, ...], Program] = {}
         size = descent.rule.states * self._layout.plane
         require_memory(size * setup.dtype.itemsize, f"layers of widths {network.widths}")
@@ -68,7 +71,8 @@ class CudaNetwork(CudaEngine):
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
     ) -> Iterator[float]:
-        (epochs, rows), feed = orders.shape, self.feed_for(data, keep=True)
+        (epochs, rows) = orders.shape
+        feed = self.feed_for(data, keep=True)
         batch_size = min(batch_size, len(data))
 
         def make() -> Program:
@@ -139,7 +143,10 @@ class CudaStepper:
     layout = "for CUDA"
 
     def __init__(self, net: Net, feed: Feed, program: Learning) -> None:
-        self._net, self._card, self._feed, self._program = net, net.card, feed, program
+        self._net = net
+        self._card = net.card
+        self._feed = feed
+        self._program = program
         self.gradient = np.zeros(net.layout.stepped, net.planes.dtype)
 
     def measure(self, rows: NDArray[np.int64], among: int, key: int) -> float:

@@ -32,10 +32,17 @@ RESULTS_AT_ONCE = 1 << 24
 class CudaPerceptron(CudaEngine):
     def __init__(self, perceptron: Perceptron, setup: Setup) -> None:
         super().__init__(setup)
-        self.perceptron, self.steps, self._runs = perceptron, 0, Runs(first=1024)
-        inputs, count, dtype, card = perceptron.inputs, perceptron.neurons, setup.dtype, self._card
-        self._states, self._catches_up = perceptron.planes, perceptron.sparse and perceptron.shrinks
-        self._plane, layout = count * (inputs + 1), Layout(network := Network(inputs, (Dense(count),), "squared"))
+        self.perceptron = perceptron
+        self.steps = 0
+        self._runs = Runs(first=1024)
+        inputs = perceptron.inputs
+        count = perceptron.neurons
+        dtype = setup.dtype
+        card = self._card
+        self._states = perceptron.planes
+        self._catches_up = perceptron.sparse and perceptron.shrinks
+        self._plane = count * (inputs + 1)
+        layout = Layout(network := Network(inputs, (Dense(count),), "squared"))
         require_memory((self._states + 1) * self._plane * dtype.itemsize, f"{count:,} neurons of {inputs:,} inputs")
         if perceptron.joint and count * dtype.itemsize > card.shared_bytes:
             raise DeviceError(
@@ -142,8 +149,11 @@ class CudaPerceptron(CudaEngine):
 
     def _learn_window(self, feed: Feed, order: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.float64]]]:
         """After each run: the places that are done, and that run's (3, places) of totals."""
-        card, described, size = self._card, self.perceptron, self.setup.dtype.itemsize
-        members, delta = described.neurons if described.joint else 1, described.rule == "delta"
+        card = self._card
+        described = self.perceptron
+        size = self.setup.dtype.itemsize
+        members = described.neurons if described.joint else 1
+        delta = described.rule == "delta"
         with_weights = members * (1 + self._states * (described.inputs + 1)) * size
         variant = kernels.Variant(
             described.joint,
@@ -155,7 +165,8 @@ class CudaPerceptron(CudaEngine):
         )
         kernel = kernels.learn(feed.source, variant, SHAPES.warp, SHAPES.team_warps if described.joint else 1)
         with card.current():
-            job, flags = feed.job(order), [buffer.fill(np.zeros(len(order), np.uint8)) for buffer in self._tally[:2]]
+            job = feed.job(order)
+            flags = [buffer.fill(np.zeros(len(order), np.uint8)) for buffer in self._tally[:2]]
             tally = kernels.Tally(
                 flags[0], flags[1], self._tally[2].hold(described.neurons * len(order) * delta), len(order)
             )

@@ -35,8 +35,11 @@ class Program:
     slice_rows: int
 
     def __init__(self, net: Net) -> None:
-        self._net, self._card, dtype = net, net.card, net.planes.dtype
-        self._slices, self._coefficients = Buffer(net.card, np.int64), Buffer(net.card, dtype)
+        self._net = net
+        self._card = net.card
+        dtype = net.planes.dtype
+        self._slices = Buffer(net.card, np.int64)
+        self._coefficients = Buffer(net.card, dtype)
         self.results = Buffer(net.card, dtype)
         """Each place's loss, or a slice's answers."""
         self._runs = Runs(first=16)
@@ -69,8 +72,10 @@ class Persistent(Program):
 
     def __init__(self, net: Net, source: Source, labelled: bool, batch_size: int, resident: int) -> None:
         super().__init__(net)
-        rule, layers = net.descent.rule, cast(tuple[Dense, ...], net.network.layers)
-        self.slice_rows, self._nets = batch_size, net.planes.size // (rule.states * net.layout.plane)
+        rule = net.descent.rule
+        layers = cast(tuple[Dense, ...], net.network.layers)
+        self.slice_rows = batch_size
+        self._nets = net.planes.size // (rule.states * net.layout.plane)
         places, end = net.layout.layers(batch_size, resident * net.layout.plane)
         formulas = [layer.nonlinearity.formula for layer in layers]
         distinct = tuple(sorted(set(formulas), key=lambda formula: getattr(formula, "__name__", repr(formula))))

@@ -16,7 +16,8 @@ def slice_table(epochs: int, rows: int, batch_size: int, slice_rows: int, steps_
     starts = (batch_starts[:, None] + np.arange(0, min(rows, batch_size), slice_rows)).ravel()
     starts = starts[starts < rows]
     batch = starts // batch_size
-    batch_rows, before = np.minimum(batch_size, rows - batch_starts[batch]), starts - batch_starts[batch]
+    batch_rows = np.minimum(batch_size, rows - batch_starts[batch])
+    before = starts - batch_starts[batch]
     counts = np.minimum(slice_rows, batch_rows - before)
     epoch = np.column_stack(
         [starts, counts, batch_rows, batch, before == 0, before + counts == batch_rows, before, steps_done + batch]
@@ -35,7 +36,9 @@ class Runs:
     def over(self, items: int) -> Iterator[tuple[int, int]]:
         done = 0
         while done < items:
-            stop, start = min(items, done + self._count), perf_counter()
+            stop = min(items, done + self._count)
+            start = perf_counter()
             yield done, stop
             fitting = (stop - done) * RUN_SECONDS / max(perf_counter() - start, 1e-6)
-            self._count, done = int(max(1, min(fitting, 64 * self._count))), stop
+            self._count = int(max(1, min(fitting, 64 * self._count)))
+            done = stop

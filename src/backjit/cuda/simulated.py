@@ -15,7 +15,8 @@ _OFFERS: dict[int, Any] = {}
 def _exchange(offer: Any, lanes: int) -> tuple[int, list[Any]]:
     """This thread's lane, and what each lane of its warp offers. The whole block must call it together."""
     thread: Any = threading.current_thread()
-    _OFFERS[thread.thread_id], lane = offer, thread.thread_id % lanes
+    _OFFERS[thread.thread_id] = offer
+    lane = thread.thread_id % lanes
     thread.syncthreads()
     offers = [_OFFERS[thread.thread_id - lane + other] for other in range(lanes)]
     thread.syncthreads()

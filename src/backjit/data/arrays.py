@@ -68,7 +68,8 @@ def require_finite(
     """Refuse NaN, infinity and numbers too large for `dtype`, in these rows or in all."""
     if array.dtype.kind != "f":
         return
-    count, step = len(array if rows is None else rows), max(1, CHUNK * len(array) // max(1, array.size))
+    count = len(array if rows is None else rows)
+    step = max(1, CHUNK * len(array) // max(1, array.size))
     for start in range(0, count, step):
         chunk = array[start : start + step] if rows is None else array[rows[start : start + step]]
         with np.errstate(over="ignore"):

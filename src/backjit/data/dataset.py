@@ -69,7 +69,8 @@ def make_dataset(
         if not len(kept) and not may_be_empty:
             raise ValueError("sample_weight is zero for all rows, which leaves nothing to learn from")
     if kept is not None:  # a dropped row brings no class and no fault, and the others keep their numbers
-        dropped, y = np.bincount(kept, minlength=len(y)) == 0, y.copy()
+        dropped = np.bincount(kept, minlength=len(y)) == 0
+        y = y.copy()
         y[dropped] = y[dropped.argmin()]
         if isinstance(inputs, SparseRows) and not np.isfinite(inputs.values).all():
             inputs = replace(inputs, values=np.where(dropped.repeat(np.diff(inputs.row_starts)), 0, inputs.values))

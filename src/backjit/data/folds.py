@@ -23,7 +23,8 @@ class Fold:
         """The rows for training and for validation. Each class gives its share, but never its last row."""
         rows = np.random.default_rng([self.seed, 1]).permutation(len(data))
         groups = data.targets[data.rows_at(rows)] if data.labelled else np.zeros(len(rows), np.int32)
-        rows, sizes = rows[groups.argsort(kind="stable")], np.bincount(groups)
+        rows = rows[groups.argsort(kind="stable")]
+        sizes = np.bincount(groups)
         ends = sizes.cumsum()
         # Rounding running totals spreads the odd rows over the classes.
         taken = np.minimum(np.diff(np.round(self.share * ends).astype(int), prepend=0), sizes - 1)

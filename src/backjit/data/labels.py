@@ -53,7 +53,8 @@ def _of_one_type(name: str, labels: NDArray[np.object_]) -> NDArray[Any]:
 def _small_span(labels: NDArray[Any]) -> range | None:
     if labels.dtype.kind not in "biuf":
         return None
-    low, high = int(labels.min()), int(labels.max())
+    low = int(labels.min())
+    high = int(labels.max())
     return range(low, high + 1) if high - low < min(TABLE_SPAN, 4 * len(labels)) and abs(low) < 2**31 else None
 
 

@@ -45,7 +45,8 @@ def as_remote(name: str, value: Any) -> RemoteRows | None:
     """None for anything that is not on a GPU."""
     if (interface := getattr(value, "__cuda_array_interface__", None)) is None:
         return None
-    dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    dtype = np.dtype(interface["typestr"])
+    shape = tuple(interface["shape"])
     if dtype.kind not in "biuf" or dtype == np.float16 or interface.get("mask") is not None:
         raise TypeError(f"{name} on a GPU must hold booleans, integers, float32 or float64 with no mask, not {dtype}")
     strides = interface.get("strides") or tuple(

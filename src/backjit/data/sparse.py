@@ -78,8 +78,10 @@ def as_sparse_rows(X: Any) -> SparseRows:
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()
-    count, index = int(rows.indptr[-1]), np.int32 if rows.indices.dtype == np.int32 else np.int64
-    columns, starts = np.require(rows.indices[:count], index, ("C", "A")), np.require(rows.indptr, np.int64, ("C", "A"))
+    count = int(rows.indptr[-1])
+    index = np.int32 if rows.indices.dtype == np.int32 else np.int64
+    columns = np.require(rows.indices[:count], index, ("C", "A"))
+    starts = np.require(rows.indptr, np.int64, ("C", "A"))
     return SparseRows(rows.data[:count], columns, starts, rows.shape)
 
 

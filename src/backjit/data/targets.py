@@ -53,7 +53,8 @@ class Meaning:
         if self.task != "classification" or _is_table(y):
             return self
         assert self.classes is not None
-        found, known = find_classes(as_labels("y", y)), set(self.classes.tolist())
+        found = find_classes(as_labels("y", y))
+        known = set(self.classes.tolist())
         if known.issuperset(found.tolist()):
             return self
         if (found.dtype.kind in "biuf") != (self.classes.dtype.kind in "biuf"):

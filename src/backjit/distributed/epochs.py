@@ -35,19 +35,23 @@ def batch_bounds(sizes: list[int], batch_size: int, rank: int) -> list[int]:
     places = [*range(0, left, batch_size), left]
     for size in sizes[: rank + 1]:
         own = [place * size // left for place in places]
-        places, left = [place - taken for place, taken in zip(places, own, strict=True)], left - size
+        places = [place - taken for place, taken in zip(places, own, strict=True)]
+        left = left - size
     return own
 
 
 def _descend(team: Team, learner: NetworkLearner, data: Dataset, order: NDArray[np.int64], sync_every: int) -> float:
-    engine, sizes = learner.engine, team.gather(len(order))
-    rows, batch_size = sum(sizes), learner.batch_size(sum(sizes))
+    engine = learner.engine
+    sizes = team.gather(len(order))
+    rows = sum(sizes)
+    batch_size = learner.batch_size(sum(sizes))
     bounds = batch_bounds(sizes, batch_size, team.rank)
     stepper = engine.stepper(data, max(stop - start for start, stop in pairwise(bounds)))
     coefficients = engine.descent.table(engine.steps, len(bounds) - 1, learner.dtype)
     team.require_same("how weights lie in memory", stepper.layout)
     shared = gradient = stepper.gradient
-    loss, failure = 0.0, None
+    loss = 0.0
+    failure = None
     for step, (start, stop) in enumerate(pairwise(bounds)):
         among = min(batch_size, rows - step * batch_size) if sync_every == 1 else stop - start
         syncs = (step + 1) % sync_every == 0 or step + 2 == len(bounds)
@@ -102,10 +106,13 @@ def _mix_perceptrons(
     team: Team, learner: PerceptronLearner, data: Dataset, order: NDArray[np.int64]
 ) -> NDArray[np.float64]:
     """Iterative parameter mixing (McDonald, Hall and Mann, 2010), with each rank's say in proportion to its rows."""
-    engine, totals, seen = learner.engine, np.zeros((1, learner.total_count)), learner.engine.steps
+    engine = learner.engine
+    totals = np.zeros((1, learner.total_count))
+    seen = learner.engine.steps
     for _ in learner.learn(data, order[None], totals):
         pass
-    rows, averages = team.total(len(order)), engine.perceptron.averages
+    rows = team.total(len(order))
+    averages = engine.perceptron.averages
     tables = [engine.table(averaged=False), *([engine.table()] if averages else [])]
     latest, *average = (_weighted_sum(team, table, len(order) / rows) for table in tables)
     seen += -(-rows // team.size)

@@ -23,7 +23,9 @@ class MpiTeam(Team):
     def __init__(self, comm: Any) -> None:
         if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
             raise TypeError(f"comm must be an mpi4py communicator, such as MPI.COMM_WORLD, not {comm!r:.80}")
-        self._comm, self.size, self.rank = comm, comm.size, comm.rank
+        self._comm = comm
+        self.size = comm.size
+        self.rank = comm.rank
         self._failure: _Failure | None = None
 
     def gather(self, item: Item) -> list[Item]:

@@ -27,7 +27,8 @@ def spread(executor: Executor, job: Job, shared: Any, count: int, report: Callab
     client = executor._client  # type: ignore[attr-defined]
     for sending in range(1, MOST_SENDINGS + 1):
         [held] = client.scatter([_Parcel(shared)], broadcast=True, hash=False)
-        left, pieces = sorted(set(range(count)) - set(results)), PIECES_PER_THREAD * sum(client.nthreads().values())
+        left = sorted(set(range(count)) - set(results))
+        pieces = PIECES_PER_THREAD * sum(client.nthreads().values())
         try:
             _collect(executor, job, held, left, max(1, pieces), results, report)
             break

@@ -40,7 +40,8 @@ class Learner(ABC):
     """The length of a row of the engine's totals. The last is the loss."""
 
     def __init__(self, memory: Memory, setup: Setup) -> None:
-        self.memory, self.dtype = memory, setup.dtype
+        self.memory = memory
+        self.dtype = setup.dtype
         self.setup = setup._replace(scaling=None if memory.scaler is None else memory.scaler.table)
 
     @property
@@ -167,7 +168,8 @@ class Learner(ABC):
 
     def learn(self, data: Dataset, orders: NDArray[np.int64], totals: NDArray[np.float64]) -> Iterator[float]:
         """An epoch for each row of `orders`. It yields the share that is done."""
-        rows, batch_size = orders.shape[1], self.batch_size(len(data))
+        rows = orders.shape[1]
+        batch_size = self.batch_size(len(data))
         step = self._rows_at_once(batch_size) if len(orders) == 1 else rows
         for start in range(0, rows, step):
             part = orders[:, start : start + step]

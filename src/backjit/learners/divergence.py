@@ -32,7 +32,10 @@ class Watch:
         self, learner: Learner, data: Dataset, floor: float, go_back: Callable[[], None], team: Team = ALONE
     ) -> None:
         self._team = team
-        self._learner, self.data, self._go_back, self.floor = learner, data, go_back, floor
+        self._learner = learner
+        self.data = data
+        self._go_back = go_back
+        self.floor = floor
 
     def allows(self, loss: float) -> bool:
         """Whether training may go on from an epoch, or the start of one, with this loss."""
@@ -48,7 +51,8 @@ class Watch:
 
     def check_end(self, losses: list[float], name: Callable[[int], str]) -> None:
         """The last step can blow up too, so this measures the final weights. `name` words an index into `losses`."""
-        learner, bound = self._learner, AT_THE_END * self.floor
+        learner = self._learner
+        bound = AT_THE_END * self.floor
         if not learner.can_diverge:
             self.check_finite(name(len(losses) - 1))
             return
@@ -89,7 +93,8 @@ class Watch:
         now = engine.checkpoint()
         self._go_back()
         try:
-            loss, penalty = self._loss(self.data.kept), self._learner.penalty()
+            loss = self._loss(self.data.kept)
+            penalty = self._learner.penalty()
         finally:
             engine.restore(now)
         if not math.isfinite(loss):

@@ -36,7 +36,8 @@ class NetworkLearner(Learner):
             )
         super().__init__(memory, setup)
         self.engine = network_engine(network, descent, self.setup)
-        self.width, self.depth = network.inputs, len(network.layers)
+        self.width = network.inputs
+        self.depth = len(network.layers)
         self.pictures = network.picture, network.image
         memory.history.setdefault("loss", [])
 
@@ -112,7 +113,9 @@ class NetworkLearner(Learner):
         return False
 
     def grow(self, meaning: Meaning) -> None:
-        old, before, state = self.engine, self.memory.meaning, self.engine.state()
+        old = self.engine
+        before = self.memory.meaning
+        state = self.engine.state()
         last = old.network.layers[-1]
         if not isinstance(last, Dense) or (before.outputs == 1 and last.activation not in (None, "identity")):
             raise ValueError(
@@ -130,7 +133,8 @@ class NetworkLearner(Learner):
         engine = network_engine(replace(old.network, layers=layers, loss=loss), old.descent, self.setup)
         engine.load(*state)
         engine.steps = old.steps
-        self.engine, self.memory.meaning = engine, meaning
+        self.engine = engine
+        self.memory.meaning = meaning
 
     def state(self) -> dict[str, Any]:
         return {"planes": self.engine.state(), "steps": self.engine.steps}

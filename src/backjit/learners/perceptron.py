@@ -20,11 +20,13 @@ from backjit.teams import Team
 
 class PerceptronLearner(Learner):
     engine: PerceptronEngine
-    total_count, depth = 3, 1
+    total_count = 3
+    depth = 1
 
     def __init__(self, perceptron: Perceptron, memory: Memory, setup: Setup) -> None:
         super().__init__(memory, setup)
-        self.engine, self.width = perceptron_engine(perceptron, self.setup), perceptron.inputs
+        self.engine = perceptron_engine(perceptron, self.setup)
+        self.width = perceptron.inputs
         for name in ("mistakes", "loss") if self.can_diverge else ("mistakes",):
             memory.history.setdefault(name, [])
 
@@ -41,12 +43,14 @@ class PerceptronLearner(Learner):
         return self.engine.perceptron.rule == "delta"
 
     def weights(self, averaged: bool = True) -> Weights:
-        table, scaler = self.engine.table(averaged), self.memory.scaler
+        table = self.engine.table(averaged)
+        scaler = self.memory.scaler
         raw = table.astype(np.float64) if scaler is None else scaler.fold(table)
         return [(raw[:-1], raw[-1])]
 
     def start_from(self, weights: Weights | None) -> None:
-        perceptron, scaler = self.engine.perceptron, self.memory.scaler
+        perceptron = self.engine.perceptron
+        scaler = self.memory.scaler
         if weights is not None:
             table = np.vstack(weights[0]) if scaler is None else scaler.unfold(np.vstack(weights[0]))
         elif perceptron.init == "random":
@@ -74,7 +78,8 @@ class PerceptronLearner(Learner):
         return total / (2 * len(rows))
 
     def record(self, totals: NDArray[np.float64], rows: int) -> bool:
-        history, quiet = self.memory.history, np.flatnonzero((totals[:, CHANGES] == 0) & self.engine.perceptron.stops)
+        history = self.memory.history
+        quiet = np.flatnonzero((totals[:, CHANGES] == 0) & self.engine.perceptron.stops)
         history["mistakes"] += totals[: quiet[0] + 1 if len(quiet) else None, MISTAKES].astype(int).tolist()
         if self.can_diverge:
             history["loss"] += (totals[:, LOSS] / rows).tolist()
@@ -96,11 +101,14 @@ class PerceptronLearner(Learner):
         return all((self.decide(data.inputs, rows) == of_rows(data.targets, rows)).all() for rows in tries)
 
     def grow(self, meaning: Meaning) -> None:
-        old, before, state = self.engine.perceptron, self.memory.meaning, self.engine.state()
+        old = self.engine.perceptron
+        before = self.memory.meaning
+        state = self.engine.state()
         planes = [np.hstack([-plane, plane]) for plane in state.planes] if before.outputs == 1 else state.planes
         engine = perceptron_engine(replace(old, neurons=meaning.outputs), self.setup)
         engine.load(state._replace(planes=[widen(plane, before, meaning) for plane in planes]))
-        self.engine, self.memory.meaning = engine, meaning
+        self.engine = engine
+        self.memory.meaning = meaning
 
     def state(self) -> dict[str, Any]:
         return self.engine.state()._asdict()

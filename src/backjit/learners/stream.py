@@ -14,7 +14,8 @@ from backjit.learners.base import Learner
 from backjit.learners.divergence import AT_THE_END, ON_THE_WAY, Watch
 from backjit.scaling import SETTLED_ROWS, Scaler
 
-TRAY_ROWS, TRAY_NUMBERS = 64, 1 << 15
+TRAY_ROWS = 64
+TRAY_NUMBERS = 1 << 15
 """A chunk up to these sizes takes the short way."""
 LARGE_CHUNK = 4096
 """After more rows than this, buffers are freed: making them again is nothing beside the work."""
@@ -24,7 +25,8 @@ class Stream:
     """A chunk's own loss can hide a blow-up, since one huge step fits one row. So the weights' size is bounded too."""
 
     def __init__(self, learner: Learner) -> None:
-        self._learner, self._floor = learner, 1.0
+        self._learner = learner
+        self._floor = 1.0
         self._start_size = max(1.0, learner.engine.largest())
         self._tray: Tray | None = None
         self._suits_tray = False  # whether the last chunk did
@@ -39,7 +41,8 @@ class Stream:
 
     def learn(self, X: Any, y: Any, sample_weight: Any, shuffle: bool = False) -> float | None:
         """The careful way. It returns the rows' mean loss, or None if none of them has any weight."""
-        learner, memory = self._learner, self._learner.memory
+        learner = self._learner
+        memory = self._learner.memory
         data = make_dataset(
             learner.read(X), y, memory.meaning.with_classes_of, learner.dtype, sample_weight, may_be_empty=True
         )
@@ -87,7 +90,9 @@ class Stream:
                 watch.blame_rate("this update", f"a weight reached {size:.3g}")
         if not math.isfinite(engine.largest(data.inputs, whole_state=True)):
             raise ValueError(f"X or y holds numbers so large that the optimiser's sums overflow {learner.dtype}")
-        self._floor, self._most_loss, self._most_size = floor, AT_THE_END * floor, most_size
+        self._floor = floor
+        self._most_loss = AT_THE_END * floor
+        self._most_size = most_size
         if len(data) > LARGE_CHUNK:
             engine.rest()
         return loss
@@ -100,19 +105,25 @@ class Tray:
     """
 
     def __init__(self, learner: Learner) -> None:
-        memory, width = learner.memory, learner.width
-        meaning, self._memory, self._width = memory.meaning, memory, width
+        memory = learner.memory
+        width = learner.width
+        meaning = memory.meaning
+        self._memory = memory
+        self._width = width
         self._most_rows = rows = max(1, min(TRAY_ROWS, TRAY_NUMBERS // width))
         self._inputs = np.zeros((rows, width))
         self._fronts = [self._inputs[:count] for count in range(rows + 1)]
         self._weights = np.full(rows, 1 / memory.weighting.mean, learner.dtype)
         if meaning.classes is None:
-            self._classes, self._targets = None, np.zeros((rows, meaning.outputs), learner.dtype)
+            self._classes = None
+            self._targets = np.zeros((rows, meaning.outputs), learner.dtype)
         else:
             factors = (memory.weighting.of_classes(meaning.classes) / memory.weighting.mean).tolist()
             pairs = zip(meaning.classes.tolist(), enumerate(factors), strict=True)
-            self._classes, self._targets = {label: pair for label, pair in pairs if pair[1]}, np.zeros(rows, np.int32)
-            self._label_slots, self._weight_slots = self._targets.data, self._weights.data
+            self._classes = {label: pair for label, pair in pairs if pair[1]}
+            self._targets = np.zeros(rows, np.int32)
+            self._label_slots = self._targets.data
+            self._weight_slots = self._weights.data
         self._feed = learner.engine.feeder(
             Dataset(meaning, self._inputs, self._targets, self._weights), learner.batch_size(TRAY_ROWS)
         )
@@ -161,7 +172,8 @@ class Tray:
         return True
 
     def _feed_and_rescale(self, scaler: Scaler, rows: int, most_loss: float, most_size: float) -> bool:
-        self._statistics[...], sound = scaler.table, False
+        self._statistics[...] = scaler.table
+        sound = False
         try:
             sound = self._absorb(rows) and self._feed(rows, most_loss, most_size)
         finally:

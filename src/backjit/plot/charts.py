@@ -29,7 +29,9 @@ def history(
         )
     if measure is None:
         measure = "loss" if all("loss" in model.history for model in models.values()) else "mistakes"
-    ax, lines, names = axes_or_new(ax), [], []
+    ax = axes_or_new(ax)
+    lines = []
+    names = []
     for name, model in models.items():
         if measure not in model.history:
             raise ValueError(f"measure must be one of {list(model.history)} for {name!r}, not {measure!r}")
@@ -55,7 +57,8 @@ def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = Non
     layers = model.weights
     if not -len(layers) <= whole_number("layer", layer) < len(layers):
         raise ValueError(f"layer must be from {-len(layers)} to {len(layers) - 1}, not {layer}")
-    array, ax = layers[layer][0], axes_or_new(ax)
+    array = layers[layer][0]
+    ax = axes_or_new(ax)
     if array.ndim > 2:  # each filter is an image, with its channels side by side
         array = array.reshape(-1, *array.shape[-3:]).transpose(0, 2, 1, 3)
         shape = len(array), array.shape[1] * array.shape[2]
@@ -78,11 +81,14 @@ def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = Non
             raise ValueError(
                 f"shape must be rows and columns that make the layer's {units.shape[1]} inputs, not {shape}"
             )
-        gap, across = max(1, shape[0] // (4 if names else 12)), math.ceil(math.sqrt(2 * len(units)))
-        height, width = shape[0] + gap, shape[1] + gap
+        gap = max(1, shape[0] // (4 if names else 12))
+        across = math.ceil(math.sqrt(2 * len(units)))
+        height = shape[0] + gap
+        width = shape[1] + gap
         sheet = np.full((math.ceil(len(units) / across) * height, across * width), np.nan)
         for number, unit in enumerate(units):
-            top, left = number // across * height + gap, number % across * width
+            top = number // across * height + gap
+            left = number % across * width
             sheet[top : top + shape[0], left : left + shape[1]] = unit.reshape(shape)
             if names:
                 ax.text(left + (shape[1] - 1) / 2, top - 0.5, names[number], ha="center", va="bottom", parse_math=False)

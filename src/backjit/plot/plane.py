@@ -35,7 +35,8 @@ class Plane:
             "X", rows.to_scipy().toarray() if isinstance(rows, SparseRows) else rows[:], np.dtype(float)
         )
         border = 0.12 * np.where(np.ptp(self.points, axis=0) > 0, np.ptp(self.points, axis=0), 1)
-        low, high = self.points.min(axis=0) - border, self.points.max(axis=0) + border
+        low = self.points.min(axis=0) - border
+        high = self.points.max(axis=0) + border
         self.across, self.up = np.linspace(low, high, GRID).T
         self.grid = np.stack(np.meshgrid(self.across, self.up), axis=-1).reshape(-1, 2)
         self.extent = (low[0], high[0], low[1], high[1])
@@ -48,7 +49,8 @@ class Plane:
 
     def draw_classes(self, classes: NDArray[Any], y: Any) -> tuple[Any, Any, NDArray[np.int32]]:
         """Returns the picture of the regions and the marks on mistakes, both still empty, and the class numbers."""
-        numbers, count = class_numbers(as_labels("y", y), classes), len(classes)
+        numbers = class_numbers(as_labels("y", y), classes)
+        count = len(classes)
         if len(numbers) != len(self.points):
             raise ValueError(f"X has {len(self.points)} rows, but y has {len(numbers)}")
         colours = colormaps["tab10"](np.arange(count)) if count <= 10 else colormaps["turbo"](np.linspace(0, 1, count))
@@ -78,7 +80,8 @@ class Plane:
 def boundary(model: Model, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """A model's answers over the plane, behind the points. A classifier's mistakes are ringed."""
     plane = Plane(axes_or_new(ax), X, model.columns)
-    answers, classes = model.predict(plane.grid), model.classes
+    answers = model.predict(plane.grid)
+    classes = model.classes
     if answers.ndim != 1:
         raise ValueError(f"the model gives {answers.shape[1]} answers for each row, but boundary draws one")
     if classes is None:

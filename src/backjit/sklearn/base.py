@@ -164,13 +164,15 @@ def early_stopping_split(
     weights = np.ones(len(y)) if sample_weight is None else np.ravel(sample_weight)
     if not X.shape[0] == len(y) == len(weights) or not (weights >= 0).all() or not weights.any():
         return None  # the data's own checks say what is wrong
-    rows, labelled = np.flatnonzero(weights), classes is not None and y.ndim == 1
+    rows = np.flatnonzero(weights)
+    labelled = classes is not None and y.ndim == 1
     sizes = np.unique(y[rows], return_counts=True)[1] if labelled else ()
     stratify = y[rows] if len(sizes) == 2 and min(sizes) > 1 and fraction * len(rows) > 1 else None
     training, held = train_test_split(rows, random_state=random_state, test_size=fraction, stratify=stratify)
     if labelled:
         lacking = ~np.isin(y[held], y[training])
-        training, held = np.append(training, held[lacking]), held[~lacking]
+        training = np.append(training, held[lacking])
+        held = held[~lacking]
     if len(held) < (1 if labelled else 2):
         raise ValueError("The validation set is too small. Increase 'validation_fraction' or the size of your dataset.")
     return Split(training.astype(np.int64), held.astype(np.int64))

@@ -102,11 +102,13 @@ class _MLP(Twin):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._validate_params()
         warm = self.warm_start and hasattr(self, "coefs_")
-        X, y = self._check_rows(X, reset=not warm), check_targets(self, y, self._classifies)
+        X = self._check_rows(X, reset=not warm)
+        y = check_targets(self, y, self._classifies)
         training, targets = self._prepare(X, y, sample_weight, self._classes_for_fit(y, warm), warm, self.max_iter)
         training.run(Progress(None))
         self._adopt(training, targets, warm)
-        history, self.n_iter_ = training.model.history, training.done
+        history = training.model.history
+        self.n_iter_ = training.done
         if isinstance(training, LbfgsTraining):
             self.loss_ = float(training.result.fun)
             if not training.result.success:
@@ -130,13 +132,15 @@ class _MLP(Twin):
             raise ValueError("partial_fit does not support early_stopping=True")
         if "_model" not in vars(self):
             self._validate_params()
-            warm, X = "coefs_" in vars(self), self._check_rows(X, reset=True)
+            warm = "coefs_" in vars(self)
+            X = self._check_rows(X, reset=True)
             self._adopt(*self._prepare(X, y, sample_weight, classes, warm, epochs=0), warm=False)
         model, X = self._answering(X)
         learner = self._retuned(cast(NetworkLearner, model._learner))
         targets = self._targets and self._targets_after(X, y, sample_weight, deepcopy(self._targets))
         loss = self._stream.learn(X, scale_targets(targets, y), sample_weight, self.shuffle)
-        self._targets, self.n_iter_ = targets, 1
+        self._targets = targets
+        self.n_iter_ = 1
         self._keep(self._model)
         if loss is not None:
             learner.memory.history["loss"] = losses = [loss / learner.engine.descent.loss_divisor]
@@ -164,12 +168,15 @@ class _MLP(Twin):
         self, X: Any, y: NDArray[Any], sample_weight: Any, classes: NDArray[Any] | None, warm: bool, epochs: int
     ) -> tuple[Training, Scaler | None]:
         """The training, and the scaling of its targets."""
-        random, setup, searches = check_random_state(self.random_state), self._setup(X), self.solver == "lbfgs"
+        random = check_random_state(self.random_state)
+        setup = self._setup(X)
+        searches = self.solver == "lbfgs"
         loss, outputs = self._loss_and_outputs(y, classes)
         network = Network(X.shape[1], (*self._hidden_layers(), Dense(outputs)), loss)
         start = self._shown() if warm else self._glorot(network, random)
         targets = self._targets_after(X, y, sample_weight, None)
-        y, split = scale_targets(targets, y), None
+        y = scale_targets(targets, y)
+        split = None
         if self.early_stopping and not searches:
             split = early_stopping_split(X, y, sample_weight, self.validation_fraction, random, classes)
         batch_size = "full" if searches else self._batch_rows
@@ -185,7 +192,8 @@ class _MLP(Twin):
             scaling=self.scaling,
             validation=split,
         )
-        rows, memory = len(material.training), material.memory
+        rows = len(material.training)
+        memory = material.memory
         if epochs and not searches and isinstance(self.batch_size, int) and self.batch_size > rows:
             warnings.warn("Got `batch_size` larger than sample size. It is going to be clipped", stacklevel=4)
         rate: Rate = self.learning_rate_init
@@ -219,7 +227,8 @@ class _MLP(Twin):
 
     def _glorot(self, network: Network, random: np.random.RandomState) -> Weights:
         require_memory(16 * sum(a * b for a, b in pairwise(network.widths)), f"layers of widths {network.widths}")
-        spread, weights = 2 if self.activation == "logistic" else 6, Weights()
+        spread = 2 if self.activation == "logistic" else 6
+        weights = Weights()
         for shapes in network.shapes:
             bound = np.sqrt(spread / sum(shapes[0]))
             weights.append(tuple(random.uniform(-bound, bound, shape) for shape in shapes))
@@ -244,7 +253,8 @@ class _MLP(Twin):
     def _retuned(self, learner: NetworkLearner) -> NetworkLearner:
         """With the parameters as they are set now."""
         slowing = (self.t_ + 1) ** self.power_t if self._schedule == "invscaling" else 1
-        optimizer, old = self._optimizer_at(self.learning_rate_init / slowing), learner.engine
+        optimizer = self._optimizer_at(self.learning_rate_init / slowing)
+        old = learner.engine
         l2 = self.alpha / learner.memory.weighting.mean
         network = replace(old.network, layers=(*self._hidden_layers(), old.network.layers[-1]))
         if not isinstance(self.class_weight, str):
@@ -277,7 +287,8 @@ class _MLP(Twin):
         self._targets = targets
         self._stall = training.stall
         meaning = training.learner.memory.meaning
-        self.n_outputs_, self.out_activation_ = meaning.outputs, OUT_ACTIVATIONS[meaning.link]
+        self.n_outputs_ = meaning.outputs
+        self.out_activation_ = OUT_ACTIVATIONS[meaning.link]
         self.n_layers_ = len(cast(NetworkLearner, training.learner).engine.network.blocks) + 1
         if meaning.classes is not None:
             self.classes_ = meaning.classes.copy()
@@ -287,13 +298,17 @@ class _MLP(Twin):
                 vars(self).pop(name, None)
 
     def _note_epochs(self, losses: list[float], rows: int, scores: list[float] | None = None) -> None:
-        self.loss_, self.t_ = losses[-1], self.t_ + rows * len(losses)
+        self.loss_ = losses[-1]
+        self.t_ = self.t_ + rows * len(losses)
         vars(self).setdefault("loss_curve_", []).extend(losses)
         if self._stall.name == "loss":
-            self.best_loss_, self.validation_scores_, self.best_validation_score_ = self._stall.best, None, None
+            self.best_loss_ = self._stall.best
+            self.validation_scores_ = None
+            self.best_validation_score_ = None
         else:
             self.validation_scores_ = (vars(self).get("validation_scores_") or []) + (scores or [])
-            self.best_loss_, self.best_validation_score_ = None, -self._stall.best
+            self.best_loss_ = None
+            self.best_validation_score_ = -self._stall.best
 
     def _shown(self) -> Weights:
         return list(zip(self.coefs_, self.intercepts_, strict=True))

@@ -48,7 +48,8 @@ class _Net(BaseEstimator):
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         classifies = isinstance(self, ClassifierMixin)
-        X, y = self._check_rows(X, reset=True), check_targets(self, y, classifies)
+        X = self._check_rows(X, reset=True)
+        y = check_targets(self, y, classifies)
         options = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
         options |= {"scaling": self.scaling, "validation": self.validation, "sample_weight": sample_weight}
         options = {name: value for name, value in options.items() if not (isinstance(value, str) and value == "auto")}
@@ -73,7 +74,8 @@ class _Net(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.layers is None
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.layers is None
         return tags
 
     def _answer(self, method: str, X: Any) -> NDArray[Any]:

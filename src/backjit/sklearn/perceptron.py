@@ -78,8 +78,10 @@ class Perceptron(Twin, linear_model.Perceptron):
     @all_or_nothing
     def fit(self, X: Any, y: Any, coef_init: Any = None, intercept_init: Any = None, sample_weight: Any = None) -> Self:
         self._validate_params()
-        X, y = self._check_rows(X, reset=True), check_targets(self, y, classifies=True, tables=False)
-        classes, start = classes_of("y", y), Weights()
+        X = self._check_rows(X, reset=True)
+        y = check_targets(self, y, classifies=True, tables=False)
+        classes = classes_of("y", y)
+        start = Weights()
         if self.warm_start and hasattr(self, "coef_"):
             W, b = self._shown()[0]
             coef_init = W.T if coef_init is None else coef_init
@@ -90,7 +92,9 @@ class Perceptron(Twin, linear_model.Perceptron):
             start = [(W, np.zeros(neurons) if intercept_init is None else np.atleast_1d(intercept_init))]
         training = self._prepare(X, y, sample_weight, classes, start, self.max_iter)
         self._keep(training.run(Progress(None)))
-        self.classes_, self.n_iter_, self.t_ = classes, training.done, 1.0 + training.done * len(y)
+        self.classes_ = classes
+        self.n_iter_ = training.done
+        self.t_ = 1.0 + training.done * len(y)
         if self.tol is not None and not training.model.converged:
             message = "Maximum number of iteration reached before convergence. Consider increasing max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -105,19 +109,23 @@ class Perceptron(Twin, linear_model.Perceptron):
             self._validate_params()
             if self.class_weight == "balanced":
                 raise ValueError("class_weight 'balanced' is not supported for partial_fit: pass a dict of weights")
-            start, X = self._shown() if "coef_" in vars(self) else [], self._check_rows(X, reset=True)
+            start = self._shown() if "coef_" in vars(self) else []
+            X = self._check_rows(X, reset=True)
             self._keep(self._prepare(X, y, sample_weight, classes, start, epochs=0).model)
-            self.classes_, self.t_ = classes, 1.0
+            self.classes_ = classes
+            self.t_ = 1.0
         model, X = self._answering(X)
         learner = cast(PerceptronLearner, model._learner)
         old = learner.engine.perceptron
-        gains, memory = old.gains, learner.memory
+        gains = old.gains
+        memory = learner.memory
         if self.class_weight != "balanced":
             by_class, gains = self._class_weights(classes, y)
             memory.weighting = replace(memory.weighting, by_class=by_class or {})
         if (new := replace(old, gains=gains, **self._rates(learner.memory, old.averages))) != old or old.owes:
             self._validate_params()
-            state, latest = learner.state(), learner.engine.table(averaged=False)
+            state = learner.state()
+            latest = learner.engine.table(averaged=False)
             learner = PerceptronLearner(new, learner.memory, learner.setup)
             if new.averages and new.shrinks == old.shrinks:
                 learner.put(state)
@@ -126,7 +134,8 @@ class Perceptron(Twin, linear_model.Perceptron):
             self._keep(Model(learner))
         self._stream.learn(X, y, sample_weight, self.shuffle)
         self._keep(self._model)
-        self.n_iter_, self.t_ = 1, self.t_ + len(y)
+        self.n_iter_ = 1
+        self.t_ = self.t_ + len(y)
         return self
 
     def decision_function(self, X: Any) -> NDArray[Any]:
@@ -142,7 +151,9 @@ class Perceptron(Twin, linear_model.Perceptron):
     def _prepare(
         self, X: Any, y: NDArray[Any], sample_weight: Any, classes: NDArray[Any], start: Weights, epochs: int
     ) -> Training:
-        random, setup, split = check_random_state(self.random_state), self._setup(X), None
+        random = check_random_state(self.random_state)
+        setup = self._setup(X)
+        split = None
         if self.early_stopping:
             split = early_stopping_split(X, y, sample_weight, self.validation_fraction, random, classes)
         class_weight, gains = self._class_weights(classes, y)
@@ -159,7 +170,9 @@ class Perceptron(Twin, linear_model.Perceptron):
             centred=self.fit_intercept,
             validation=split,
         )
-        memory, rows, stall = material.memory, len(material.training), None
+        memory = material.memory
+        rows = len(material.training)
+        stall = None
         if self.tol is not None and self.early_stopping:
             stall = Stall("validation_accuracy", self.tol, self.n_iter_no_change)
         elif self.tol is not None:

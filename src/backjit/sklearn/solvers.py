@@ -16,7 +16,8 @@ def coasting(xp: Math, gradient: Value, state: Values, coefficients: Values) -> 
 
     The velocity holds past rates, so a new rate takes hold gradually.
     """
-    (weight, velocity), (rate, momentum, of_velocity, of_gradient) = state, coefficients
+    (weight, velocity) = state
+    (rate, momentum, of_velocity, of_gradient) = coefficients
     velocity = momentum * velocity - rate * gradient
     return weight + of_velocity * velocity - of_gradient * gradient, velocity
 

@@ -20,7 +20,8 @@ MOST_STEPS = 2**60
 
 
 def check_model(plain: dict[str, Any]) -> None:
-    dtype, memory = float_type(plain["setup"]["dtype"]), Memory.from_plain(plain["memory"])
+    dtype = float_type(plain["setup"]["dtype"])
+    memory = Memory.from_plain(plain["memory"])
     _require(plain["setup"]["precision"] in (None, "bfloat16", "tf32"), "the precision")
     check_states = _check_perceptron if "perceptron" in plain else _check_network
     width = check_states(plain, memory, dtype, [plain["state"], *([memory.spare] if memory.spare else [])])
@@ -30,12 +31,10 @@ def check_model(plain: dict[str, Any]) -> None:
 def check_features(features: Any, members: list[dict[str, Any]]) -> None:
     """They are only ever NumPy's operands, but it would broadcast a wrong shape."""
     _require(isinstance(features, Features) and len(members) > 0, "the features")
-    width, schema, encoder, trend = (
-        _count("inputs", features.inputs, 1),
-        features.schema,
-        features.encoder,
-        features.trend,
-    )
+    width = _count("inputs", features.inputs, 1)
+    schema = features.schema
+    encoder = features.encoder
+    trend = features.trend
     numbers = 0
     if schema is not None:
         numbers = sum(column.numbers for column in schema.columns)
@@ -65,7 +64,8 @@ def _check_network(plain: dict[str, Any], memory: Memory, dtype: np.dtype[Any], 
     inputs, layers, loss, picture = plain["network"]
     picture = tuple(_count("a length", length, 1) for length in picture)
     _require(not picture or math.prod(picture) == inputs, "the images' shape")
-    network, descent = make_network(_count("inputs", inputs, 1), layers, loss, picture), Descent(**plain["descent"])
+    network = make_network(_count("inputs", inputs, 1), layers, loss, picture)
+    descent = Descent(**plain["descent"])
     _require(
         (network.widths[-1], network.objective.link) == (memory.meaning.outputs, memory.meaning.link), "the outputs"
     )
@@ -89,7 +89,8 @@ def _check_network(plain: dict[str, Any], memory: Memory, dtype: np.dtype[Any], 
 
 def _check_perceptron(plain: dict[str, Any], memory: Memory, dtype: np.dtype[Any], states: list[Any]) -> int:
     perceptron = Perceptron(**plain["perceptron"])
-    inputs, neurons = _count("inputs", perceptron.inputs, 1), _count("neurons", perceptron.neurons, 1)
+    inputs = _count("inputs", perceptron.inputs, 1)
+    neurons = _count("neurons", perceptron.neurons, 1)
     one_of("rule", perceptron.rule, RULES)
     one_of("multiclass", perceptron.multiclass, ["ovr", "joint"])
     flag("persists", perceptron.persists)
@@ -113,7 +114,9 @@ def _check_perceptron(plain: dict[str, Any], memory: Memory, dtype: np.dtype[Any
 
 
 def _check_memory(memory: Memory, width: int) -> None:
-    meaning, course, scaler = memory.meaning, memory.course, memory.scaler
+    meaning = memory.meaning
+    course = memory.course
+    scaler = memory.scaler
     one_of("task", meaning.task, ["classification", "multilabel", "regression"])
     one_of("link", meaning.link, get_args(Link))
     _require(np.dtype(meaning.indicator).kind in "biuf", "the labels' type")

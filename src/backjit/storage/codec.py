@@ -89,7 +89,8 @@ def decode(value: Any, tensors: dict[str, NDArray[Any]], schedule: Callable[[int
         case {"function": str(name)}:
             return schedules.FromFunction(schedule or _Absent(name))
         case {"kind": str(name), "fields": dict(items)}:
-            kind, own = KINDS[name], {key: inner(item) for key, item in items.items()}
+            kind = KINDS[name]
+            own = {key: inner(item) for key, item in items.items()}
             return restore_custom(kind, **own) if kind in (CustomActivation, CustomLoss) else kind(**own)
         case dict():
             raise ValueError(f"{value!r:.80} has no meaning")

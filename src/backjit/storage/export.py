@@ -65,7 +65,8 @@ def _scores(learner: Learner, rows: Any) -> Any:
         return rows.cast(np.float64) @ W + b
     if (scaler := learner.memory.scaler) is not None:
         rows = (rows.cast(np.float64) - scaler.centres) * scaler.factors
-    network, weights = learner.engine.network, iter(learner.weights())
+    network = learner.engine.network
+    weights = iter(learner.weights())
     values = rows.cast(np.float32).reshape(*network.outlines[0])
     for layer, before, after in zip(network.layers, network.outlines, network.outlines[1:], strict=False):
         if isinstance(layer, Dense):
@@ -111,8 +112,12 @@ def _slide(layer: Convolution | Pooling, values: Node, before: Shape, after: Sha
 
 
 def _ensemble_scores(model: Ensemble, dtype: np.dtype[Any] | None) -> Any:
-    features, learner, numbers = model._features, model._learner, None
-    schema, encoder, trend = features.schema, features.encoder, features.trend
+    features = model._features
+    learner = model._learner
+    numbers = None
+    schema = features.schema
+    encoder = features.encoder
+    trend = features.trend
     if schema is None or encoder is None:
         rows = graph_input("X", dtype or learner.dtype, features.inputs)
         rows = where(rows.then("IsNaN", dtype=np.bool_), 0.0, rows)
@@ -137,7 +142,9 @@ def _read(schema: Schema, dtype: np.dtype[Any]) -> tuple[Any, list[Any]]:
     if all(column.kind in ("number", None) for column in schema.columns):
         used = [place for place, column in enumerate(schema.columns) if column.kind]
         return graph_input("X", dtype, len(schema.columns)).columns(used).cast(np.float64), []
-    numbers, flags, taken = [], [], {"", *OUTPUTS}
+    numbers = []
+    flags = []
+    taken = {"", *OUTPUTS}
     for column in schema.columns:
         name = str(column.name)
         while name in taken or name.startswith("/"):
@@ -162,7 +169,9 @@ def _encode(encoder: encoding.Encoder, numbers: Any) -> list[Any]:
     """As `Encoder.encode`."""
     if numbers is None:
         return []
-    stats, ramps, missing = encoder.numbers, encoder.ramps, numbers.then("IsNaN", dtype=np.bool_)
+    stats = encoder.numbers
+    ramps = encoder.ramps
+    missing = numbers.then("IsNaN", dtype=np.bool_)
     values = (
         where(missing, stats[encoding.FILL], numbers).then("Max", stats[encoding.LOW]).then("Min", stats[encoding.HIGH])
     )
@@ -179,7 +188,8 @@ def _encode(encoder: encoding.Encoder, numbers: Any) -> list[Any]:
 def _outputs(learner: Learner, scores: Any) -> dict[str, tuple[Node, Shape]]:
     """They have the shapes and meanings of `predict`, `decision_function` and `predict_proba`."""
     meaning = learner.memory.meaning
-    lone, shape = meaning.outputs == 1, (meaning.outputs,) * (meaning.outputs > 1)
+    lone = meaning.outputs == 1
+    shape = (meaning.outputs,) * (meaning.outputs > 1)
     shown = scores.reshape(*shape)
     if meaning.classes is None:
         prediction = MATH.exp(shown) if meaning.link == "exp" else shown, shape

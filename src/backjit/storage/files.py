@@ -11,7 +11,9 @@ from typing import Any
 import safetensors.numpy
 from numpy.typing import NDArray
 
-VERSION_KEY, CHECKSUM_KEY, DESCRIPTION_KEY = "backjit_format", "checksum", "description"
+VERSION_KEY = "backjit_format"
+CHECKSUM_KEY = "checksum"
+DESCRIPTION_KEY = "description"
 BLANK = "0" * 64
 """The checksum is the SHA-256 of the whole file, with this in its own place."""
 LONGEST_HEADER = 100_000_000  # safetensors' own limit
@@ -50,14 +52,16 @@ def unpack(path: str | os.PathLike[str], newest: int) -> tuple[Any, dict[str, ND
         length = int.from_bytes(file.read(8), "little")
         try:
             metadata = json.loads(file.read(length if length <= LONGEST_HEADER else 0))["__metadata__"]
-            version, checksum = int(metadata[VERSION_KEY]), str(metadata[CHECKSUM_KEY])
+            version = int(metadata[VERSION_KEY])
+            checksum = str(metadata[CHECKSUM_KEY])
         except (ValueError, KeyError, TypeError, RecursionError):
             raise ValueError(f"{path} is not a backjit model, or its header is damaged") from None
         if not 1 <= version <= newest:
             raise ValueError(f"{path} has format {version}, but this backjit reads up to {newest}: upgrade it")
         file.seek(0)
         content = file.read()
-    place, view = _checksum_place(content, checksum), memoryview(content)
+    place = _checksum_place(content, checksum)
+    view = memoryview(content)
     digest = hashlib.sha256(view[:place])
     digest.update(BLANK.encode())
     digest.update(view[place + len(BLANK) :])

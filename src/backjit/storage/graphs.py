@@ -86,7 +86,10 @@ def graph_input(name: str, dtype: Any, *shape: int) -> Any:
 
 def serialise(outputs: dict[str, tuple[Node, tuple[int, ...]]]) -> bytes:
     """Each output comes with the shape of its rows. Only what they depend on is written."""
-    names, nodes, inputs, constants = dict[int, str](), list[Any](), list[Any](), list[Any]()
+    names = dict[int, str]()
+    nodes = list[Any]()
+    inputs = list[Any]()
+    constants = list[Any]()
     waiting: list[Any] = [node for node, _ in outputs.values()]
     while waiting:  # a stack of its own, since a deep net would pass Python's
         item = waiting[-1]

@@ -12,7 +12,8 @@ from backjit.tables.ensemble import Ensemble
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
-    plain, tensors = model.__getstate__(), dict[str, Any]()
+    plain = model.__getstate__()
+    tensors = dict[str, Any]()
     for own in plain.get("members", [plain]):
         del own["setup"]["device"], own["setup"]["threads"]
     description = codec.encode(plain, "model", tensors)

@@ -116,7 +116,8 @@ def cells_of_series(series: Any) -> Cells:
     """Of a narwhals series. Times with a zone are taken in UTC."""
     import narwhals
 
-    name, dtype = series.name, series.dtype
+    name = series.name
+    dtype = series.dtype
     if dtype == narwhals.Datetime and dtype.time_zone is not None:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if dtype in (narwhals.Int128, narwhals.UInt128):  # NumPy has none so wide

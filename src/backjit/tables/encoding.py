@@ -63,7 +63,8 @@ class Encoder:
         return self.dense_width + len(self.categories) if self.is_sparse else self.width
 
     def encode(self, table: Table, dtype: np.dtype[Any]) -> Any:
-        rows, width = len(table.numbers), self.dense_width
+        rows = len(table.numbers)
+        width = self.dense_width
         stored = self.stored_width
         require_memory(rows * stored * dtype.itemsize * (1 + 2 * self.is_sparse), f"the features of {rows:,} rows")
         features = np.zeros((rows, stored), dtype)
@@ -71,7 +72,8 @@ class Encoder:
             self._write_numbers(table.numbers[part], features[part])
         if not self.categories:
             return features
-        known, places = table.codes >= 0, self.first_flags + np.maximum(table.codes, 0)
+        known = table.codes >= 0
+        places = self.first_flags + np.maximum(table.codes, 0)
         if not self.is_sparse:
             np.put_along_axis(features, places, known, axis=1)
             return features
@@ -84,7 +86,8 @@ class Encoder:
         )
 
     def _write_numbers(self, numbers: NDArray[Any], features: NDArray[Any]) -> None:
-        stats, count = self.numbers, numbers.shape[1]
+        stats = self.numbers
+        count = numbers.shape[1]
         values = np.minimum(np.maximum(np.where(np.isnan(numbers), stats[FILL], numbers), stats[LOW]), stats[HIGH])
         scaled = (values - stats[CENTRE]) * stats[FACTOR]
         with np.errstate(over="ignore"):  # a device names any that its floats cannot hold
@@ -101,10 +104,12 @@ def find_encoder(
     table: Table, sample: NDArray[np.float64], categories: tuple[int, ...], scaling: str | None, bins: int, team: Team
 ) -> Encoder:
     """`sample` has rows of numbers from the whole team. Numbers are held within the range that training had."""
-    numbers, count = table.numbers, table.numbers.shape[1]
+    numbers = table.numbers
+    count = table.numbers.shape[1]
     ends = team.gather((np.fmin.reduce(numbers), np.fmax.reduce(numbers), np.isnan(numbers.min(axis=0))))
     lows, highs, lacks = (np.array(part, np.float64) for part in zip(*ends, strict=True))
-    stats, ordered = np.zeros((6, count)), np.sort(sample.T)  # missing ones come last
+    stats = np.zeros((6, count))  # missing ones come last
+    ordered = np.sort(sample.T)
     stats[LOW], stats[HIGH] = np.nan_to_num([np.fmin.reduce(lows), np.fmax.reduce(highs)])
     if (largest := np.abs(stats).max(initial=0)) > 1e150:
         raise ValueError(f"X holds {largest:.3g}, which is too large to scale: rescale it")
@@ -116,13 +121,16 @@ def find_encoder(
 
     low, stats[FILL], high = quantiles(np.array([0.25, 0.5, 0.75]))
     filled = np.where(np.isnan(sample), stats[FILL], sample)
-    deviation, least = filled.std(axis=0), ROUNDING * np.abs(stats[FILL])
+    deviation = filled.std(axis=0)
+    least = ROUNDING * np.abs(stats[FILL])
     # A column that is constant in the sample may still have rare values.
     spread = np.where(deviation > least, deviation, (stats[HIGH] - stats[LOW]) / SOFT_LIMIT)
     if scaling == "robust":
         spread = np.where(high - low > least, (high - low) / NORMAL_IQR, spread)
     if scaling is None:
-        stats[FACTOR], stats[LOW], stats[HIGH] = 1, -np.finfo(float).max, np.finfo(float).max
+        stats[FACTOR] = 1
+        stats[LOW] = -np.finfo(float).max
+        stats[HIGH] = np.finfo(float).max
     else:
         stats[CENTRE] = stats[FILL] if scaling == "robust" else filled.mean(axis=0)
         np.divide(1, spread, out=stats[FACTOR], where=spread > least)
@@ -130,7 +138,8 @@ def find_encoder(
     knots = [column if len(column) > 2 else column[:1] for column in knots] or [np.zeros(1)] * count
     starts = np.concatenate([[], *(column[:-1] for column in knots)])
     ramps = np.array([starts, RAMP_HEIGHT / np.concatenate([[], *map(np.diff, knots)]), np.zeros_like(starts)])
-    counts, gaps = np.array([len(column) - 1 for column in knots], np.int64), np.flatnonzero(lacks.any(axis=0))
+    counts = np.array([len(column) - 1 for column in knots], np.int64)
+    gaps = np.flatnonzero(lacks.any(axis=0))
     encoder = Encoder(stats, SOFT_LIMIT**-2 * (scaling == "robust"), counts, ramps, gaps, categories, (scaling, bins))
     if scaling is not None:
         _centre(encoder, sample)
@@ -138,11 +147,13 @@ def find_encoder(
 
 
 def _centre(encoder: Encoder, sample: NDArray[np.float64]) -> None:
-    totals, count = np.zeros(encoder.dense_width), sample.shape[1]
+    totals = np.zeros(encoder.dense_width)
+    count = sample.shape[1]
     for part in _parts(len(sample), len(totals)):
         encoder._write_numbers(sample[part], features := np.empty((len(sample[part]), len(totals))))
         totals += features.sum(axis=0) / len(sample)
-    encoder.numbers[MEAN], encoder.ramps[RAMP_MEAN] = totals[:count], totals[count : count + encoder.ramps.shape[1]]
+    encoder.numbers[MEAN] = totals[:count]
+    encoder.ramps[RAMP_MEAN] = totals[count : count + encoder.ramps.shape[1]]
 
 
 def _parts(rows: int, width: int) -> Iterator[slice]:

@@ -30,7 +30,9 @@ class Ensemble(Model):
     """Networks that read the same features of a table. Its raw scores are the mean of theirs."""
 
     def __init__(self, features: Features, members: list[Model]) -> None:
-        self._features, self._members, self._updating = features, members, threading.Lock()
+        self._features = features
+        self._members = members
+        self._updating = threading.Lock()
 
     @property
     def _learner(self) -> Any:  # type: ignore[override]
@@ -88,7 +90,8 @@ class Ensemble(Model):
         )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        rows, wide = self._features.read(X), np.dtype(np.float64)
+        rows = self._features.read(X)
+        wide = np.dtype(np.float64)
         data = make_dataset(numbers_of(rows), y, self._learner.memory.meaning.with_room_for, wide, sample_weight)
         answers = self._decide(rows)
         return score_of(find_weighting(data).apply(data, wide), answers if data.kept is None else answers[data.kept])
@@ -113,7 +116,9 @@ class Ensemble(Model):
         from backjit.training.resuming import resume_all
 
         with self._updating, teamwork(options.pop("comm", None)) as team:
-            features, dtype, meaning = self._features, self._learner.dtype, self._learner.memory.meaning
+            features = self._features
+            dtype = self._learner.dtype
+            meaning = self._learner.memory.meaning
             _, rows, y, data = take_in(X, as_targets(y), meaning, options.pop("sample_weight", None), team, features)
             if options.get("validation") is not None:
                 options["validation"] = features.encode_pair(dtype, *options["validation"])
@@ -124,8 +129,10 @@ class Ensemble(Model):
         return self
 
     def summary(self) -> str:
-        learner, count = self._learner, len(self._members)
-        history, course = self.history, learner.memory.course
+        learner = self._learner
+        count = len(self._members)
+        history = self.history
+        course = learner.memory.course
         lines = [*self._features.describe(), f"the mean of {count} net{'s' * (count > 1)}, each:", *learner.describe()]
         batch = course.batch_size or "all rows"
         lines.append(f"{len(history['loss'])} epochs in batches of {batch}, {learner.dtype} on {self.device}")
@@ -147,7 +154,9 @@ class Ensemble(Model):
         Ensemble.__init__(self, plain["features"], [Model._from_plain(member, device) for member in plain["members"]])
 
     def _in_parts(self, rows: Table | SparseRows, answer: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
-        encode, dtype, encoder = self._features.encode, self._learner.dtype, self._features.encoder
+        encode = self._features.encode
+        dtype = self._learner.dtype
+        encoder = self._features.encoder
         if isinstance(rows, SparseRows) or encoder is None:
             return answer(encode(rows, dtype))
         step = max(1, NUMBERS_AT_ONCE // encoder.stored_width)
@@ -158,14 +167,16 @@ class Ensemble(Model):
         def mean(features: Any) -> Any:
             return sum(member._answer(features, "values") for member in self._members) / len(self._members)
 
-        scores, trend = self._in_parts(rows, mean), self._features.trend
+        scores = self._in_parts(rows, mean)
+        trend = self._features.trend
         if trend is not None and not np.isfinite(scores := trend.restore(numbers_of(rows), scores)).all():
             raise ValueError("X holds numbers so large that the answers overflow float64: rescale it")
         return scores
 
     def _decide(self, rows: Table | SparseRows) -> NDArray[Any]:
         """As `Learner.decide` or `Learner.regress` would."""
-        scores, meaning = self._scores(rows), self._learner.memory.meaning
+        scores = self._scores(rows)
+        meaning = self._learner.memory.meaning
         if meaning.task == "regression":
             return np.exp(scores, dtype=np.float64) if meaning.link == "exp" else scores
         if meaning.task == "classification" and meaning.outputs > 1:

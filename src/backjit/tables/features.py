@@ -56,7 +56,8 @@ class Features:
     def describe(self) -> list[str]:
         if self.schema is None or self.encoder is None:
             return [f"{self.inputs:,} sparse columns"]
-        columns, encoder = self.schema.columns, self.encoder
+        columns = self.schema.columns
+        encoder = self.encoder
         used = Counter(column.kind for column in columns if column.is_used)
         parts = {
             "scaled numbers": encoder.numbers.shape[1],

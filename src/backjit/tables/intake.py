@@ -44,10 +44,13 @@ def take_in(
     cells = known.read(X) if known else read_sparse(X, None) if is_sparse(X) else split_columns(X)
     count = len(cells[0].values if isinstance(cells, list) else cells.numbers if isinstance(cells, Table) else cells)
     data = make_dataset(np.empty((count, 0)), y, meaning, np.dtype(np.float64), sample_weight)
-    schema, kept, weights = None, data.kept, of_rows(data.row_weights, data.kept)
+    schema = None
+    kept = data.kept
+    weights = of_rows(data.row_weights, data.kept)
     total, whole = (len(data), True) if weights is None else (weights.sum(), (weights == np.floor(weights)).all())
     if small := total <= SMALL_TABLE and whole and team.size == 1:
-        kept, weights = data.rows_at(np.arange(len(data))).repeat(1 if weights is None else weights.astype(int)), None
+        kept = data.rows_at(np.arange(len(data))).repeat(1 if weights is None else weights.astype(int))
+        weights = None
     if isinstance(cells, SparseRows):
         cells.narrowed(np.dtype(np.float64))  # so that a bad value is named by its own row
         rows: Table | SparseRows = cells
@@ -59,7 +62,8 @@ def take_in(
     if small and kept is not None:
         kept = np.array(sorted(kept.tolist(), key=partial(_content, rows, data.targets)), np.int64)
     if kept is not None:
-        rows, y = rows.take(kept), y[kept]
+        rows = rows.take(kept)
+        y = y[kept]
     return Intake(schema, rows, y, Dataset(data.meaning, np.empty((len(y), 0)), of_rows(data.targets, kept), weights))
 
 

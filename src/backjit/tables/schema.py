@@ -92,7 +92,9 @@ class Schema:
             if self.is_numeric:
                 return Table(cells, np.empty((len(cells), 0), np.int32))
             cells = [cells_of_array(*numbered) for numbered in enumerate(cells.T)]
-        rows, numbers, codes = len(cells[0].values), list[NDArray[Any]](), list[NDArray[Any]]()
+        rows = len(cells[0].values)
+        numbers = list[NDArray[Any]]()
+        codes = list[NDArray[Any]]()
         for column, held in zip(self.columns, cells, strict=True):
             if column.categories:
                 names, places = held.as_names()
@@ -141,7 +143,8 @@ def find_schema(cells: NDArray[Any] | list[Cells], named: bool, rows: Any, team:
 
 def _count(cells: NDArray[Any] | list[Cells], number: int, rows: Any) -> Counter[str | None]:
     held = cells_of_array(number, cells[:, number]) if isinstance(cells, np.ndarray) else cells[number]
-    (names, places), counts = held.as_names(), Counter[str | None]()
+    (names, places) = held.as_names()
+    counts = Counter[str | None]()
     for name, count in zip(names, np.bincount(places[rows], minlength=len(names)).tolist(), strict=True):
         counts[name] += count
     return +counts

@@ -40,7 +40,8 @@ def find_task(y: NDArray[Any], team: Team) -> str:
         if not all(team.gather(bool((y.sum(axis=1) == 1).all()))):
             return "multilabel"
         raise ValueError("y has one 1 in each row: pass task='classification' for classes, or task='multilabel'")
-    span, even = values[-1] - values[0] + 1, counts.min() >= max(2, RAREST_CLASS * counts.max())
+    span = values[-1] - values[0] + 1
+    even = counts.min() >= max(2, RAREST_CLASS * counts.max())
     if len(values) <= 2 or (values[0] == 0 and span == len(values) <= MOST_LABELS and even):
         return "classification"
     if len(values) <= FEW_LABELS and span > FEW_LABELS * len(values) and even and len(set(np.diff(values))) > 1:
@@ -56,7 +57,8 @@ def find_task(y: NDArray[Any], team: Team) -> str:
 def _require_labels(y: NDArray[Any], team: Team) -> None:
     """Amounts that were read as text would each become a class."""
     texts = sorted(set().union(*team.gather({label for label in y.tolist() if isinstance(label, str)})))
-    amounts, rows = [*filter(AMOUNT.fullmatch, texts)], team.total(len(y))
+    amounts = [*filter(AMOUNT.fullmatch, texts)]
+    rows = team.total(len(y))
     fractions = len(amounts) > NEARLY_ALL * len(texts) and not all(map(str.isdigit, amounts))
     if len(texts) > MANY_LABELS and (fractions or len(texts) > rows / 2):
         raise ValueError(

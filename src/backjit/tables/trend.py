@@ -64,10 +64,14 @@ def find_trend(numbers: NDArray[np.float64], targets: NDArray[np.float64], weigh
 
     So its slope is what holds far out: none for a target that goes with its logarithm, say.
     """
-    shares, missing = weights / weights.sum(), np.isnan(numbers)
+    shares = weights / weights.sum()
+    missing = np.isnan(numbers)
     centres = np.divide(shares @ np.nan_to_num(numbers), known := shares @ ~missing, out=known * 0.0, where=known > 0)
-    means, roots, count = shares @ targets, np.sqrt(shares)[:, None], numbers.shape[1]
-    centred, wanted = np.where(missing, 0, numbers - centres), (targets - means) * roots
+    means = shares @ targets
+    roots = np.sqrt(shares)[:, None]
+    count = numbers.shape[1]
+    centred = np.where(missing, 0, numbers - centres)
+    wanted = (targets - means) * roots
     centred *= np.sqrt(shares @ centred**2) > ROUNDING * np.abs(centres)
     curves = _curves(centred)
     slopes, sure = (part[:count] for part in _ridge(np.hstack([centred, curves - shares @ curves]) * roots, wanted))
@@ -86,7 +90,8 @@ def find_trend(numbers: NDArray[np.float64], targets: NDArray[np.float64], weigh
 
 def _curves(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     """For each column that has a long tail: its ranks, and something like its logarithm."""
-    ordered, curves = np.sort(numbers.T), [np.empty((len(numbers), 0))]
+    ordered = np.sort(numbers.T)
+    curves = [np.empty((len(numbers), 0))]
     for column, ranked in zip(numbers.T, ordered, strict=True):
         low, middle, high = ranked[np.arange(1, 4) * len(ranked) // 4]
         spread = high - low or column.std()
@@ -106,7 +111,8 @@ def _ridge(inputs: NDArray[np.float64], wanted: NDArray[np.float64]) -> tuple[ND
     inputs = inputs * factors
     wide = inputs.shape[1] > len(inputs)
     powers, axes = np.linalg.eigh(inputs @ inputs.T if wide else inputs.T @ inputs)
-    pulls, powers = axes.T @ (wanted if wide else inputs.T @ wanted), np.maximum(powers, 0)[:, None]
+    pulls = axes.T @ (wanted if wide else inputs.T @ wanted)
+    powers = np.maximum(powers, 0)[:, None]
     axes = inputs.T @ axes if wide else axes
     tries = np.array([axes @ (pulls / (powers + ridge)) for ridge in RIDGES])
     errors = np.array([((wanted - inputs @ slopes) ** 2).sum(axis=0) for slopes in tries])

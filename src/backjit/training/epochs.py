@@ -31,7 +31,8 @@ ROWS_AT_ONCE = 1 << 17
 
 def orders_of(learner: Learner, data: Dataset, first_epoch: int, epochs: int, all_rows: int = 0) -> NDArray[np.int64]:
     """(epochs, rows): the rows in the order in which these epochs take them. `all_rows` are a whole team's."""
-    course, rows = learner.memory.course, len(data)
+    course = learner.memory.course
+    rows = len(data)
     if course.shuffle and learner.batch_size(all_rows or rows) < (all_rows or rows):
         return data.rows_at(shuffled(rows, course.seed, first_epoch, epochs))
     return data.rows_at(np.tile(np.arange(rows, dtype=np.int64), (epochs, 1)))
@@ -60,9 +61,15 @@ class Training:
         checkpoint: Checkpoint | None = None,
         resumes: bool = False,
     ) -> None:
-        self.learner, self.data, self.model, self.team = learner, data, Model(learner), team
-        self._callback, self.stall, self._checkpoint = callback, stall, checkpoint
-        self.rows, self._sync_every = team.total(len(data)), whole_number("sync_every", sync_every, at_least=1)
+        self.learner = learner
+        self.data = data
+        self.model = Model(learner)
+        self.team = team
+        self._callback = callback
+        self.stall = stall
+        self._checkpoint = checkpoint
+        self.rows = team.total(len(data))
+        self._sync_every = whole_number("sync_every", sync_every, at_least=1)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of the model, not {callback!r}")
         self._judge = self._make_judge(held_out, patience, metric)
@@ -104,7 +111,8 @@ class Training:
 
     def next_epochs(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """Their orders, and their totals to be filled."""
-        learner, rows = self.learner, self.rows
+        learner = self.learner
+        rows = self.rows
         together = max(1, min(ROWS_AT_ONCE // rows, STEPS_AT_ONCE // learner.memory.course.steps(rows)))
         together = int(min(together, self.stall.sure_epochs)) if self.stall else together
         watched = self._judge or self._callback or learner.watches_epochs or self.team.size > 1
@@ -114,7 +122,8 @@ class Training:
     def end_epochs(self, totals: NDArray[np.float64]) -> None:
         learner = self.learner
         self._check(totals)
-        ended, before = learner.record(totals, self.rows), self.done
+        ended = learner.record(totals, self.rows)
+        before = self.done
         self.done = learner.memory.epochs
         if self._judge or self._callback or self._checkpoint:  # they must not meet overflowing scores first
             self._watch.check_finite(f"epoch {self.done}")

@@ -97,7 +97,8 @@ def gather_material(
     scaler = None if scaling is None else Scaler.blank(one_of("scaling", scaling, SCALINGS), inputs.shape[1], centred)
     if scaler is not None and pictures[0]:
         scaler.channels = pictures[0][-1]
-    data, fold = make_dataset(inputs, y, meaning, dtype, sample_weight, rows=rows), fold_of(validation, course.seed)
+    data = make_dataset(inputs, y, meaning, dtype, sample_weight, rows=rows)
+    fold = fold_of(validation, course.seed)
     read = partial(as_inputs, width=inputs.shape[1], columns=columns, pictures=pictures)
     given = [data]
     data, held = held_out_rows(data, fold or validation, dtype, read, scaler, team)

@@ -28,18 +28,21 @@ class LbfgsTraining(Training):
     def run(self, progress: Progress) -> Model:
         from scipy.optimize import minimize
 
-        engine, settings = self.learner.engine, self.learner.engine.descent.optimizer
+        engine = self.learner.engine
+        settings = self.learner.engine.descent.optimizer
         assert isinstance(settings, LBFGS)
         if self.is_over:
             return self.finish()
         divisor = engine.descent.loss_divisor
-        probe, first = engine.prober(self.data), list[float]()  # the first loss and its largest slope
+        probe = engine.prober(self.data)  # the first loss and its largest slope
+        first = list[float]()
 
         def evaluate(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             self._load(point)
             loss, gradients = probe()
             means = self.team.mean(np.append(flatten(gradients), loss / divisor), len(self.data))
-            loss, flat = float(means[-1]), means[:-1]
+            loss = float(means[-1])
+            flat = means[:-1]
             if not first:
                 first.extend([loss, float(np.abs(flat).max())])
             wall = settings.wall * (1 + abs(first[0]))

@@ -54,7 +54,8 @@ def train_many(
         if team.size > 1:
             raise ValueError("executor spreads the runs and comm spreads the rows: pass one of them")
         sweep.shared.setdefault("threads", 1)
-        progress.epochs, progress.unit = len(sweep.runs), "net"
+        progress.epochs = len(sweep.runs)
+        progress.unit = "net"
         return spread(executor, _train_quietly, sweep, len(sweep.runs), lambda done: progress.show(done, {}))
 
 
@@ -103,8 +104,11 @@ def _train(sweep: _Sweep, numbers: Sequence[int], team: Team, progress: Progress
     shared = sweep.shared | {"comm": team}
     threads = shared.pop("threads", None)
     threads = None if threads is None else whole_number("threads", threads, at_least=1)
-    (inputs, picture), columns, groups = as_pictures(sweep.X), column_names(sweep.X), list[list[Training]]()
-    signature, alone = inspect.signature(train), threads is not None and (len(numbers) == 1 or team.size > 1)
+    (inputs, picture) = as_pictures(sweep.X)
+    columns = column_names(sweep.X)
+    groups = list[list[Training]]()
+    signature = inspect.signature(train)
+    alone = threads is not None and (len(numbers) == 1 or team.size > 1)
     given = {"layers": sweep.layers, "X": inputs, "y": sweep.y, "threads": threads if alone else None} | shared
     for number in numbers:
         try:

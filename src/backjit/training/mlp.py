@@ -79,7 +79,8 @@ def train_mlp(
             raise TypeError(f"train_mlp takes no {barred.pop()}: call train to spell out a network and its start")
         if scaling is not None:
             one_of("scaling", scaling, SCALINGS)
-        categorical, y = is_categorical(y), as_targets(y)
+        categorical = is_categorical(y)
+        y = as_targets(y)
         team.require_same("the shape of a row of y", y.shape[1:])
         known = _task_of(task, loss, classes, any(team.gather(categorical)), y.ndim)
         intake = take_in(X, y, partial(_find_meaning, known, loss, classes, team), sample_weight, team)
@@ -90,7 +91,9 @@ def train_mlp(
 def _train(
     intake: Intake, scaling: str | None, seed: int, callback: Any, options: dict[str, Any], team: Team
 ) -> Ensemble:
-    meaning, rows, numbers = intake.data.meaning, team.total(len(intake.y)), numbers_of(intake.rows).shape[1]
+    meaning = intake.data.meaning
+    rows = team.total(len(intake.y))
+    numbers = numbers_of(intake.rows).shape[1]
     bins = whole_number("bins", options.pop("bins", recipe.bins_for(rows, numbers)), at_least=0)
     features = find_features(
         intake, scaling, min(bins, rows), recipe.sample_size(numbers), options["loss"] != "squared", team
@@ -146,7 +149,8 @@ def _task_of(task: str, loss: LossChoice | None, classes: Any, categorical: bool
 
 
 def _find_meaning(task: str, loss: LossChoice | None, classes: Any, team: Team, y: NDArray[Any]) -> Meaning:
-    task, outputs = find_task(y, team) if task == "auto" else task, y.shape[1] if y.ndim == 2 else 1
+    task = find_task(y, team) if task == "auto" else task
+    outputs = y.shape[1] if y.ndim == 2 else 1
     if task == "multilabel" and y.ndim == 1:
         raise ValueError(f"task='multilabel' needs a column of 0 and 1 for each label, but the shape of y is {y.shape}")
     link = loss and loss_of(loss).link
@@ -175,7 +179,8 @@ def _layers(hidden: Any, activation: Any, dropout: Any, outputs: int) -> list[La
 
 def _runs(options: dict[str, Any], features: Features, intake: Intake, seed: int, team: Team) -> list[dict[str, Any]]:
     """Each net's own keywords. `options` is left with those that they share."""
-    count, validation = whole_number("ensemble", options.pop("ensemble"), at_least=1), options.pop("validation")
+    count = whole_number("ensemble", options.pop("ensemble"), at_least=1)
+    validation = options.pop("validation")
     seeds = np.random.SeedSequence([seed, 3]).generate_state(count).tolist()
     if validation is not None and intake.data.labelled:
         sizes = team.total(np.bincount(intake.data.targets, minlength=intake.data.meaning.outputs + 1))

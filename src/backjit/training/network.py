@@ -126,12 +126,14 @@ def prepare(options: SimpleNamespace, columns: Columns, picture: Shape) -> list[
     _refuse_channels_first(options.layers, picture)
     network = make_network(options.X.shape[1], options.layers, options.loss, picture)
     epochs = whole_number("epochs", options.epochs, at_least=0)
-    outputs, searches = network.widths[-1], isinstance(options.optimizer, LBFGS)
+    outputs = network.widths[-1]
+    searches = isinstance(options.optimizer, LBFGS)
     setup = make_setup(options.device, options.dtype, options.threads, options.precision, team)
     course = make_course("full" if searches else options.batch_size, options.shuffle, options.seed, team)
     if course.batch_size == 1 and network.has(BatchNorm):
         raise ValueError("BatchNorm needs a batch_size of at least 2: use LayerNorm for single rows")
-    descent, restarts = _make_descent(options), whole_number("restarts", options.restarts, at_least=1)
+    descent = _make_descent(options)
+    restarts = whole_number("restarts", options.restarts, at_least=1)
     start = check_weights(options.initial_weights, network.shapes, setup.dtype)
     if start and restarts > 1:
         raise ValueError("restarts begin from random weights, so they cannot go with initial_weights")

@@ -27,7 +27,8 @@ from backjit.training.together import best_of, run_together
 
 WORK_BUDGET = 2e10
 """Without `epochs`, training ends after about this many multiplies, or as much in other work."""
-ROW_WORK, SPARSE_WORK = 400, 48
+ROW_WORK = 400
+SPARSE_WORK = 48
 """What a row costs besides its multiplies; and what a non-zero costs for each 16 neurons."""
 FEWEST_EPOCHS = 5
 MOST_EPOCHS = {"auto": 50_000, "classic": 50_000, "averaged": 50_000, "pocket": 1000, "delta": 1000}
@@ -93,13 +94,16 @@ def train_perceptron(
         one_of("rule", rule, RULES)
         one_of("multiclass", multiclass, ["ovr", "joint"])
         one_of("init", init, ["zeros", "random"])
-        margin, l1, l2 = real_number("margin", margin), real_number("l1", l1), real_number("l2", l2)
+        margin = real_number("margin", margin)
+        l1 = real_number("l1", l1)
+        l2 = real_number("l2", l2)
         if rule == "delta" and (margin or multiclass == "joint"):
             raise ValueError(
                 "rule='delta' learns from every row and neuron, so it takes no margin and no multiclass='joint'"
             )
         restarts = whole_number("restarts", restarts, at_least=1)
-        setup, course = make_setup(device, dtype, threads, team=team), make_course(1, shuffle, seed, team)
+        setup = make_setup(device, dtype, threads, team=team)
+        course = make_course(1, shuffle, seed, team)
         material = gather_material(
             as_inputs(X),
             column_names(X),
@@ -113,10 +117,12 @@ def train_perceptron(
             scaling=scaling,
             team=team,
         )
-        data, memory = material.training, material.memory
+        data = material.training
+        memory = material.memory
         if learning_rate is None:
             learning_rate = min(team.gather(_stable_rate(data, memory.scaler))) if rule == "delta" else 1.0
-        width, neurons = data.inputs.shape[1], data.meaning.outputs
+        width = data.inputs.shape[1]
+        neurons = data.meaning.outputs
         rate = real_number("learning_rate", learning_rate, positive=True)
         perceptron = Perceptron(width, neurons, memory.sparse, rule, multiclass, init, rate, margin, l1, l2)
         learners = [PerceptronLearner(perceptron, material.restarted(number), setup) for number in range(restarts)]
@@ -144,7 +150,8 @@ def perceptron_meaning(y: NDArray[Any], classes: Any, team: Team = ALONE) -> Mea
 
 def _epochs_in_budget(data: Dataset, perceptron: Perceptron) -> int:
     """It follows from the data's shape, not from a clock, so that a seed always gives the same model."""
-    X, neurons = data.inputs, perceptron.neurons
+    X = data.inputs
+    neurons = perceptron.neurons
     per_row = (
         SPARSE_WORK * len(X.values) / len(X) * -(-neurons // 16)
         if isinstance(X, SparseRows)
@@ -157,7 +164,8 @@ def _epochs_in_budget(data: Dataset, perceptron: Perceptron) -> int:
 
 def _stable_rate(data: Dataset, scaler: Scaler | None) -> float:
     """A step shrinks its row's error if rate·|x|² < 2. A usual row's is far smaller, to end near the optimum."""
-    X, rows = data.inputs, data.sample(min(ROWS_FOR_RATE, max(16, 2**22 // data.inputs.shape[1])))
+    X = data.inputs
+    rows = data.sample(min(ROWS_FOR_RATE, max(16, 2**22 // data.inputs.shape[1])))
     factors = np.ones(X.shape[1]) if scaler is None else scaler.factors
     if isinstance(X, SparseRows):
         rows = data.sample(ROWS_FOR_RATE)

@@ -17,8 +17,10 @@ class Progress:
     """Counts epochs. tqdm is imported only when there is a bar to draw."""
 
     def __init__(self, delay: float | None) -> None:
-        self.epochs, self._due = 0, None if delay is None else monotonic() + delay
-        self.done, self.unit = 0.0, "epoch"
+        self.epochs = 0
+        self._due = None if delay is None else monotonic() + delay
+        self.done = 0.0
+        self.unit = "epoch"
         self._bar: Any = None
 
     def show(self, epochs_done: float, history: dict[str, list[float]]) -> None:
@@ -45,7 +47,8 @@ def showing_progress(setting: object, team: Team = ALONE) -> Iterator[Progress]:
     setting = False if team.rank else setting
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     delay = (DELAY if watched else None) if setting == "auto" else 0.0 if setting else None
-    progress, token = Progress(delay), QUIET.set(not setting)
+    progress = Progress(delay)
+    token = QUIET.set(not setting)
     try:
         yield progress
     finally:

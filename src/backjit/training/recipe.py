@@ -6,16 +6,23 @@ from typing import NamedTuple
 from backjit import schedules
 from backjit.optimizers import AdamW
 
-MOST_BINS, RAMPS, ROWS_PER_RAMP = 16, 192, 10
+MOST_BINS = 16
+RAMPS = 192
+ROWS_PER_RAMP = 10
 FEATURE_NUMBERS = 1 << 28
 """A long table gets fewer ramps, to keep its features within about this many numbers."""
-SAMPLE_ROWS, SAMPLE_NUMBERS = 20_000, 1 << 22
+SAMPLE_ROWS = 20_000
+SAMPLE_NUMBERS = 1 << 22
 
-USUAL_ROWS, USUAL_EPOCHS, FEWEST_EPOCHS, FEWEST_STEPS = 20_000, 48, 8, 300
+USUAL_ROWS = 20_000
+USUAL_EPOCHS = 48
+FEWEST_EPOCHS = 8
+FEWEST_STEPS = 300
 RATE = 8e-3
 STREAM_RATE = 1e-3
 """With no epochs a schedule has no length, so `update` keeps to this."""
-FEWEST_TO_VALIDATE, VALIDATION_ROWS = 50, 1500
+FEWEST_TO_VALIDATE = 50
+VALIDATION_ROWS = 1500
 LOPSIDED = 0.85
 """Where one class has this share of the rows, accuracy says too little about an epoch."""
 

@@ -28,7 +28,8 @@ def replay(X: NDArray[Any], y: Any, options: dict[str, Any]) -> tuple[NDArray[An
     untrained: dict[str, Any] = options | {"epochs": 0}
     learner = train_perceptron(X, y, **untrained)._learner
     assert isinstance(learner, PerceptronLearner)
-    memory, epochs = learner.memory, options.get("epochs")
+    memory = learner.memory
+    epochs = options.get("epochs")
     data = memory.weighting.apply(
         make_dataset(X, y, memory.meaning, learner.dtype, options.get("sample_weight")), learner.dtype
     )

@@ -42,9 +42,11 @@ def resume_all(models: list[Model], X: Any, y: Any, epochs: Any, options: dict[s
         for training in trainings:
             training.learner.conclude(training.data, team)
     for model, training in zip(models, trainings, strict=True):
-        before, after = model._learner.memory, training.learner.memory
+        before = model._learner.memory
+        after = training.learner.memory
         if not (before.quiet and after.quiet and after.epochs == before.epochs + 1):  # a longer run had stopped there
-            model._learner, model._stream = training.learner, None
+            model._learner = training.learner
+            model._stream = None
 
 
 def _resumption(
@@ -61,7 +63,9 @@ def _resumption(
     callback: Any = None,
     sync_every: int = 1,
 ) -> Training:
-    learner, memory, judging = model._learner, model._learner.memory, model._learner.memory.judging
+    learner = model._learner
+    memory = model._learner.memory
+    judging = model._learner.memory.judging
     data = make_dataset(learner.read(X), y, memory.meaning, learner.dtype, sample_weight, rows=rows)
     if isinstance(data.inputs, SparseRows) and not learner.keeps_sparse:
         raise TypeError("X is sparse, but this model was trained on dense rows: pass X.toarray()")

@@ -47,9 +47,11 @@ class SlowingStall(Stall):
 
     def ends(self, learner: Learner, epochs: int) -> bool:
         assert isinstance(learner, NetworkLearner)
-        stalled, descent = super().ends(learner, epochs), learner.engine.descent
+        stalled = super().ends(learner, epochs)
+        descent = learner.engine.descent
         if stalled and self.rate * descent.plateau_cut > SMALLEST_RATE:
-            descent.plateau_cut, self.waited = descent.plateau_cut / 5, 0
+            descent.plateau_cut = descent.plateau_cut / 5
+            self.waited = 0
             return False
         return stalled
 

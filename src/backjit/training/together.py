@@ -23,7 +23,10 @@ class _Share(Progress):
     """One training's part of the bar. It is also where that training hears that the others have stopped."""
 
     def __init__(self, whole: Progress, lock: threading.Lock, stopped: threading.Event) -> None:
-        self._whole, self._lock, self._stopped, self._done = whole, lock, stopped, 0.0
+        self._whole = whole
+        self._lock = lock
+        self._stopped = stopped
+        self._done = 0.0
 
     def show(self, epochs_done: float, history: dict[str, list[Any]]) -> None:
         if self._stopped.is_set():
@@ -38,7 +41,8 @@ def run_together(trainings: Sequence[Training], threads: int | None, progress: P
     progress.epochs = sum(training.epochs for training in trainings)
     if len(trainings) == 1:
         return [_outcome(partial(trainings[0].run, progress))]
-    lock, stopped = threading.Lock(), threading.Event()
+    lock = threading.Lock()
+    stopped = threading.Event()
     shares = {training: _Share(progress, lock, stopped) for training in trainings}
     if trainings and trainings[0].team.size > 1:  # ranks must work on the same one
         return [_outcome(partial(training.run, shares[training])) for training in trainings]

@@ -23,37 +23,48 @@ class Judge:
     """
 
     def __init__(self, learner: Learner, measures: dict[str, Measure], breaks_ties: bool) -> None:
-        self._learner, self._memory, self._measures = learner, learner.memory, measures
+        self._learner = learner
+        self._memory = learner.memory
+        self._measures = measures
         self._deciding = [*reversed(measures)][: None if breaks_ties else 1]
         self.best: tuple[float, ...] = (-math.inf,)
-        self._best_epoch, self._checkpoint = -1, None
+        self._best_epoch = -1
+        self._checkpoint = None
 
     def out_of_patience(self) -> bool:
         """Judge the epoch that has just ended."""
         for name, measure in self._measures.items():
             self._memory.history.setdefault(name, []).append(measure())
         if (merit := self._merit_of(epoch := self._memory.epochs - 1)) > self.best:
-            self.best, self._best_epoch, self._checkpoint = merit, epoch, self._learner.engine.checkpoint()
+            self.best = merit
+            self._best_epoch = epoch
+            self._checkpoint = self._learner.engine.checkpoint()
         return self._has_waited_out
 
     def show(self, best: bool) -> None:
         """The engine takes the best epoch's state or keeps the latest, and the memory takes the other."""
-        learner, engine, spare = self._learner, self._learner.engine, None
+        learner = self._learner
+        engine = self._learner.engine
+        spare = None
         if self._checkpoint is not None and self._best_epoch < self._memory.epochs - 1:
             hidden, shown = (engine.checkpoint(), self._checkpoint)[:: 1 if best else -1]
             engine.restore(hidden)
             spare = learner.state()
             engine.restore(shown)
-        self._memory.spare, self._memory.judging = spare, replace(self._judging, steps=engine.steps, shows_best=best)
+        self._memory.spare = spare
+        self._memory.judging = replace(self._judging, steps=engine.steps, shows_best=best)
 
     def go_on(self) -> None:
         """From `show`, which another process may have called. After an update, earlier epochs do not count."""
-        learner, memory, judging = self._learner, self._memory, self._judging
+        learner = self._learner
+        memory = self._memory
+        judging = self._judging
         if judging.steps != learner.engine.steps:
             memory.judging = replace(judging, since=memory.epochs, patient_from=memory.epochs)
         elif judging.since < memory.epochs:
             self._best_epoch = max(range(judging.since, memory.epochs), key=self._merit_of)
-            self.best, shown = self._merit_of(self._best_epoch), learner.engine.checkpoint()
+            self.best = self._merit_of(self._best_epoch)
+            shown = learner.engine.checkpoint()
             if memory.spare is not None:
                 learner.put(memory.spare)
             self._checkpoint = shown if judging.shows_best else learner.engine.checkpoint()
@@ -81,7 +92,8 @@ class Judge:
 
 def validation_measures(model: Model, learner: Learner, held: Dataset, metric: Any, team: Team) -> dict[str, Measure]:
     """The loss, if the model has one, and then the metric."""
-    data, natural = learner.prepared(held), "r2" if held.meaning.task == "regression" else "accuracy"
+    data = learner.prepared(held)
+    natural = "r2" if held.meaning.task == "regression" else "accuracy"
 
     def loss() -> float:
         with naming_bad_values(data, learner.dtype):
@@ -106,6 +118,8 @@ def validation_measures(model: Model, learner: Learner, held: Dataset, metric: A
 
 
 def _as_given(data: Dataset) -> tuple[Any, Any]:
-    X, y, classes = data.inputs, of_rows(data.targets, data.kept), data.meaning.classes
+    X = data.inputs
+    y = of_rows(data.targets, data.kept)
+    classes = data.meaning.classes
     y = classes[y] if classes is not None and data.labelled else y[:, 0] if y.shape[1] == 1 else y
     return (X.to_scipy() if isinstance(X, SparseRows) else X)[slice(None) if data.kept is None else data.kept], y

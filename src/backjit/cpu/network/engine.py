@@ -27,7 +27,9 @@ from backjit.network import Mode, Network, Weights
 class CpuNetwork(CpuEngine):
     def __init__(self, network: Network, descent: Descent, setup: Setup) -> None:
         super().__init__(setup, network.widths)
-        self.network, self.descent, self.steps = network, descent, 0
+        self.network = network
+        self.descent = descent
+        self.steps = 0
         self._parameters = Parameters(network, setup.dtype, descent.rule.states)
         self.coefficients = Coefficients(descent, setup.dtype)
 
@@ -76,7 +78,8 @@ class CpuNetwork(CpuEngine):
 
     def prober(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
         planner = self._planner(data, len(data))
-        program, gradient = self._program(planner.learning(data.labelled, Mode.PROBING, len(data))), planner.gradient
+        program = self._program(planner.learning(data.labelled, Mode.PROBING, len(data)))
+        gradient = planner.gradient
         assert gradient is not None
         return lambda: (self._mean_loss(program, data, data.kept), self._parameters.unpack(gradient))
 
@@ -122,7 +125,8 @@ class CpuNetwork(CpuEngine):
         )
 
     def _mean_loss(self, program: Program, data: Dataset, order: NDArray[np.int64] | None) -> float:
-        total, rows = np.zeros(1), len(data.inputs if order is None else order)
+        total = np.zeros(1)
+        rows = len(data.inputs if order is None else order)
         program.run(job_on(data, rows, rows, total, order))
         return float(total[0]) / rows
 
@@ -130,9 +134,13 @@ class CpuNetwork(CpuEngine):
 class NetworkStepper:
     def __init__(self, planner: NetworkPlanner, data: Dataset, measuring: Program, stepping: Program) -> None:
         assert planner.gradient is not None
-        self._weights, self._data, self._total = planner.parameters.weights, data, np.zeros(1)
-        self.gradient, self.layout = planner.gradient[: len(self._weights)], f"for {UNIT.name}"
-        self._measuring, self._stepping = measuring, stepping
+        self._weights = planner.parameters.weights
+        self._data = data
+        self._total = np.zeros(1)
+        self.gradient = planner.gradient[: len(self._weights)]
+        self.layout = f"for {UNIT.name}"
+        self._measuring = measuring
+        self._stepping = stepping
         self._one_row = job_on(data, 1, 1, self._total, None)
 
     def measure(self, rows: NDArray[np.int64], among: int, key: int) -> float:
@@ -159,10 +167,12 @@ class NetworkFeeder(Feeder):
         self, engine: CpuNetwork, program: Program, data: Dataset, batch_size: int, parameters: Parameters
     ) -> None:
         super().__init__(program, data, batch_size, parameters.planes, parameters.weights, totals=1)
-        self._engine, self._last_step = engine, engine.descent.last_step
+        self._engine = engine
+        self._last_step = engine.descent.last_step
 
     def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
-        engine, steps = self._engine, (rows - 1) // self._batch_size + 1
+        engine = self._engine
+        steps = (rows - 1) // self._batch_size + 1
         if engine.steps + steps > self._last_step:
             return False
         if sound := self._try(

@@ -18,8 +18,11 @@ from backjit.windows import Window
 
 class ImagePlanner:
     def __init__(self, planner: Planner, parameters: Parameters, wants_slopes: bool) -> None:
-        self._planner, self._parameters, self._wants_slopes = planner, parameters, wants_slopes
-        self._real, self._lanes = planner.real, lanes_of(planner.dtype)
+        self._planner = planner
+        self._parameters = parameters
+        self._wants_slopes = wants_slopes
+        self._real = planner.real
+        self._lanes = lanes_of(planner.dtype)
         self._pools: dict[int, pooling.Pool] = {}
         self._norms: dict[int, channel_norm.ChannelNorm] = {}
 
@@ -50,16 +53,13 @@ class ImagePlanner:
 
     def gradient(self, stage: Stage, gradient: Matrix, batch_size: int) -> tuple[Call, Call]:
         """The call that sums a convolution's gradient in blocks, and the one that then adds the blocks up."""
-        planner, window, packing = (
-            self._planner,
-            cast(Window, stage.block.window),
-            self._parameters.packings[stage.place],
-        )
-        size, fewest_images = packing.stop - packing.start, parts(BLOCK_PIXELS, window.pixels)
-        blocks, pitch = (
-            min(MOST_BLOCKS, parts(batch_size, fewest_images)),
-            pitch_for(window.depth + self._lanes, planner.dtype),
-        )
+        planner = self._planner
+        window = cast(Window, stage.block.window)
+        packing = self._parameters.packings[stage.place]
+        size = packing.stop - packing.start
+        fewest_images = parts(BLOCK_PIXELS, window.pixels)
+        blocks = min(MOST_BLOCKS, parts(batch_size, fewest_images))
+        pitch = pitch_for(window.depth + self._lanes, planner.dtype)
         require_memory(blocks * size * planner.dtype.itemsize, f"the gradient of {stage.block.layer!r}")
         self._planner.need_scratch((BAND_PIXELS + 1) * (pitch + TILE_VECTORS * self._lanes))
         arguments = convolution.Gradient(
@@ -78,7 +78,8 @@ class ImagePlanner:
         return Call(convolution.sum_blocks(self._real), arguments), Call(convolution.add_blocks(self._real), arguments)
 
     def _filters(self, stage: Stage) -> convolution.Filters:
-        weights, window = self._parameters.matrices[stage.place], cast(Window, stage.block.window)
+        weights = self._parameters.matrices[stage.place]
+        window = cast(Window, stage.block.window)
         return convolution.Filters(*stage.before, *stage.after, weights, window, self._wants_slopes)
 
     def _pool(self, stage: Stage) -> pooling.Pool:
@@ -93,7 +94,9 @@ class ImagePlanner:
 
     def _norm(self, stage: Stage, mode: Mode) -> channel_norm.ChannelNorm:
         if stage.place not in self._norms:
-            planner, layer, channels = self._planner, cast(BatchNorm, stage.block.layer), stage.block.before[-1]
+            planner = self._planner
+            layer = cast(BatchNorm, stage.block.layer)
+            channels = stage.block.before[-1]
             whole = padded(channels, self._lanes)
             self._planner.need_scratch(channel_norm.STATISTICS * whole)
             self._norms[stage.place] = channel_norm.ChannelNorm(

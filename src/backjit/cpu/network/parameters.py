@@ -17,7 +17,8 @@ class Parameters:
     """Planes of one layout: the weights, then each thing that the optimiser remembers about them."""
 
     def __init__(self, network: Network, dtype: np.dtype[Any], states: int) -> None:
-        self.dtype, (self.packings, self.stepped, stop) = dtype, lay_out(network, dtype)
+        self.dtype = dtype
+        (self.packings, self.stepped, stop) = lay_out(network, dtype)
         size = pitch_for(stop, dtype)
         # One plane more, for a gradient or for the weights on their way in or out.
         require_memory((states + 1) * size * dtype.itemsize, f"layers of widths {network.widths}")

@@ -48,7 +48,8 @@ class NetworkPlanner(Planner):
         self.parameters = parameters
         self.wants_slopes = wants_slopes
         slack = lanes_of(self.dtype) * network.has_images  # vectors reach past a pixel
-        self.first, self.stages = Buffers(self.buffer(widths[0] + slack), ABSENT), list[Stage]()
+        self.first = Buffers(self.buffer(widths[0] + slack), ABSENT)
+        self.stages = list[Stage]()
         for place, block in enumerate(network.blocks):
             width = widths[block.number + 1] + slack
             after = Buffers(self.buffer(width), self.buffer(width) if wants_slopes else ABSENT)
@@ -100,13 +101,15 @@ class NetworkPlanner(Planner):
         phases, _ = self._forward(mode, len(self.network.layers))
         compare, tally = self._judge(labelled)
         phases.by_rows(compare)
-        updates, sums = [tally], list[Call]()
+        updates = [tally]
+        sums = list[Call]()
         for stage in reversed(self.stages):
             if stage.has_images:
                 self._images.backward(phases, stage, mode, self._gradient_of(stage))
                 if isinstance(stage.block.layer, Convolution):
                     update, add_up = self._images.gradient(stage, self._gradient_of(stage), batch_size)
-                    updates, sums = [*updates, update], [*sums, add_up]
+                    updates = [*updates, update]
+                    sums = [*sums, add_up]
                 continue
             if stage.place:
                 apart = isinstance(stage.block.layer, BatchNorm)
@@ -124,7 +127,8 @@ class NetworkPlanner(Planner):
         return self.plan(phases, 8 * self.descent.rule.states * self.parameters.stepped)
 
     def _forward(self, mode: Mode, depth: int) -> tuple[Phases, Buffers]:
-        phases, buffers = Phases([[] if self.source.sparse else [self.gather(self.first.values)]]), self.first
+        phases = Phases([[] if self.source.sparse else [self.gather(self.first.values)]])
+        buffers = self.first
         stages = iter(self.stages)
         for number, layer in enumerate(self.network.layers[:depth]):
             in_place = elementwise.InPlace(*buffers, self.widths[number], buffers.deltas != ABSENT)
@@ -155,7 +159,8 @@ class NetworkPlanner(Planner):
         return self._dense.forward(stage, self.stages[stage.place - 1] if stage.place else None, mode)
 
     def _judge(self, labelled: bool) -> tuple[Call, Call]:
-        last, losses = self.stages[-1].after, self.buffer(self.slice_rows, rows=1)
+        last = self.stages[-1].after
+        losses = self.buffer(self.slice_rows, rows=1)
         compare = Call(
             loss.compare(self.real, self.network.objective, labelled), loss.Compare(*last, losses, self.widths[-1])
         )
@@ -181,7 +186,8 @@ class NetworkPlanner(Planner):
 
     def _whole_gradient(self, phases: Phases, learns: bool, fused: bool) -> None:
         """If dense layers have stepped already, only the other layers are left."""
-        descent, parameters = self.descent, self.parameters
+        descent = self.descent
+        parameters = self.parameters
         pairs = zip(self.network.blocks, parameters.packings, strict=True)
         spans = [(own.start, own.stop) for block, own in pairs if block.shapes and not isinstance(block.layer, Dense)]
         if fused and not spans:
@@ -212,9 +218,12 @@ class NetworkPlanner(Planner):
         phases.apart(*last)
 
     def _single_row(self, labelled: bool) -> list[list[Call]]:
-        advances, retreats, shared = list[Call](), list[Call](), self.products[0] >= SHARED_WEIGHTS
+        advances = list[Call]()
+        retreats = list[Call]()
+        shared = self.products[0] >= SHARED_WEIGHTS
         for block, place, before, after in self.stages:
-            layer, weights = cast(Dense, block.layer), self.parameters.matrices[place]
+            layer = cast(Dense, block.layer)
+            weights = self.parameters.matrices[place]
             advance = single_row.Advance(
                 inputs=before.values,
                 weights=weights,
@@ -255,7 +264,9 @@ class NetworkPlanner(Planner):
         )
 
     def _norm(self, stage: Stage, mode: Mode) -> norms.Norm:
-        layer, width, lanes = stage.block.layer, stage.block.inputs, lanes_of(self.dtype)
+        layer = stage.block.layer
+        width = stage.block.inputs
+        lanes = lanes_of(self.dtype)
         weights = self.parameters.matrices[stage.place]
         if stage.place not in self._norms:
             self._norms[stage.place] = norms.Norm(

@@ -23,13 +23,19 @@ class DensePlanner:
     def __init__(
         self, planner: Planner, network: Network, parameters: Parameters, wants_slopes: bool, precision: str | None
     ) -> None:
-        self._planner, self._network, self._parameters = planner, network, parameters
-        self._wants_slopes, self._may_pair = wants_slopes, machine.PAIRS and precision == "bfloat16"
-        self._real, self._lanes = planner.real, lanes_of(planner.dtype)
+        self._planner = planner
+        self._network = network
+        self._parameters = parameters
+        self._wants_slopes = wants_slopes
+        self._may_pair = machine.PAIRS and precision == "bfloat16"
+        self._real = planner.real
+        self._lanes = lanes_of(planner.dtype)
 
     def forward(self, stage: Stage, earlier: Stage | None, mode: Mode) -> Call:
-        (depth, units), activation = stage.block.matrix, cast(Dense, stage.block.layer).nonlinearity.formula
-        weights, paired = self._parameters.matrices[stage.place], self._pairs(stage, mode)
+        (depth, units) = stage.block.matrix
+        activation = cast(Dense, stage.block.layer).nonlinearity.formula
+        weights = self._parameters.matrices[stage.place]
+        paired = self._pairs(stage, mode)
         arguments = dense.Forward(stage.before.values, weights, *stage.after, depth, units, self._wants_slopes)
         call = Call(dense.forward(self._real, activation, paired), arguments)
         if paired or earlier is None or not self._skips(stage, earlier, units):
@@ -37,7 +43,8 @@ class DensePlanner:
         return Call(skipping.forward(self._real, activation), skipping.Forward(arguments, call.op.address))
 
     def backward(self, stage: Stage, mode: Mode) -> Call:
-        (depth, units), paired = stage.block.matrix, self._pairs(stage, mode)
+        (depth, units) = stage.block.matrix
+        paired = self._pairs(stage, mode)
         weights = self._parameters.matrices[stage.place]
         arguments = dense.Backward(stage.after.deltas, weights, stage.before.deltas, depth, units)
         call = Call(dense.backward(self._real, paired), arguments)
@@ -46,7 +53,8 @@ class DensePlanner:
         return Call(skipping.backward(self._real), skipping.Backward(arguments, call.op.address))
 
     def update(self, stage: Stage, gradient: Matrix, rule: Rule, mode: Mode, applies: bool) -> Call:
-        (depth, units), paired = stage.block.matrix, self._pairs(stage, mode)
+        (depth, units) = stage.block.matrix
+        paired = self._pairs(stage, mode)
         height = TILE_ROWS + depth
         arguments = dense.Update(
             inputs=stage.before.values,
@@ -70,7 +78,8 @@ class DensePlanner:
         """Only learning does, so a model answers the same on every machine."""
         if not self._may_pair or mode != Mode.LEARNING or min(stage.block.matrix) < machine.FEWEST_TO_PAIR:
             return False
-        rows, longest = self._planner.slice_rows + TILE_ROWS, max(stage.block.matrix) + 4 * self._lanes
+        rows = self._planner.slice_rows + TILE_ROWS
+        longest = max(stage.block.matrix) + 4 * self._lanes
         self._planner.need_scratch((rows + longest) * TILE_VECTORS * self._lanes + rows * longest // 2)
         return True
 

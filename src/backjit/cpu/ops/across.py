@@ -23,7 +23,9 @@ def maximum(xp: Math, x: Value, y: Value) -> Value:
     return xp.maximum(x, y)
 
 
-EXP, LOG, MAXIMUM = Formula(exp), Formula(log), Formula(maximum)
+EXP = Formula(exp)
+LOG = Formula(log)
+MAXIMUM = Formula(maximum)
 
 
 @helper

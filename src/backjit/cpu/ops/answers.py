@@ -18,7 +18,8 @@ def keep_better(xp: Math, score: Value, number: Value, top: Value, best: Value) 
     return xp.maximum(score, top), xp.where(score > top, number, best) + 0.0 * score
 
 
-KEEP_BETTER, SIGMOID = Formula(keep_better), Formula(sigmoid)
+KEEP_BETTER = Formula(keep_better)
+SIGMOID = Formula(sigmoid)
 
 
 class Answer(NamedTuple):
@@ -32,7 +33,8 @@ def write_values(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         scores, outputs = arguments[0]
-        results, finite = at(matrix(task.job.results, outputs, real), task.slice.start, 0), True
+        results = at(matrix(task.job.results, outputs, real), task.slice.start, 0)
+        finite = True
         for row in range(task.first, task.stop):
             for output in range(outputs):
                 results[row, output] = scores[row, output]
@@ -50,10 +52,12 @@ def write_best(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         scores, outputs = arguments[0]
-        block, results = matrix(task.scratch, lanes, real), pointer(task.job.results, np.int32)
+        block = matrix(task.scratch, lanes, real)
+        results = pointer(task.job.results, np.int32)
         for first in range(task.first, task.stop, lanes):
             turn(at(scores, first, 0), block, outputs, lanes)
-            top, best = load(block, 0, 0), splat(real(0))
+            top = load(block, 0, 0)
+            best = splat(real(0))
             for output in range(outputs):
                 top, best = apply_pair(KEEP_BETTER, load(block, output, 0), splat(real(output)), top, best)
             store(block, 0, 0, best)
@@ -69,11 +73,14 @@ def write_best(real: Real) -> Kernel:
 @op(Answer)
 def write_probabilities(real: Real, link: Link) -> Kernel:
     """A lone output gives two columns. No probability is below the smallest normal number, so all have a logarithm."""
-    lanes, softmax, smallest = lanes_of(real), link == "softmax", np.finfo(real).tiny
+    lanes = lanes_of(real)
+    softmax = link == "softmax"
+    smallest = np.finfo(real).tiny
 
     def kernel(arguments: Any, task: Task) -> None:
         scores, outputs = arguments[0]
-        block, columns = matrix(task.scratch, lanes, real), max(outputs, 2)
+        block = matrix(task.scratch, lanes, real)
+        columns = max(outputs, 2)
         results = at(matrix(task.job.results, columns, real), task.slice.start, 0)
         for first in range(task.first, task.stop, lanes):
             turn(at(scores, first, 0), block, outputs, lanes)

@@ -41,9 +41,11 @@ class ChannelNorm(NamedTuple):
 @helper
 def statistics(norm: Any, task: Task, real: Any, lanes: int) -> Any:
     """A table in scratch, with its MEAN, VARIANCE and INVERSE filled in."""
-    table, rows = matrix(task.scratch, parts(norm.channels, lanes) * lanes, real), splat(real(task.slice.rows))
+    table = matrix(task.scratch, parts(norm.channels, lanes) * lanes, real)
+    rows = splat(real(task.slice.rows))
     for channel in range(0, norm.channels, lanes):
-        mean, variance = load(norm.running, MEAN, channel), load(norm.running, VARIANCE, channel)
+        mean = load(norm.running, MEAN, channel)
+        variance = load(norm.running, VARIANCE, channel)
         if norm.mode != ANSWERING and task.slice.rows * norm.pixels > 1:
             first = load(norm.moments, 0, 2 * channel)
             total = squares = splat(real(0))
@@ -71,10 +73,12 @@ def measure(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         norm = arguments[0]
-        count, size = splat(real(norm.pixels)), norm.pixels * norm.channels
+        count = splat(real(norm.pixels))
+        size = norm.pixels * norm.channels
         for row in range(task.first, task.stop):
             for channel in range(0, norm.channels, lanes):
-                first, mask = load(norm.inputs, row, channel), load(norm.mask, 0, channel)
+                first = load(norm.inputs, row, channel)
+                mask = load(norm.mask, 0, channel)
                 total = squares = splat(real(0))
                 for place in range(channel, size, norm.channels):
                     total += load(norm.inputs, row, place) - first
@@ -93,8 +97,10 @@ def forward(real: Real) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        norm, count = arguments[0], task.slice.rows * arguments[0].pixels
-        table, pull = statistics(norm, task, real, lanes), norm.settings[0, MOMENTUM]
+        norm = arguments[0]
+        count = task.slice.rows * arguments[0].pixels
+        table = statistics(norm, task, real, lanes)
+        pull = norm.settings[0, MOMENTUM]
         for channel in range(norm.channels if norm.mode == LEARNING and task.share == 0 and count > 1 else 0):
             unbiased = table[VARIANCE, channel] * real(count / (count - 1))
             norm.running[MEAN, channel] += pull * (table[MEAN, channel] - norm.running[MEAN, channel])
@@ -103,10 +109,8 @@ def forward(real: Real) -> Kernel:
             for pixel in range(0, norm.pixels * norm.channels, norm.channels):
                 channel = 0
                 while channel < norm.channels:
-                    value, scale = (
-                        standardised(norm, table, row, pixel + channel, channel),
-                        load(norm.weights, SCALE, channel),
-                    )
+                    value = standardised(norm, table, row, pixel + channel, channel)
+                    scale = load(norm.weights, SCALE, channel)
                     store(
                         norm.outputs, row, pixel + channel, add_times(load(norm.weights, SHIFT, channel), value, scale)
                     )
@@ -144,7 +148,8 @@ def backward(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         norm = arguments[0]
-        table, count = statistics(norm, task, real, lanes), task.slice.rows * norm.pixels
+        table = statistics(norm, task, real, lanes)
+        count = task.slice.rows * norm.pixels
         share = splat(real(1 / count if count > 1 else 0))  # a lone value goes by the running statistics
         for channel in range(0, norm.channels, lanes):
             of_deltas = of_products = splat(real(0))
@@ -162,10 +167,12 @@ def backward(real: Real) -> Kernel:
             for pixel in range(0, norm.pixels * norm.channels, norm.channels):
                 channel = 0
                 while channel < norm.channels:
-                    place, factor = pixel + channel, load(norm.weights, SCALE, channel) * load(table, INVERSE, channel)
+                    place = pixel + channel
+                    factor = load(norm.weights, SCALE, channel) * load(table, INVERSE, channel)
                     slope = load(norm.deltas, row, place) - load(table, MEAN_DELTA, channel)
                     slope -= standardised(norm, table, row, place, channel) * load(table, MEAN_PRODUCT, channel)
-                    earlier, mask = load(norm.earlier_deltas, row, place), load(norm.mask, 0, channel)
+                    earlier = load(norm.earlier_deltas, row, place)
+                    mask = load(norm.mask, 0, channel)
                     store(norm.earlier_deltas, row, place, apply(MASKED_TIMES, earlier, slope * factor, mask))
                     channel += lanes
         clear_padding(norm.earlier_deltas, task, norm.pixels * norm.channels, real)

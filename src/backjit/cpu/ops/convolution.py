@@ -45,11 +45,13 @@ def clear_padding(deltas: Any, task: Task, width: int, real: Any) -> None:
 
 @op(Filters)
 def forward(real: Real, activation: Callable[..., Any]) -> Kernel:
-    lanes, activate = lanes_of(real), Formula(activation)
+    lanes = lanes_of(real)
+    activate = Formula(activation)
 
     def kernel(arguments: Any, task: Task) -> None:
         layer = arguments[0]
-        window, channels = layer.window, layer.window.channels
+        window = layer.window
+        channels = layer.window.channels
         for row in range(task.first, task.stop, TILE_ROWS):
             for y in range(window.out_height):
                 top = y * window.down - window.top
@@ -58,7 +60,9 @@ def forward(real: Real, activation: Callable[..., Any]) -> Kernel:
                     left = x * window.across - window.left
                     first_column, columns = taps_inside(left, window.columns, window.width)
                     patch = at(layer.inputs, row, ((top + first_row) * window.width + left + first_column) * channels)
-                    first_tap, pixel, column = first_row * window.columns + first_column, y * window.out_width + x, 0
+                    first_tap = first_row * window.columns + first_column
+                    pixel = y * window.out_width + x
+                    column = 0
                     while column < window.filters:
                         width = panel_width(window.filters - column, lanes)
                         weights = panel(layer.weights, column, width)
@@ -67,7 +71,8 @@ def forward(real: Real, activation: Callable[..., Any]) -> Kernel:
                         taps = at(weights, first_tap * channels, 0)
                         tile = add_products(tile, patch, taps, columns * channels, rows, steps)
                         place = pixel * window.filters + column
-                        outputs, slopes = at(layer.outputs, row, place), at(layer.deltas, row, place)
+                        outputs = at(layer.outputs, row, place)
+                        slopes = at(layer.deltas, row, place)
                         if layer.wants_slopes:
                             finish(tile, TILE_ROWS, activate, (), (outputs, slopes))
                         else:
@@ -94,7 +99,8 @@ def turned_column(tap: int, size: int, stride: int) -> int:
 @helper
 def turn_filters(layer: Filters, channel: int, turned: Any, width: int, lanes: int) -> None:
     """turned (rows, columns, filters; width) takes these channels' weights, and zeros past the last channel."""
-    window, unit = layer.window, 0
+    window = layer.window
+    unit = 0
     count = min(width, window.channels - channel)
     while unit < window.filters:
         units = panel_width(window.filters - unit, lanes)
@@ -115,11 +121,14 @@ def backward(real: Real) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        layer, channel = arguments[0], 0
-        window, filters = layer.window, layer.window.filters
+        layer = arguments[0]
+        channel = 0
+        window = layer.window
+        filters = layer.window.filters
         while channel < window.channels and task.first < task.stop:
             width = panel_width(window.channels - channel, lanes)
-            start, turned = matrix(task.scratch, 0, real), at(matrix(task.scratch, width, real), 1, 0)
+            start = matrix(task.scratch, 0, real)
+            turned = at(matrix(task.scratch, width, real), 1, 0)
             for lane in range(width):
                 start[0, lane] = channel + lane >= window.channels
             turn_filters(layer, channel, turned, width, lanes)
@@ -131,7 +140,8 @@ def backward(real: Real) -> Kernel:
                         x + window.left, window.columns, window.across, window.out_width
                     )
                     first_tap = tap_row * window.columns + turned_column(tap, window.columns, window.across)
-                    taps, place = at(turned, first_tap * filters, 0), (y * window.width + x) * window.channels + channel
+                    taps = at(turned, first_tap * filters, 0)
+                    place = (y * window.width + x) * window.channels + channel
                     for row in range(task.first, task.stop, TILE_ROWS):
                         deltas = at(layer.deltas, row, (top * window.out_width + left) * filters)
                         tile = add_products(load_tile(start, width), deltas, taps, columns * filters, rows, steps)
@@ -166,18 +176,22 @@ def block_images(layer: Gradient, task: Task) -> int:
 @helper
 def copy_patches(layer: Gradient, first: int, count: int, patches: Any, zero: Any, lanes: int) -> None:
     """A row for each of some output pixels, which are numbered through the slice's images."""
-    window, channels = layer.window, layer.window.channels
+    window = layer.window
+    channels = layer.window.channels
     row, pixel = divmod(first, window.out_height * window.out_width)
     y, x = divmod(pixel, window.out_width)
     run = window.columns * channels
     for number in range(count):
-        top, left = y * window.down - window.top, x * window.across - window.left
+        top = y * window.down - window.top
+        left = x * window.across - window.left
         first_column, columns = taps_inside(left, window.columns, window.width)
         for tap in range(window.rows):
-            place, stop = tap * run, (tap + 1) * run
+            place = tap * run
+            stop = (tap + 1) * run
             if 0 <= top + tap < window.height:
                 source = at(layer.inputs, row, ((top + tap) * window.width + left) * channels - place)
-                start, end = place + first_column * channels, place + (first_column + columns) * channels
+                start = place + first_column * channels
+                end = place + (first_column + columns) * channels
                 while place < start:
                     store(patches, number, place, zero)
                     place += lanes
@@ -190,9 +204,11 @@ def copy_patches(layer: Gradient, first: int, count: int, patches: Any, zero: An
                 place += lanes
         x += 1
         if x == window.out_width:
-            x, y = 0, y + 1
+            x = 0
+            y = y + 1
             if y == window.out_height:
-                y, row = 0, row + 1
+                y = 0
+                row = row + 1
 
 
 @helper
@@ -201,7 +217,8 @@ def copy_deltas(layer: Gradient, first: int, count: int, column: int, target: An
     pixels = layer.window.out_height * layer.window.out_width
     row, pixel = divmod(first, pixels)
     for number in range(count):
-        across, source = 0, at(layer.deltas, row, pixel * layer.window.filters + column)
+        across = 0
+        source = at(layer.deltas, row, pixel * layer.window.filters + column)
         while across < width:
             store(target, number, across, load(source, 0, across) * load(layer.mask, 0, column + across))
             across += lanes
@@ -217,24 +234,32 @@ def sum_blocks(real: Real) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        layer, before = arguments[0], task.slice.rows_before
-        window, images = layer.window, block_images(layer, task)
-        depth, pixels = window.rows * window.columns * window.channels, window.out_height * window.out_width
+        layer = arguments[0]
+        before = task.slice.rows_before
+        window = layer.window
+        images = block_images(layer, task)
+        depth = window.rows * window.columns * window.channels
+        pixels = window.out_height * window.out_width
         blocks = parts(before + task.slice.rows, images) - before // images
-        cuts, tiles = parts(task.shares, blocks), parts(depth, TILE_ROWS) + 1
+        cuts = parts(task.shares, blocks)
+        tiles = parts(depth, TILE_ROWS) + 1
         patches = matrix(task.scratch, layer.patch_pitch, real)
         for item in range(blocks * cuts * task.share // task.shares, blocks * cuts * (task.share + 1) // task.shares):
-            block, cut = before // images + item // cuts, item % cuts
+            block = before // images + item // cuts
+            cut = item % cuts
             opening = (block * images - before) * pixels
-            first, stop = max(0, opening), min(task.slice.rows * pixels, opening + images * pixels)
+            first = max(0, opening)
+            stop = min(task.slice.rows * pixels, opening + images * pixels)
             band = parts(stop - first, parts(stop - first, BAND_PIXELS))
             packed = with_pitch(at(layer.partial, block, 0), layer.height)
             for start in range(first, stop, band):
-                count, column = min(band, stop - start), 0
+                count = min(band, stop - start)
+                column = 0
                 copy_patches(layer, start, count, patches, splat(real(0)), lanes)
                 while column < window.filters:
                     width = panel_width(window.filters - column, lanes)
-                    deltas, sums = with_pitch(at(patches, BAND_PIXELS, 0), width), panel(packed, column, width)
+                    deltas = with_pitch(at(patches, BAND_PIXELS, 0), width)
+                    sums = panel(packed, column, width)
                     copy_deltas(layer, start, count, column, deltas, width, lanes)
                     for number in range(tiles * cut // cuts, tiles * (cut + 1) // cuts):
                         row = BIAS_ROW + number * TILE_ROWS

@@ -29,7 +29,8 @@ def unchanged(xp: Math, total: Value) -> Value:
     return total
 
 
-TIMES, UNCHANGED = Formula(times), Formula(unchanged)
+TIMES = Formula(times)
+UNCHANGED = Formula(unchanged)
 
 
 class Forward(NamedTuple):
@@ -45,15 +46,15 @@ class Forward(NamedTuple):
 @op(Forward)
 def forward(real: Real, activation: Callable[..., Any], paired: bool) -> Kernel:
     """outputs, slopes = activation(inputs @ weights + biases)"""
-    lanes, activate = lanes_of(real), Formula(activation)
+    lanes = lanes_of(real)
+    activate = Formula(activation)
 
     def kernel(arguments: Any, task: Task) -> None:
-        layer, column = arguments[0], 0
-        inputs, depth, scratch = (
-            at(layer.inputs, task.first, 0),
-            layer.depth,
-            matrix(task.scratch, TILE_VECTORS * lanes, real),
-        )
+        layer = arguments[0]
+        column = 0
+        inputs = at(layer.inputs, task.first, 0)
+        depth = layer.depth
+        scratch = matrix(task.scratch, TILE_VECTORS * lanes, real)
         if paired:
             depth = parts(depth, 2)
             inputs = pair_columns(inputs, task.stop - task.first, layer.depth, at(scratch, depth, 0), lanes)
@@ -68,11 +69,13 @@ def forward(real: Real, activation: Callable[..., Any], paired: bool) -> Kernel:
             if paired:
                 weights = pair_rows(weights, layer.depth, width, with_pitch(scratch, width), real, lanes)
             for row in range(task.first, task.stop, TILE_ROWS):
-                outputs, slopes = at(layer.outputs, row, column), at(layer.slopes, row, column)
+                outputs = at(layer.outputs, row, column)
+                slopes = at(layer.slopes, row, column)
                 if layer.wants_slopes:
                     reserve(outputs)
                     reserve(slopes)
-                tile, left = load_tile(biases, width), at(inputs, row - task.first, 0)
+                tile = load_tile(biases, width)
+                left = at(inputs, row - task.first, 0)
                 tile = add_product(tile, task.stop - row, left, weights, depth, upcoming, paired)
                 upcoming = at(upcoming, depth, 0)
                 if layer.wants_slopes:
@@ -102,14 +105,18 @@ def backward(real: Real, paired: bool) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        layer, column = arguments[0], 0
-        deltas, depth = at(layer.deltas, task.first, 0), layer.units
+        layer = arguments[0]
+        column = 0
+        deltas = at(layer.deltas, task.first, 0)
+        depth = layer.units
         if paired:
             past_turned = at(matrix(task.scratch, TILE_VECTORS * lanes, real), depth + lanes, 0)
-            deltas, depth = pair_columns(deltas, task.stop - task.first, depth, past_turned, lanes), parts(depth, 2)
+            deltas = pair_columns(deltas, task.stop - task.first, depth, past_turned, lanes)
+            depth = parts(depth, 2)
         while column < layer.inputs and task.first < task.stop:
             width = panel_width(layer.inputs - column, lanes)
-            turned, unit = matrix(task.scratch, width, real), 0
+            turned = matrix(task.scratch, width, real)
+            unit = 0
             while unit < layer.units:
                 units = panel_width(layer.units - unit, lanes)
                 weights = at(panel(layer.weights, unit, units), column, 0)
@@ -120,7 +127,8 @@ def backward(real: Real, paired: bool) -> Kernel:
             if paired:
                 pair_rows(turned, layer.units, width, turned, real, lanes)
             for row in range(task.first, task.stop, TILE_ROWS):
-                left, nothing = at(deltas, row - task.first, 0), with_pitch(turned, 0)
+                left = at(deltas, row - task.first, 0)
+                nothing = with_pitch(turned, 0)
                 tile = add_product(zero_tile(real, width), TILE_ROWS, left, turned, depth, nothing, paired)
                 earlier = (at(layer.earlier_deltas, row, column),)
                 finish(tile, TILE_ROWS, TIMES, earlier, earlier)
@@ -154,21 +162,24 @@ def update(real: Real, rule: Rule, paired: bool) -> Kernel:
         table = matrix(task.job.coefficients, coefficient_count, real)
         # Work is measured in columns of tiles. This task's lies from `skip` to `limit`, counted from the next panel.
         work = (parts(layer.depth, TILE_ROWS) + 1) * parts(layer.units, lanes) * lanes
-        skip, limit = work * task.share // task.shares, work * (task.share + 1) // task.shares
-        fetched, depth = 0, parts(task.slice.rows, 2) if paired else task.slice.rows
+        skip = work * task.share // task.shares
+        limit = work * (task.share + 1) // task.shares
+        fetched = 0
+        depth = parts(task.slice.rows, 2) if paired else task.slice.rows
         for top in range(BIAS_ROW, layer.depth, layer.block):
-            tiles, column = parts(min(layer.block, layer.depth - top), TILE_ROWS), 0
+            tiles = parts(min(layer.block, layer.depth - top), TILE_ROWS)
+            column = 0
             block = layer.inputs
             if paired and skip < tiles * parts(layer.units, lanes) * lanes and limit > 0:
-                start, past_deltas = max(0, top), at(matrix(task.scratch, TILE_VECTORS * lanes, real), depth, 0)
-                count, target = (
-                    min(top + layer.block, layer.depth) - start,
-                    with_pitch(past_deltas, pitch_of(layer.block, lanes)),
-                )
+                start = max(0, top)
+                past_deltas = at(matrix(task.scratch, TILE_VECTORS * lanes, real), depth, 0)
+                count = min(top + layer.block, layer.depth) - start
+                target = with_pitch(past_deltas, pitch_of(layer.block, lanes))
                 block = at(pair_rows(at(block, 0, start), task.slice.rows, count, target, real, lanes), 0, -start)
             while column < layer.units:
                 width = panel_width(layer.units - column, lanes)
-                first, stop = max(0, parts(skip, width)), min(tiles, parts(limit, width))
+                first = max(0, parts(skip, width))
+                stop = min(tiles, parts(limit, width))
                 # Side by side, a panel's deltas take the fewest cache lines.
                 deltas = matrix(task.scratch, width, real)
                 if paired and first < stop:
@@ -176,7 +187,8 @@ def update(real: Real, rule: Rule, paired: bool) -> Kernel:
                 for row in range(0, task.slice.rows if first < stop and not paired else 0, TILE_ROWS):
                     tile = load_tile(at(layer.deltas, row, column), width)
                     finish(tile, TILE_ROWS, UNCHANGED, (), (at(deltas, row, 0),))
-                weights, gradients = panel(layer.weights, column, width), panel(layer.gradient, column, width)
+                weights = panel(layer.weights, column, width)
+                gradients = panel(layer.gradient, column, width)
                 for row in range(top + first * TILE_ROWS, top + stop * TILE_ROWS, TILE_ROWS):
                     inputs, rows = (layer.ones, 1) if row == BIAS_ROW else (at(block, 0, row), layer.depth - row)
                     gradient = at(gradients, row, 0)
@@ -192,6 +204,8 @@ def update(real: Real, rule: Rule, paired: bool) -> Kernel:
                         finish(tile, rows, step_weights, (state, coefficients), state)
                     else:
                         finish(tile, rows, UNCHANGED, (), (gradient,))
-                skip, limit, column = skip - tiles * width, limit - tiles * width, column + width
+                skip = skip - tiles * width
+                limit = limit - tiles * width
+                column = column + width
 
     return kernel

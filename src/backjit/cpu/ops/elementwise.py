@@ -30,7 +30,8 @@ class InPlace(NamedTuple):
 
 @op(InPlace)
 def activate(real: Real, activation: Callable[..., Any]) -> Kernel:
-    lanes, formula = lanes_of(real), Formula(activation)
+    lanes = lanes_of(real)
+    formula = Formula(activation)
 
     def kernel(arguments: Any, task: Task) -> None:
         layer = arguments[0]
@@ -50,7 +51,8 @@ def activate(real: Real, activation: Callable[..., Any]) -> Kernel:
 def drop(real: Real) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         layer = arguments[0]
-        threshold, growth = np.uint32(layer.threshold), real(2**32 / (2**32 - layer.threshold))
+        threshold = np.uint32(layer.threshold)
+        growth = real(2**32 / (2**32 - layer.threshold))
         for row in range(task.first, task.stop):
             key = row_key(layer.key, task.job.steps_done + task.slice.step, task.slice.rows_before + row)
             for column in range(layer.width):

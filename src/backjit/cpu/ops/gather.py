@@ -62,12 +62,14 @@ def gather(real: Real, source: type[np.number[Any]], scaled: bool) -> Kernel:
     size = np.dtype(source).itemsize
     per_line = CACHE_LINE // np.dtype(real).itemsize
     lanes = lanes_of(real)
-    largest, copies = np.finfo(real).max, source is real and not scaled
+    largest = np.finfo(real).max
+    copies = source is real and not scaled
 
     def kernel(arguments: Any, task: Task) -> None:
         buffer, width, scaling_address, copy_rows = arguments[0]
         target, first, stop = own_rows(task, buffer, copy_rows)
-        scaling, step = matrix(scaling_address, width, np.float64), task.job.inputs.column_stride // size
+        scaling = matrix(scaling_address, width, np.float64)
+        step = task.job.inputs.column_stride // size
         lead = 1 + PREFETCH_BYTES // (width * (size if step == 1 else CACHE_LINE) + CACHE_LINE)
         finite = True
         zero_if_finite = splat(real(0))
@@ -85,7 +87,8 @@ def gather(real: Real, source: type[np.number[Any]], scaled: bool) -> Kernel:
             if row < first:
                 continue
             if copies and step == 1 and width >= lanes:
-                whole, column = matrix(row_address(task, row), 0, real), 0
+                whole = matrix(row_address(task, row), 0, real)
+                column = 0
                 last = load(whole, 0, width - lanes)  # it overlaps the vector before, and so needs no mask
                 zero_if_finite |= last - last
                 while column < width - lanes:
@@ -117,7 +120,8 @@ def prefetch_next_slice(task: Task, row_bytes: int, fetched: int) -> int:
 
     Called between tiles, it hides the wait for memory behind arithmetic.
     """
-    row, start = task.first + fetched // row_bytes, fetched % row_bytes
+    row = task.first + fetched // row_bytes
+    start = fetched % row_bytes
     if row >= min(task.stop, rows_to_come(task)):
         return fetched
     size = min(PREFETCH_BURST, row_bytes - start)

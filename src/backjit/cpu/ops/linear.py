@@ -28,16 +28,20 @@ def settle(real: Real, sparse: bool, averages: bool, shrinks: bool, owes: bool) 
         seen = pointer(neurons.seen, np.int64)[0]
         per_row = 1 / max(1, seen)
         for group in range(parts(neurons.number, neurons.group_size)):
-            top, first = group * neurons.group_rows, group * neurons.group_size
+            top = group * neurons.group_rows
+            first = group * neurons.group_size
             for row in range(task.first, task.stop):
                 column = source_row(task, row)
                 is_bias = column == neurons.inputs
-                place, times, decays = neurons.bias if is_bias else column, 0, 0.0
+                place = neurons.bias if is_bias else column
+                times = 0
+                decays = 0.0
                 if sparse and shrinks and not is_bias:
                     times, decays = overdue(neurons, group, column, seen)
                 for member in range(min(neurons.group_size, neurons.number - first)):
                     index = (top + place, member) if sparse else (top + member, place)
-                    weight, change = 0.0 + neurons.weights[index], 0.0
+                    weight = 0.0 + neurons.weights[index]
+                    change = 0.0
                     if sparse and shrinks:
                         weight, change = paid(neurons, weight, 0.0 + neurons.sums[index], times, decays, seen, owes)
                     table[column, first + member] = (
@@ -62,7 +66,8 @@ def score_dense_rows(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         rows, table, scores, inputs, neurons = arguments[0]
-        nothing, column = with_pitch(table, 0), 0
+        nothing = with_pitch(table, 0)
+        column = 0
         if neurons == 1:  # the table is then one contiguous row, and the bias meets the padding's zero
             for row in range(task.first, task.stop):
                 dots(at(rows, row, 0), table, 1, inputs, at(scores, row, 0), nothing)
@@ -87,9 +92,11 @@ def score_sparse_rows(real: Real, index: type[np.integer[Any]]) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         _, table, scores, inputs, neurons = arguments[0]
-        starts, spans = pointer(task.job.inputs.row_starts, np.int64), matrix(task.scratch, 2, np.int64)
+        starts = pointer(task.job.inputs.row_starts, np.int64)
+        spans = matrix(task.scratch, 2, np.int64)
         for row in range(task.first, task.stop):
-            spans[row, 0], spans[row, 1] = starts[source_row(task, row)], starts[source_row(task, row) + 1]
+            spans[row, 0] = starts[source_row(task, row)]
+            spans[row, 1] = starts[source_row(task, row) + 1]
         for row in range(task.first, task.stop):
             entries = sparse_row(task, spans, row, task.stop, index, real)
             score_sparse(entries, table, inputs, neurons, at(scores, row, 0), lanes)

@@ -29,13 +29,17 @@ class Compare(NamedTuple):
 @op(Compare)
 def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
     """deltas *= the slopes of the batch's loss. Targets are int32 labels if `labelled`, else rows like the scores."""
-    lanes, formula, softmax = lanes_of(real), Formula(loss.formula), loss.link == "softmax"
+    lanes = lanes_of(real)
+    formula = Formula(loss.formula)
+    softmax = loss.link == "softmax"
 
     def kernel(arguments: Any, task: Task) -> None:
         scores, deltas, losses, outputs = arguments[0]
-        job, zero = task.job, splat(real(0))
+        job = task.job
+        zero = splat(real(0))
         square = matrix(task.scratch, lanes, real)
-        weights, block = at(square, lanes, 0), at(square, lanes + 1, 0)
+        weights = at(square, lanes, 0)
+        block = at(square, lanes + 1, 0)
         targets = at(block, outputs + lanes, 0)
         first_class = 1 if outputs == 1 else 0  # a lone output stands for the second of two classes
         for first in range(task.first, task.stop, lanes):
@@ -51,7 +55,8 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
             turn(at(scores, first, 0), block, outputs, lanes)
             if softmax:
                 log_softmax(block, outputs)
-            total, part_of_batch = zero, load(weights, 0, 0) / splat(real(job.team_rows or task.slice.batch_rows))
+            total = zero
+            part_of_batch = load(weights, 0, 0) / splat(real(job.team_rows or task.slice.batch_rows))
             for output in range(outputs):
                 if labelled:
                     target = apply(ONE_HOT, load(targets, 0, 0), splat(real(output)))
@@ -83,7 +88,8 @@ def tally(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         if task.share == 0:
-            losses, totals = arguments[0].losses, pointer(task.job.results, np.float64)
+            losses = arguments[0].losses
+            totals = pointer(task.job.results, np.float64)
             total = totals[task.slice.epoch]
             for row in range(task.slice.rows):
                 total += losses[0, row]

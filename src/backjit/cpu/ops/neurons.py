@@ -36,7 +36,8 @@ decay_sum = helper(rules.decay_sum)
 _ = helper(rules.shrink_often), helper(rules.rows_survived)
 pay_debts = helper(rules.pay_debts)
 pay_penalties = helper(rules.pay_penalties)
-SHRINK_ONCE, SETTLE_ONCE = Formula(rules.shrink_once), Formula(rules.settle_once)
+SHRINK_ONCE = Formula(rules.shrink_once)
+SETTLE_ONCE = Formula(rules.settle_once)
 
 
 class Neurons(NamedTuple):
@@ -70,7 +71,8 @@ def sparse_row(task: Task, spans: Any, number: int, stop: int, index: Any, real:
     start = spans[number, 0]
     following = min(number + 1, stop - 1)
     later = min(number + SPARSE_ROWS_AHEAD, stop - 1)
-    columns, values = matrix(task.job.inputs.columns, 0, index), matrix(task.job.inputs.values, 0, real)
+    columns = matrix(task.job.inputs.columns, 0, index)
+    values = matrix(task.job.inputs.values, 0, real)
     last_of_next = max(0, spans[following, 1] - 1)
     return Row(
         columns, values, start, spans[number, 1], spans[following, 0] - start, last_of_next, spans[later, 0] - start
@@ -97,10 +99,12 @@ def score_sparse(row: Row, weights: Any, bias: int, count: int, scores: Any, lan
         return
     for first in range(0, count, 2 * lanes):
         second = first + lanes if first + lanes < count else first
-        low, high = load(weights, bias, first), load(weights, bias, second)
+        low = load(weights, bias, first)
+        high = load(weights, bias, second)
         for entry in range(row.start, row.stop):
             prefetch_ahead(row, entry, weights)
-            value, column = splat(row.values[0, entry]), row.columns[0, entry]
+            value = splat(row.values[0, entry])
+            column = row.columns[0, entry]
             low = add_times(low, value, load(weights, column, first))
             high = add_times(high, value, load(weights, column, second))
         store(scores, 0, second, high)
@@ -146,7 +150,8 @@ def settle_dense(neurons: Neurons, first: int, stop: int, share: Any, due: Any, 
     """The same, with cumulative L1."""
     for neuron in range(first, stop):
         for column in range(0, neurons.bias, lanes):
-            weight, so_far = load(neurons.weights, neuron, column), load(neurons.sums, neuron, column)
+            weight = load(neurons.weights, neuron, column)
+            so_far = load(neurons.sums, neuron, column)
             weight, so_far = apply_pair(SETTLE_ONCE, weight, so_far, splat(share), splat(due))
             store(neurons.weights, neuron, column, weight)
             store(neurons.sums, neuron, column, so_far)
@@ -173,13 +178,15 @@ def paid(
 @helper
 def shrink_sparse(neurons: Neurons, row: Row, group: int, count: int, seen: int, averages: bool, owes: bool) -> None:
     """Pay the overdue penalties of a row's inputs. That costs the row's non-zeros, however long they have waited."""
-    weights, sums = at(neurons.weights, group * neurons.group_rows, 0), at(neurons.sums, group * neurons.group_rows, 0)
+    weights = at(neurons.weights, group * neurons.group_rows, 0)
+    sums = at(neurons.sums, group * neurons.group_rows, 0)
     for entry in range(row.start, row.stop):
         column = row.columns[0, entry]
         times, decays = overdue(neurons, group, column, seen)
         pointer(neurons.shrunk_to, np.int64)[group * neurons.inputs + column] = seen
         for neuron in range(count):
-            weight, total = np.float64(weights[column, neuron]), np.float64(sums[column, neuron]) if owes else 0.0
+            weight = np.float64(weights[column, neuron])
+            total = np.float64(sums[column, neuron]) if owes else 0.0
             weights[column, neuron], change = paid(neurons, weight, total, times, decays, seen, owes)
             if averages or owes:
                 sums[column, neuron] += change

@@ -15,7 +15,8 @@ from backjit.formulas import Math, Value
 from backjit.network import Mode
 
 SCALE, SHIFT = MEAN, VARIANCE = EPS, MOMENTUM = range(2)
-ANSWERING, LEARNING = int(Mode.ANSWERING), int(Mode.LEARNING)
+ANSWERING = int(Mode.ANSWERING)
+LEARNING = int(Mode.LEARNING)
 
 
 def inverse_root(xp: Math, x: Value) -> Value:
@@ -66,7 +67,8 @@ def column_sums(norm: Norm, column: int, rows: int, of_deltas: Any, of_products:
     """These sums, carried on over delta and delta·x̂."""
     for row in range(rows):
         delta = load(norm.deltas, row, column)
-        of_deltas, of_products = of_deltas + delta, add_times(of_products, delta, load(norm.standardised, row, column))
+        of_deltas = of_deltas + delta
+        of_products = add_times(of_products, delta, load(norm.standardised, row, column))
     return of_deltas, of_products
 
 
@@ -75,10 +77,13 @@ def batch_forward(real: Real) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        norm, rows = arguments[0], task.slice.rows
-        pull, count = splat(norm.settings[0, MOMENTUM]), splat(real(rows))
+        norm = arguments[0]
+        rows = task.slice.rows
+        pull = splat(norm.settings[0, MOMENTUM])
+        count = splat(real(rows))
         for column in own_columns(task, norm.width, lanes):
-            mean, variance = load(norm.running, MEAN, column), load(norm.running, VARIANCE, column)
+            mean = load(norm.running, MEAN, column)
+            variance = load(norm.running, VARIANCE, column)
             if norm.mode != ANSWERING and rows > 1:
                 first = load(norm.inputs, 0, column)
                 total = splat(real(0))
@@ -97,7 +102,8 @@ def batch_forward(real: Real) -> Kernel:
                         column,
                         add_times(variance, pull, squares / splat(real(rows - 1)) - variance),
                     )
-                mean, variance = batch_mean, squares / count
+                mean = batch_mean
+                variance = squares / count
             inverse = apply(INVERSE_ROOT, variance + splat(norm.settings[0, EPS]))
             store(norm.inverses, 0, column, inverse)
             for row in range(rows):
@@ -111,10 +117,13 @@ def batch_backward(real: Real) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        norm, rows, zero = arguments[0], task.slice.rows, splat(real(0))
+        norm = arguments[0]
+        rows = task.slice.rows
+        zero = splat(real(0))
         for column in own_columns(task, norm.width, lanes):
             of_deltas, of_products = column_sums(norm, column, rows if rows > 1 else 0, zero, zero)
-            mean_delta, mean_product = of_deltas / splat(real(rows)), of_products / splat(real(rows))
+            mean_delta = of_deltas / splat(real(rows))
+            mean_product = of_products / splat(real(rows))
             factor = load(norm.weights, SCALE, column) * load(norm.inverses, 0, column)
             for row in range(rows):
                 slope = (
@@ -132,7 +141,9 @@ def layer_forward(real: Real) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         norm = arguments[0]
         for row in range(task.first, task.stop):
-            first, total, squares = splat(norm.inputs[row, 0]), splat(real(0)), splat(real(0))
+            first = splat(norm.inputs[row, 0])
+            total = splat(real(0))
+            squares = splat(real(0))
             for column in range(0, norm.width, lanes):
                 total = add_times(total, load(norm.inputs, row, column) - first, load(norm.mask, 0, column))
             mean = first + splat(lane_sum(total) / real(norm.width))
@@ -154,7 +165,8 @@ def layer_backward(real: Real) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         norm = arguments[0]
         for row in range(task.first, task.stop):
-            of_deltas, of_products = splat(real(0)), splat(real(0))
+            of_deltas = splat(real(0))
+            of_products = splat(real(0))
             for column in range(0, norm.width, lanes):
                 delta = load(norm.deltas, row, column) * load(norm.weights, SCALE, column)
                 of_deltas = of_deltas + delta
@@ -182,7 +194,8 @@ def gradient(real: Real) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        norm, zero = arguments[0], splat(real(0))
+        norm = arguments[0]
+        zero = splat(real(0))
         for column in own_columns(task, norm.width, lanes):
             so_far = (
                 (zero, zero)

@@ -58,14 +58,17 @@ def look_up(real: Real) -> Kernel:
     """Fetch each row's label, weight and span, so that these cache misses overlap and learning waits for none."""
 
     def kernel(arguments: Any, task: Task) -> None:
-        notes, job = arguments[0], task.job
-        spans, starts = matrix(notes.spans, 2, np.int64), pointer(job.inputs.row_starts, np.int64)
+        notes = arguments[0]
+        job = task.job
+        spans = matrix(notes.spans, 2, np.int64)
+        starts = pointer(job.inputs.row_starts, np.int64)
         for row in range(task.first, task.stop):
             source = source_row(task, row)
             pointer(notes.labels, np.int32)[row] = pointer(job.targets, np.int32)[source]
             notes.row_weights[0, row] = pointer(job.row_weights, real)[source] if job.row_weights else real(1)
             if job.inputs.row_starts:
-                spans[row, 0], spans[row, 1] = starts[source], starts[source + 1]
+                spans[row, 0] = starts[source]
+                spans[row, 1] = starts[source + 1]
 
     return kernel
 
@@ -93,18 +96,25 @@ class Variant(NamedTuple):
 @op(Learn)
 def learn(real: Real, variant: Variant) -> Kernel:
     index, lone, joint, delta, averages, shrinks, owes = variant
-    lanes, sparse = lanes_of(real), index is not None
+    lanes = lanes_of(real)
+    sparse = index is not None
     add = add_sparse if sparse else add_dense
 
     def kernel(arguments: Any, task: Task) -> None:
         neurons, notes, buffer, row_bytes, copy_rows = arguments[0]
         if is_over(task, notes):
             return
-        settings, labels = pointer(neurons.settings, np.float64), pointer(notes.labels, np.int32)
-        rate, bias_rate, margin = real(settings[RATE]), real(settings[BIAS_RATE]), real(settings[MARGIN])
-        share, amount = real(settings[SHARE]), real(settings[AMOUNT])
-        spans, wrong = matrix(notes.spans, 2, np.int64), matrix(notes.wrong, notes.pitch, np.uint8)
-        scores, seen = matrix(task.scratch, 0, real), pointer(neurons.seen, np.int64)[0]
+        settings = pointer(neurons.settings, np.float64)
+        labels = pointer(notes.labels, np.int32)
+        rate = real(settings[RATE])
+        bias_rate = real(settings[BIAS_RATE])
+        margin = real(settings[MARGIN])
+        share = real(settings[SHARE])
+        amount = real(settings[AMOUNT])
+        spans = matrix(notes.spans, 2, np.int64)
+        wrong = matrix(notes.wrong, notes.pitch, np.uint8)
+        scores = matrix(task.scratch, 0, real)
+        seen = pointer(neurons.seen, np.int64)[0]
         count, group_size = (1, 1) if lone else (neurons.number, neurons.group_size)
         teams = range(parts(notes.teams * task.share, task.shares), parts(notes.teams * (task.share + 1), task.shares))
 
@@ -120,12 +130,15 @@ def learn(real: Real, variant: Variant) -> Kernel:
             first, members = (
                 (0, count) if joint or lone else (team * group_size, min(group_size, count - team * group_size))
             )
-            groups, changes, loss = parts(count, group_size) if joint else 1, 0, 0.0
+            groups = parts(count, group_size) if joint else 1
+            changes = 0
+            loss = 0.0
             for number in range(task.slice.rows):
                 if sparse:
                     row = sparse_row(task, spans, number, task.slice.rows, index, real)
                 else:
-                    row, upcoming = at(rows, number, 0), matrix(task.scratch, 0, np.uint8)
+                    row = at(rows, number, 0)
+                    upcoming = matrix(task.scratch, 0, np.uint8)
                     if fetching < fetch_stop:
                         start = row_address(task, task.slice.rows + fetching) + piece * piece_bytes
                         upcoming = matrix(start, fetch_step, np.uint8)
@@ -134,7 +147,8 @@ def learn(real: Real, variant: Variant) -> Kernel:
                         fetching, piece = (fetching + 1, 0) if piece + 1 == pieces else (fetching, piece + 1)
 
                 for part in range(groups):
-                    group, results = team + part, at(scores, 0, part * group_size)
+                    group = team + part
+                    results = at(scores, 0, part * group_size)
                     weights = at(neurons.weights, group * neurons.group_rows, 0)
                     in_group = min(group_size, members - part * group_size)
                     if sparse:
@@ -155,12 +169,14 @@ def learn(real: Real, variant: Variant) -> Kernel:
                     mistaken = loses_to(scores[0, label], label, scores[0, rival], rival, real(0))
                     beaten = loses_to(scores[0, label], label, scores[0, rival], rival, margin)
                 for member in range(members if beaten else 0):
-                    score, wanted = scores[0, member], member == label
+                    score = scores[0, member]
+                    wanted = member == label
                     if (wanted or member == rival) if joint else (delta or falls_short(score, wanted, margin)):
                         mistaken |= not joint and falls_short(score, wanted, real(0))
                         wish = real(settings[GAINS + first + member]) if wanted else real(-1)
                         error = wish - (score if delta else real(0))
-                        step, changes = rate * notes.row_weights[0, number] * error, changes + 1
+                        step = rate * notes.row_weights[0, number] * error
+                        changes = changes + 1
                         if delta:
                             loss += 0.5 * notes.row_weights[0, number] * error * error
                         group, place = divmod(member, group_size) if joint else (team, member)
@@ -177,7 +193,8 @@ def learn(real: Real, variant: Variant) -> Kernel:
                 elif shrinks and not sparse:
                     shrink_dense(neurons, first, first + members, real(seen + number), share, amount, averages, lanes)
             totals = matrix(notes.totals, notes.pitch // 8, np.float64)
-            totals[team, CHANGES], totals[team, LOSS] = changes, loss
+            totals[team, CHANGES] = changes
+            totals[team, LOSS] = loss
 
         for number in range(task.slice.rows + fetching, task.slice.rows + fetch_stop):  # a task with no team has time
             prefetch_bytes(row_address(task, number), row_bytes)
@@ -191,11 +208,14 @@ def tally(real: Real) -> Kernel:
     """Add a slice's counts to its epoch's, team by team, so that threads do not change the sums."""
 
     def kernel(arguments: Any, task: Task) -> None:
-        notes, epoch = arguments[0], task.slice.epoch
+        notes = arguments[0]
+        epoch = task.slice.epoch
         if task.share or is_over(task, notes):
             return
-        wrong, totals = matrix(notes.wrong, notes.pitch, np.uint8), matrix(notes.totals, notes.pitch // 8, np.float64)
-        results, mistakes = matrix(task.job.results, 3, np.float64), 0
+        wrong = matrix(notes.wrong, notes.pitch, np.uint8)
+        totals = matrix(notes.totals, notes.pitch // 8, np.float64)
+        results = matrix(task.job.results, 3, np.float64)
+        mistakes = 0
         for team in range(notes.teams):
             results[epoch, CHANGES] += totals[team, CHANGES]
             results[epoch, LOSS] += totals[team, LOSS]

@@ -24,7 +24,9 @@ def masked_times(xp: Math, value: Value, factor: Value, mask: Value) -> Value:
     return xp.where(mask > 0.0, value * factor, value)
 
 
-KEEP_LARGER, IF_WINNER, MASKED_TIMES = Formula(keep_larger), Formula(if_winner), Formula(masked_times)
+KEEP_LARGER = Formula(keep_larger)
+IF_WINNER = Formula(if_winner)
+MASKED_TIMES = Formula(masked_times)
 
 
 class Pool(NamedTuple):
@@ -43,16 +45,24 @@ def forward(real: Real, averages: bool) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        layer, zero, one = arguments[0], splat(real(0)), splat(real(1))
-        window, channels = layer.window, layer.window.channels
-        share, line = splat(real(1 / (window.rows * window.columns))), window.width * channels
+        layer = arguments[0]
+        zero = splat(real(0))
+        one = splat(real(1))
+        window = layer.window
+        channels = layer.window.channels
+        share = splat(real(1 / (window.rows * window.columns)))
+        line = window.width * channels
         for row in range(task.first, task.stop):
             place = 0
             for y in range(window.out_height):
                 for x in range(window.out_width):
-                    corner, channel = at(layer.inputs, row, y * window.rows * line + x * window.columns * channels), 0
+                    corner = at(layer.inputs, row, y * window.rows * line + x * window.columns * channels)
+                    channel = 0
                     while channel < channels:
-                        result, winner, tap, down = zero if averages else load(corner, 0, channel), zero, zero, 0
+                        result = zero if averages else load(corner, 0, channel)
+                        winner = zero
+                        tap = zero
+                        down = 0
                         while down < window.rows:
                             source = down * line + channel
                             stop = source + window.columns * channels
@@ -63,7 +73,8 @@ def forward(real: Real, averages: bool) -> Kernel:
                                     result, winner = apply_pair(
                                         KEEP_LARGER, load(corner, 0, source), tap, result, winner
                                     )
-                                source, tap = source + channels, tap + one
+                                source = source + channels
+                                tap = tap + one
                             down += 1
                         store(layer.outputs, row, place + channel, result * share if averages else result)
                         if layer.wants_slopes:
@@ -83,22 +94,24 @@ def backward(real: Real, averages: bool) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         layer = arguments[0]
-        window, channels = layer.window, layer.window.channels
-        share, line = splat(real(1 / (window.rows * window.columns))), window.width * channels
+        window = layer.window
+        channels = layer.window.channels
+        share = splat(real(1 / (window.rows * window.columns)))
+        line = window.width * channels
         for row in range(task.first, task.stop):
             for y in range(window.height):
-                earlier, (out_y, down) = at(layer.earlier_deltas, row, y * line), divmod(y, window.rows)
+                earlier = at(layer.earlier_deltas, row, y * line)
+                (out_y, down) = divmod(y, window.rows)
                 windows = window.out_width if out_y < window.out_height else 0
                 for across in range(window.columns):
-                    tap, channel = splat(real(down * window.columns + across)), 0
+                    tap = splat(real(down * window.columns + across))
+                    channel = 0
                     while channel < channels:
                         mask = load(layer.mask, 0, channel)
                         for x in range(windows):
                             source = (out_y * window.out_width + x) * channels + channel
-                            delta, place = (
-                                load(layer.deltas, row, source),
-                                (x * window.columns + across) * channels + channel,
-                            )
+                            delta = load(layer.deltas, row, source)
+                            place = (x * window.columns + across) * channels + channel
                             if averages:
                                 delta *= share
                             else:

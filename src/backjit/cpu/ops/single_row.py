@@ -27,7 +27,8 @@ from backjit.cpu.vectors import (
 )
 from backjit.optimizers import Rule
 
-NOW, BEFORE = 0, 1
+NOW = 0
+BEFORE = 1
 """The rows of a buffer of inputs: this step's, and those of the step whose update is waiting."""
 
 
@@ -47,8 +48,11 @@ class Advance(NamedTuple):
 @op(Advance)
 def advance(real: Real, activation: Callable[..., Any], rule: Rule) -> Kernel:
     """state = rule(inputs[BEFORE].T @ deltas, state);  outputs, deltas = activation(inputs[NOW] @ weights + biases)"""
-    lanes, activate, step_weights = lanes_of(real), Formula(activation), Formula(rule.formula)
-    states, coefficient_count = rule.states, rule.coefficients
+    lanes = lanes_of(real)
+    activate = Formula(activation)
+    step_weights = Formula(rule.formula)
+    states = rule.states
+    coefficient_count = rule.coefficients
 
     def kernel(arguments: Any, task: Task) -> None:
         layer = arguments[0]
@@ -57,7 +61,9 @@ def advance(real: Real, activation: Callable[..., Any], rule: Rule) -> Kernel:
         waiting = layer.flushes or not task.slice.opens_run
         table = matrix(task.job.coefficients, coefficient_count, real)
         coefficients = splat_row(table, max(0, task.slice.step - 1 + layer.flushes), coefficient_count)
-        column, fetched, one = 0, 0, splat(real(1))
+        column = 0
+        fetched = 0
+        one = splat(real(1))
         while column < layer.units:
             width = panel_width(layer.units - column, lanes)
             middle = min(column + width // 2, layer.units - 1)
@@ -66,7 +72,8 @@ def advance(real: Real, activation: Callable[..., Any], rule: Rule) -> Kernel:
                     fetched = prefetch_next_slice(task, layer.row_bytes, fetched)
                 weights = panel(layer.weights, column, width)
                 # A panel is up to three vectors wide. Past its width, these repeat its first.
-                b, c = lanes if width > lanes else 0, 2 * lanes if width > 2 * lanes else 0
+                b = lanes if width > lanes else 0
+                c = 2 * lanes if width > 2 * lanes else 0
                 deltas = at(layer.deltas, 0, column)
                 delta_a = load(deltas, 0, 0)
                 delta_b = load(deltas, 0, b)

@@ -59,7 +59,8 @@ def is_worth_it(numbers: Any, rows: int, width: int, strips: int) -> bool:
     for row in range(min(rows, TILE_ROWS)):
         for column in range(row * STRIP_DEPTH % width // STRIP_DEPTH * STRIP_DEPTH, width, TILE_ROWS * STRIP_DEPTH):
             depth = min(STRIP_DEPTH, width - column)
-            seen, found = seen + depth, found + count_non_zeros(at(numbers, row, column), depth)
+            seen = seen + depth
+            found = found + count_non_zeros(at(numbers, row, column), depth)
     return found * strips < (STRIP_DENSITY * strips - BLOCK_COST) * seen
 
 
@@ -86,16 +87,21 @@ class Forward(NamedTuple):
 
 @op(Forward)
 def forward(real: Real, activation: Callable[..., Any]) -> Kernel:
-    lanes, activate = lanes_of(real), Formula(activation)
+    lanes = lanes_of(real)
+    activate = Formula(activation)
 
     def kernel(arguments: Any, task: Task) -> None:
-        layer, rows = arguments[0].layer, task.stop - task.first
-        inputs, all_vectors = at(layer.inputs, task.first, 0), parts(layer.units, lanes)
+        layer = arguments[0].layer
+        rows = task.stop - task.first
+        inputs = at(layer.inputs, task.first, 0)
+        all_vectors = parts(layer.units, lanes)
         if not is_worth_it(inputs, rows, layer.depth, rows):
             call(arguments[0].twin, arguments, task)
             return
         biases = matrix(task.scratch, STRIP_VECTORS * lanes, real)
-        block, sums, groups = at(biases, 1, 0), at(biases, 1 + STRIP_DEPTH, 0), parts(all_vectors, STRIP_VECTORS)
+        block = at(biases, 1, 0)
+        sums = at(biases, 1 + STRIP_DEPTH, 0)
+        groups = parts(all_vectors, STRIP_VECTORS)
         for group in range(groups):
             first, vectors = part_of(all_vectors, group, groups)
             for top in range(0, layer.depth, STRIP_DEPTH):
@@ -106,7 +112,8 @@ def forward(real: Real, activation: Callable[..., Any]) -> Kernel:
                     for inner in range(depth):
                         store(block, inner, vector * lanes, load(weights, top + inner, 0))
                 # Between strips it asks for the next block, which another core may have written.
-                wraps, start = top + depth == layer.depth, sums if top else with_pitch(biases, 0)
+                wraps = top + depth == layer.depth
+                start = sums if top else with_pitch(biases, 0)
                 for vector in range(vectors):
                     upcoming = vector_column(
                         layer.weights, min(first + vector + wraps * vectors, all_vectors - 1), all_vectors, lanes
@@ -140,13 +147,17 @@ def backward(real: Real) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        layer, rows = arguments[0].layer, task.stop - task.first
-        deltas, all_vectors = at(layer.deltas, task.first, 0), parts(layer.inputs, lanes)
+        layer = arguments[0].layer
+        rows = task.stop - task.first
+        deltas = at(layer.deltas, task.first, 0)
+        all_vectors = parts(layer.inputs, lanes)
         if not is_worth_it(deltas, rows, layer.units, rows):
             call(arguments[0].twin, arguments, task)
             return
         zeros = matrix(task.scratch, STRIP_VECTORS * lanes, real)
-        block, sums, groups = at(zeros, 1, 0), at(zeros, 1 + STRIP_DEPTH, 0), parts(all_vectors, STRIP_VECTORS)
+        block = at(zeros, 1, 0)
+        sums = at(zeros, 1 + STRIP_DEPTH, 0)
+        groups = parts(all_vectors, STRIP_VECTORS)
         for vector in range(STRIP_VECTORS):
             store(zeros, 0, vector * lanes, splat(real(0)))
         for group in range(groups):
@@ -181,8 +192,10 @@ def update(real: Real, rule: Rule) -> Kernel:
     lanes, step_weights, states, coefficient_count = lanes_of(real), Formula(rule.formula), *rule[1:]
 
     def kernel(arguments: Any, task: Task) -> None:
-        layer, rows = arguments[0].layer, task.slice.rows
-        input_vectors, unit_vectors = parts(layer.depth, lanes), parts(layer.units, lanes)
+        layer = arguments[0].layer
+        rows = task.slice.rows
+        input_vectors = parts(layer.depth, lanes)
+        unit_vectors = parts(layer.units, lanes)
         cuts = max(1, min(task.shares, input_vectors // INPUTS_TO_SHARE))
         while task.shares % cuts:
             cuts -= 1
@@ -191,15 +204,18 @@ def update(real: Real, rule: Rule) -> Kernel:
             return
         first_input, own_inputs = part_of(input_vectors, task.share % cuts, cuts)
         first_unit, own_units = part_of(unit_vectors, task.share // cuts, task.shares // cuts)
-        applies, fetched = task.slice.closes_batch and layer.applies, 0
+        applies = task.slice.closes_batch and layer.applies
+        fetched = 0
         table = matrix(task.job.coefficients, coefficient_count, real)
         zeros = matrix(task.scratch, STRIP_VECTORS * lanes, real)
-        block, sums = at(zeros, 1, 0), at(zeros, 1 + STRIP_DEPTH, 0)
+        block = at(zeros, 1, 0)
+        sums = at(zeros, 1 + STRIP_DEPTH, 0)
         square = with_pitch(block, lanes)
         turned = with_pitch(at(sums, MOST_STRIPS, 0), (parts(rows, 2 * lanes) | 1) * 2 * lanes)
         for vector in range(STRIP_VECTORS):
             store(zeros, 0, vector * lanes, splat(real(0)))
-        chunks, groups = parts(own_units * lanes, MOST_STRIPS), parts(own_inputs, STRIP_VECTORS)
+        chunks = parts(own_units * lanes, MOST_STRIPS)
+        groups = parts(own_inputs, STRIP_VECTORS)
         for chunk in range(chunks):
             unit, units = part_of(own_units, chunk, chunks)
             unit += first_unit
@@ -210,7 +226,8 @@ def update(real: Real, rule: Rule) -> Kernel:
                     transpose(at(layer.deltas, row, (unit + across) * lanes), at(turned, across * lanes, row))
             for group in range(-1 if first_input == 0 else 0, groups):  # the biases are a group of one input
                 first, vectors = part_of(own_inputs, group, groups)
-                top, count = (first_input + first) * lanes, vectors * lanes
+                top = (first_input + first) * lanes
+                count = vectors * lanes
                 top, count = (BIAS_ROW, 1) if group < 0 else (top, min(count, layer.depth - top))
                 for across in range(0 if task.slice.opens_batch or group < 0 else units):
                     gradient = vector_column(layer.gradient, unit + across, unit_vectors, lanes)

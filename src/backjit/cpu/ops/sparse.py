@@ -45,10 +45,12 @@ class SparseLayer(NamedTuple):
 
 @op(SparseLayer)
 def forward(real: Real, index: type[np.integer[Any]], activation: Callable[..., Any]) -> Kernel:
-    lanes, activate = lanes_of(real), Formula(activation)
+    lanes = lanes_of(real)
+    activate = Formula(activation)
 
     def kernel(arguments: Any, task: Task) -> None:
-        layer, inputs = arguments[0], task.job.inputs
+        layer = arguments[0]
+        inputs = task.job.inputs
         starts = pointer(inputs.row_starts, np.int64)
         columns = pointer(inputs.columns, index)
         values = pointer(inputs.values, real)
@@ -57,17 +59,23 @@ def forward(real: Real, index: type[np.integer[Any]], activation: Callable[..., 
             width = panel_width(layer.units - unit, lanes)
             weights = panel(layer.weights, unit, width)
             # A panel is up to three vectors wide. Past its width, these repeat its first.
-            b, c = lanes if width > lanes else 0, 2 * lanes if width > 2 * lanes else 0
+            b = lanes if width > lanes else 0
+            c = 2 * lanes if width > 2 * lanes else 0
             for row in range(task.first, task.stop):
-                start, stop = starts[source_row(task, row)], starts[source_row(task, row) + 1]
+                start = starts[source_row(task, row)]
+                stop = starts[source_row(task, row) + 1]
                 following = source_row(task, min(row + 1, task.stop - 1))
-                to_next, last_of_next = starts[following] - start, max(0, starts[following + 1] - 1)
-                sum_a, sum_b, sum_c = load(weights, BIAS_ROW, 0), load(weights, BIAS_ROW, b), load(weights, BIAS_ROW, c)
+                to_next = starts[following] - start
+                last_of_next = max(0, starts[following + 1] - 1)
+                sum_a = load(weights, BIAS_ROW, 0)
+                sum_b = load(weights, BIAS_ROW, b)
+                sum_c = load(weights, BIAS_ROW, c)
                 for entry in range(start, stop):
                     upcoming = columns[min(entry + to_next, last_of_next)]
                     prefetch_at(weights, upcoming, 0)
                     prefetch_at(weights, upcoming, c)
-                    value, own = splat(values[entry]), at(weights, columns[entry], 0)
+                    value = splat(values[entry])
+                    own = at(weights, columns[entry], 0)
                     sum_a = add_times(sum_a, value, load(own, 0, 0))
                     sum_b = add_times(sum_b, value, load(own, 0, b))
                     sum_c = add_times(sum_c, value, load(own, 0, c))
@@ -110,11 +118,13 @@ def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        layer, inputs = arguments[0], task.job.inputs
+        layer = arguments[0]
+        inputs = task.job.inputs
         starts = pointer(inputs.row_starts, np.int64)
         columns = pointer(inputs.columns, index)
         values = pointer(inputs.values, real)
-        touched, unit = pointer(layer.touched, np.uint8), 0
+        touched = pointer(layer.touched, np.uint8)
+        unit = 0
         while unit < layer.units:
             width = panel_width(layer.units - unit, lanes)
             gradient = panel(layer.gradient, unit, width)
@@ -123,7 +133,8 @@ def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
                     for across in range(0, width, lanes):
                         store(weight_row(gradient, number), 0, across, splat(real(0)))
             for row in range(task.slice.rows):
-                deltas, end = at(layer.deltas, row, unit), starts[source_row(task, row) + 1]
+                deltas = at(layer.deltas, row, unit)
+                end = starts[source_row(task, row) + 1]
                 for entry in range(starts[source_row(task, row)], end):
                     prefetch_at(gradient, columns[min(entry + ENTRIES_AHEAD, end - 1)], 0)
                     if (columns[entry] + 1) // STRETCH % task.shares == task.share:
@@ -145,16 +156,19 @@ def step(real: Real, rule: Rule) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         if not task.slice.closes_batch:
             return
-        layer, zero = arguments[0], splat(real(0))
+        layer = arguments[0]
+        zero = splat(real(0))
         touched = pointer(layer.touched, np.uint8)
         coefficients = splat_row(
             matrix(task.job.coefficients, coefficient_count, real), task.slice.step, coefficient_count
         )
         for first in own_stretches(task, layer.depth):
-            stop, unit = min(layer.depth, first + STRETCH), 0
+            stop = min(layer.depth, first + STRETCH)
+            unit = 0
             while unit < layer.units:
                 width = panel_width(layer.units - unit, lanes)
-                weights, gradients = panel(layer.weights, unit, width), panel(layer.gradient, unit, width)
+                weights = panel(layer.weights, unit, width)
+                gradients = panel(layer.gradient, unit, width)
                 for number in range(first, stop):
                     has_gradient = number < 0 or touched[number] != 0
                     if has_gradient or moves_on_zero:

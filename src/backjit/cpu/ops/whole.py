@@ -33,7 +33,8 @@ from backjit.optimizers import Rule
 BLOCK = 2048
 CLIP_NORM = 2
 PENALTY, SQUARES = range(2)
-PENALISE, CLIP_FACTOR = Formula(penalty), Formula(clip_factor)
+PENALISE = Formula(penalty)
+CLIP_FACTOR = Formula(clip_factor)
 
 
 class Whole(NamedTuple):
@@ -60,7 +61,8 @@ def own_blocks(task: Task, whole: Whole) -> range:
 
 @helper
 def total_of(whole: Whole, column: int) -> float:
-    sums, total = matrix(whole.sums, 2, np.float64), 0.0
+    sums = matrix(whole.sums, 2, np.float64)
+    total = 0.0
     for block in range(parts(whole.stop - whole.start, BLOCK)):
         total += sums[block, column]
     return total
@@ -72,21 +74,26 @@ def measure(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         whole = arguments[0]
-        sums, (l1, l2) = matrix(whole.sums, 2, np.float64), splat_row(whole.settings, 0, 2)
+        sums = matrix(whole.sums, 2, np.float64)
+        (l1, l2) = splat_row(whole.settings, 0, 2)
         if whole.l2_per_row:
             l2 = l2 / splat(real(task.slice.batch_rows))
         for block in own_blocks(task, whole):
-            penalties, squares, start = splat(real(0)), splat(real(0)), whole.start + block * BLOCK
+            penalties = splat(real(0))
+            squares = splat(real(0))
+            start = whole.start + block * BLOCK
             for at in range(start, min(whole.stop, start + BLOCK), lanes):
                 gradient = load(whole.gradient, 0, at)
                 if whole.penalises:
                     value, slope = apply_pair(
                         PENALISE, load(whole.weights, 0, at) * load(whole.penalised, 0, at), l1, l2
                     )
-                    penalties, gradient = penalties + value, gradient + slope
+                    penalties = penalties + value
+                    gradient = gradient + slope
                     store(whole.gradient, 0, at, gradient)
                 squares = add_times(squares, gradient, gradient)
-            sums[block, PENALTY], sums[block, SQUARES] = lane_sum(penalties), lane_sum(squares)
+            sums[block, PENALTY] = lane_sum(penalties)
+            sums[block, SQUARES] = lane_sum(squares)
 
     return kernel
 
@@ -109,7 +116,8 @@ def step(real: Real, rule: Rule) -> Kernel:
     lanes, step_weights, states, coefficient_count = lanes_of(real), Formula(rule.formula), *rule[1:]
 
     def kernel(arguments: Any, task: Task) -> None:
-        whole, factor = arguments[0], splat(real(1))
+        whole = arguments[0]
+        factor = splat(real(1))
         if whole.clips and task.slice.closes_batch:
             factor = apply(CLIP_FACTOR, splat(real(total_of(whole, SQUARES))), splat(whole.settings[0, CLIP_NORM]))
         table = matrix(task.job.coefficients, coefficient_count, real)

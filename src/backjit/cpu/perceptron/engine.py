@@ -25,9 +25,12 @@ from backjit.rules import Perceptron
 class CpuPerceptron(CpuEngine):
     def __init__(self, perceptron: Perceptron, setup: Setup) -> None:
         super().__init__(setup, (0 if perceptron.sparse else perceptron.inputs, perceptron.neurons))
-        self.perceptron, self._state = perceptron, State(perceptron, setup.dtype)
-        self.version, self._settled_version = 0, -1  # the first rises after every change
-        self._settling, self._settlers = threading.Lock(), dict[bool, Program]()
+        self.perceptron = perceptron
+        self._state = State(perceptron, setup.dtype)
+        self.version = 0  # the first rises after every change
+        self._settled_version = -1
+        self._settling = threading.Lock()
+        self._settlers = dict[bool, Program]()
         # Slices follow from the shape alone, since the delta rule's loss is summed slice by slice.
         rows = min(SLICE_ROWS, PERCEPTRON_SLICE_BYTES // (max(1, self._widths[0]) * setup.dtype.itemsize))
         self._slice_rows = padded(max(1, rows), 2 * TILE_ROWS)
@@ -44,7 +47,8 @@ class CpuPerceptron(CpuEngine):
         self.version += 1
 
     def state(self) -> PerceptronState:
-        planes, shrunk_to = range(len(self._state.planes)), self._state.shrunk_to[0]
+        planes = range(len(self._state.planes))
+        shrunk_to = self._state.shrunk_to[0]
         return PerceptronState(
             [*map(self._state.unpack, planes)], self.steps, shrunk_to.copy() if len(shrunk_to) else None
         )
@@ -63,11 +67,13 @@ class CpuPerceptron(CpuEngine):
 
     def restore(self, checkpoint: Any) -> None:
         where, planes, inputs, shrunk_to, self._state.seen[0] = checkpoint
-        self._state.planes[where], self._state.shrunk_to[inputs] = planes, shrunk_to
+        self._state.planes[where] = planes
+        self._state.shrunk_to[inputs] = shrunk_to
         self.version += 1
 
     def largest(self, X: Rows | None = None, whole_state: bool = False) -> float:
-        columns, weights = self._touched(X), self._state.planes[: None if whole_state else 1]
+        columns = self._touched(X)
+        weights = self._state.planes[: None if whole_state else 1]
         return size_of(weights if columns is None else weights.take(columns, axis=2))()
 
     def learn(
@@ -124,10 +130,12 @@ class CpuPerceptron(CpuEngine):
 class PerceptronFeeder(Feeder):
     def __init__(self, engine: CpuPerceptron, program: Program, data: Dataset, slice_rows: int, state: State) -> None:
         super().__init__(program, data, slice_rows, state.planes, state.planes[0], totals=3)
-        self._engine, self._seen = engine, state.seen.data
+        self._engine = engine
+        self._seen = state.seen.data
 
     def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
-        seen, sound = self._seen[0], False
+        seen = self._seen[0]
+        sound = False
         try:
             sound = self._try(rows, 0, 0, most_loss, most_size)
         finally:

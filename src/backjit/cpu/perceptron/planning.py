@@ -16,7 +16,8 @@ SPARSE_ROW_MULTIPLIES = 4096
 
 class PerceptronPlanner(Planner):
     def __init__(self, state: State, source: Source, slice_rows: int) -> None:
-        self.state, self.perceptron = state, (described := state.perceptron)
+        self.state = state
+        self.perceptron = (described := state.perceptron)
         super().__init__(
             state.dtype, source, slice_rows, (0 if described.sparse else described.inputs, described.neurons), state
         )
@@ -25,7 +26,8 @@ class PerceptronPlanner(Planner):
         )
 
     def answering(self, kind: str) -> Plan:
-        described, scores = self.perceptron, self.buffer(self.perceptron.neurons)
+        described = self.perceptron
+        scores = self.buffer(self.perceptron.neurons)
         rows = ABSENT if described.sparse else self.buffer(described.inputs)
         arguments = linear.Score(rows, as_matrix(self.state.table), scores, described.inputs, described.neurons)
         if described.sparse:
@@ -42,8 +44,10 @@ class PerceptronPlanner(Planner):
 
     def learning(self) -> Plan:
         """Tasks share out the teams of neurons. If there is one team, they share out the gathering of its rows."""
-        described, state = self.perceptron, self.state
-        teams, pitch = 1 if described.joint else state.groups, padded(self.slice_rows, ALIGNMENT)
+        described = self.perceptron
+        state = self.state
+        teams = 1 if described.joint else state.groups
+        pitch = padded(self.slice_rows, ALIGNMENT)
         notes = perceptron.Notes(
             labels=address(self.array((self.slice_rows,), np.int32)),
             row_weights=self.buffer(self.slice_rows, rows=1),

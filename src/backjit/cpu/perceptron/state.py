@@ -15,15 +15,21 @@ from backjit.rules import Perceptron
 
 class State:
     def __init__(self, perceptron: Perceptron, dtype: np.dtype[Any]) -> None:
-        self.perceptron, self.dtype = perceptron, dtype
-        inputs, neurons, lanes = perceptron.inputs, perceptron.neurons, lanes_of(dtype)
+        self.perceptron = perceptron
+        self.dtype = dtype
+        inputs = perceptron.inputs
+        neurons = perceptron.neurons
+        lanes = lanes_of(dtype)
         if perceptron.sparse:
             self.group_size = min(CACHE_LINE // dtype.itemsize, 1 << (neurons - 1).bit_length())
-            self.bias, self.group_shape = inputs, (inputs + 1 + lanes, self.group_size)  # vectors read past the bias
+            self.bias = inputs  # vectors read past the bias
+            self.group_shape = (inputs + 1 + lanes, self.group_size)
         else:
-            self.group_size, self.bias = parts(neurons, parts(neurons, DOTS_AT_ONCE)), padded(inputs, lanes)
+            self.group_size = parts(neurons, parts(neurons, DOTS_AT_ONCE))
+            self.bias = padded(inputs, lanes)
             self.group_shape = self.group_size, pitch_for(self.bias + 1, dtype)
-        self.groups, states = parts(neurons, self.group_size), perceptron.planes
+        self.groups = parts(neurons, self.group_size)
+        states = perceptron.planes
         size = (states + 1) * self.groups * self.group_shape[0] * self.group_shape[1] * dtype.itemsize
         require_memory(size, f"{neurons:,} neurons of {inputs:,} inputs")
         self.planes = allocate((states, self.groups, *self.group_shape), dtype)
@@ -34,7 +40,8 @@ class State:
         self.table = self._table[:-lanes].reshape(inputs + 1, neurons)
 
     def neurons(self) -> Neurons:
-        perceptron, (rows, pitch) = self.perceptron, self.group_shape
+        perceptron = self.perceptron
+        (rows, pitch) = self.group_shape
         return Neurons(
             weights=Matrix(address(self.planes[0]), pitch),
             sums=Matrix(address(self.planes[-1]), pitch),
@@ -52,7 +59,8 @@ class State:
         """`table` is (inputs + 1, neurons), with the biases last."""
         for group, first in zip(self._by_input(plane), range(0, table.shape[1], self.group_size), strict=True):
             part = table[:, first : first + self.group_size]
-            group[: len(table) - 1, : part.shape[1]], group[self.bias, : part.shape[1]] = part[:-1], part[-1]
+            group[: len(table) - 1, : part.shape[1]] = part[:-1]
+            group[self.bias, : part.shape[1]] = part[-1]
 
     def unpack(self, plane: int) -> NDArray[Any]:
         whole = np.concatenate(self._by_input(plane), axis=1)[:, : self.perceptron.neurons]

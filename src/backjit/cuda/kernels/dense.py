@@ -26,7 +26,8 @@ from backjit.losses import Loss
 from backjit.optimizers import Rule
 
 FORWARD, BACKWARD, UPDATE = range(3)
-MOST_STATES, LAYER_FIELDS = 4, 10
+MOST_STATES = 4
+LAYER_FIELDS = 10
 
 
 class Layer(NamedTuple):
@@ -120,7 +121,8 @@ def put_value(buffers: Any, start: int, pitch: int, width: int, row: int, column
 
 def activator(formulas: tuple[Callable[..., Any], ...]) -> Any:
     """`activate(number, z)` runs the formula of that number."""
-    first, rest = lift(formulas[0], 2), activator(formulas[1:]) if formulas[1:] else None
+    first = lift(formulas[0], 2)
+    rest = activator(formulas[1:]) if formulas[1:] else None
     if rest is None:
         return helper(lambda number, z: first(z))
     return helper(lambda number, z: first(z) if number == 0 else rest(number - 1, z))
@@ -139,7 +141,8 @@ def finish_backward(buffers: Any, layer: Layer, row: int, column: int, total: An
 
 def stepper(rule: Rule) -> Any:
     """The rule on one weight. Tuples have fixed lengths in a kernel, so the formula is given the part that it uses."""
-    states, count = rule.states, rule.coefficients
+    states = rule.states
+    count = rule.coefficients
 
     def padded(xp: Any, gradient: Any, *rest: Any) -> tuple[Any, ...]:
         state = rule.formula(xp, gradient, rest[:states], rest[MOST_STATES : MOST_STATES + count])
@@ -149,7 +152,8 @@ def stepper(rule: Rule) -> Any:
 
     @helper
     def coefficients_at(table: Any, step: int) -> Any:
-        at, last = step * count, count - 1
+        at = step * count
+        last = count - 1
         first = table[at], table[at + min(1, last)], table[at + min(2, last)]
         return first + (table[at + min(3, last)], table[at + min(4, last)], table[at + min(5, last)])  # noqa: RUF005
 
@@ -173,12 +177,14 @@ def stepper(rule: Rule) -> Any:
 
 
 def normaliser(real: Any) -> Any:
-    exp, log = lift(lambda xp, x: (xp.exp(x),), 1), lift(lambda xp, x: (xp.log(x),), 1)
+    exp = lift(lambda xp, x: (xp.exp(x),), 1)
+    log = lift(lambda xp, x: (xp.log(x),), 1)
 
     @helper
     def softmax_shifts(buffers: Any, scores: int, outputs: int) -> tuple[Any, Any]:
         """What turns a row's scores into log-probabilities, taken off one after the other."""
-        top, total = buffers[scores], real(0)
+        top = buffers[scores]
+        total = real(0)
         for output in range(1, outputs):
             top = buffers[scores + output] if buffers[scores + output] > top else top
         for output in range(outputs):
@@ -196,10 +202,12 @@ def comparer(real: Any, loss: Loss, labelled: bool) -> Any:
     @helper
     def compare(job: Job, buffers: Any, last: Layer, row: int, source: int, batch_rows: int) -> Any:
         """A row's loss. Its deltas are multiplied by the slopes of the batch's loss."""
-        scores, deltas = last.outputs + row * last.output_pitch, last.deltas + row * last.output_pitch
+        scores = last.outputs + row * last.output_pitch
+        deltas = last.deltas + row * last.output_pitch
         weight = job.row_weights[source] if job.is_weighted else real(1)
         top, log_total = softmax_shifts(buffers, scores, last.units) if softmax else (real(0), real(0))
-        total, part_of_batch = real(0), weight / real(batch_rows)
+        total = real(0)
+        part_of_batch = weight / real(batch_rows)
         label = job.labels[source] - (last.units == 1) if labelled else 0  # a lone output stands for the second class
         for output in range(last.units):
             target = (

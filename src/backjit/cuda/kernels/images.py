@@ -30,9 +30,12 @@ def convolution_operands(real: Any, kind: int, activation: Any) -> Operands:
     @helper
     def patch(stage: Stage, number: int, k: int) -> Any:
         """What weight k of a filter meets at an output pixel. The last is the bias."""
-        window, layer = stage.window, stage.layer
-        row, pixel = number // pixels_of(window), number % pixels_of(window)
-        tap, channel = k // window.channels, k % window.channels
+        window = stage.window
+        layer = stage.layer
+        row = number // pixels_of(window)
+        pixel = number % pixels_of(window)
+        tap = k // window.channels
+        channel = k % window.channels
         y = pixel // window.out_width * window.down - window.top + tap // window.columns
         x = pixel % window.out_width * window.across - window.left + tap % window.columns
         if k == depth_of(window):
@@ -42,7 +45,8 @@ def convolution_operands(real: Any, kind: int, activation: Any) -> Operands:
 
     @helper
     def delta(stage: Stage, number: int, unit: int) -> Any:
-        row, pixel = number // pixels_of(stage.window), number % pixels_of(stage.window)
+        row = number // pixels_of(stage.window)
+        pixel = number % pixels_of(stage.window)
         return raw(stage.buffers)[
             stage.layer.deltas + row * stage.layer.output_pitch + pixel * stage.window.filters + unit
         ]
@@ -56,7 +60,8 @@ def convolution_operands(real: Any, kind: int, activation: Any) -> Operands:
 
         @helper
         def finish(stage: Stage, _: Parameters, batch: Any, i: int, j: int, part: int, total: Any) -> None:
-            row, pixel = i // pixels_of(stage.window), i % pixels_of(stage.window)
+            row = i // pixels_of(stage.window)
+            pixel = i % pixels_of(stage.window)
             finish_forward(raw(stage.buffers), stage.layer, row, pixel * stage.window.filters + j, activate(total))
 
         return Operands(
@@ -74,16 +79,15 @@ def convolution_operands(real: Any, kind: int, activation: Any) -> Operands:
         def seen_delta(stage: Stage, _: Parameters, k: int, i: int) -> Any:
             """That of the output which sees input pixel i through tap k // filters, if one does."""
             window = stage.window
-            row, pixel, tap = (
-                i // (window.height * window.width),
-                i % (window.height * window.width),
-                k // window.filters,
-            )
+            row = i // (window.height * window.width)
+            pixel = i % (window.height * window.width)
+            tap = k // window.filters
             y = pixel // window.width + window.top - tap // window.columns
             x = pixel % window.width + window.left - tap % window.columns
             if y < 0 or x < 0 or y % window.down or x % window.across:
                 return real(0)
-            y, x = y // window.down, x // window.across
+            y = y // window.down
+            x = x // window.across
             if y >= window.out_height or x >= window.out_width:
                 return real(0)
             return delta(stage, (row * window.out_height + y) * window.out_width + x, k % window.filters)
@@ -120,8 +124,11 @@ def convolution_operands(real: Any, kind: int, activation: Any) -> Operands:
 @kernel
 def add_parts(real: Any, threads: int) -> Any:
     def add_in_order(stage: Stage, parameters: Parameters) -> None:
-        layer, filters, opens = stage.layer, stage.window.filters, slice_at(stage.slices, stage.cursor[NOW]).opens
-        size, gradient = (depth_of(stage.window) + 1) * filters, raw(parameters.gradient)
+        layer = stage.layer
+        filters = stage.window.filters
+        opens = slice_at(stage.slices, stage.cursor[NOW]).opens
+        size = (depth_of(stage.window) + 1) * filters
+        gradient = raw(parameters.gradient)
         for element in range(cuda.grid(1), size, cuda.gridsize(1)):
             at = layer.weights + element // filters * layer.weight_pitch + element % filters
             total = real(0) if opens else gradient[at]
@@ -136,16 +143,20 @@ def _pooler(real: Any, averages: bool) -> Any:
     @helper
     def pooled(stage: Stage, row: int, y: int, x: int, channel: int) -> tuple[Any, int]:
         """A window's result, and the column of its first largest value. NaN comes through."""
-        window, buffers, start = stage.window, raw(stage.buffers), stage.layer.values + row * stage.layer.input_pitch
+        window = stage.window
+        buffers = raw(stage.buffers)
+        start = stage.layer.values + row * stage.layer.input_pitch
         corner = (y * window.rows * window.width + x * window.columns) * window.channels + channel
-        result, winner = real(0) if averages else buffers[start + corner], corner
+        result = real(0) if averages else buffers[start + corner]
+        winner = corner
         for tap in range(window.rows * window.columns):
             column = corner + (tap // window.columns * window.width + tap % window.columns) * window.channels
             value = buffers[start + column]
             if averages:
                 result += value / real(window.rows * window.columns)
             elif value > result or value != value:
-                result, winner = value, column
+                result = value
+                winner = column
         return result, winner
 
     return pooled
@@ -156,10 +167,14 @@ def pool(real: Any, averages: bool, threads: int) -> Any:
     pooled = _pooler(real, averages)
 
     def pool_windows(stage: Stage) -> None:
-        layer, window, rows = stage.layer, stage.window, slice_at(stage.slices, stage.cursor[NOW]).rows
+        layer = stage.layer
+        window = stage.window
+        rows = slice_at(stage.slices, stage.cursor[NOW]).rows
         for element in range(cuda.grid(1), rows * layer.units, cuda.gridsize(1)):
-            row, column = element // layer.units, element % layer.units
-            pixel, channel = column // window.channels, column % window.channels
+            row = element // layer.units
+            column = element % layer.units
+            pixel = column // window.channels
+            channel = column % window.channels
             result, _ = pooled(stage, row, pixel // window.out_width, pixel % window.out_width, channel)
             finish_forward(raw(stage.buffers), layer, row, column, (result, real(1)))
 
@@ -171,11 +186,17 @@ def unpool(real: Any, averages: bool, threads: int) -> Any:
     pooled = _pooler(real, averages)
 
     def pass_back(stage: Stage) -> None:
-        layer, window, rows = stage.layer, stage.window, slice_at(stage.slices, stage.cursor[NOW]).rows
+        layer = stage.layer
+        window = stage.window
+        rows = slice_at(stage.slices, stage.cursor[NOW]).rows
         for element in range(cuda.grid(1), rows * layer.inputs, cuda.gridsize(1)):
-            row, column, delta = element // layer.inputs, element % layer.inputs, real(0)
-            pixel, channel = column // window.channels, column % window.channels
-            y, x = pixel // window.width // window.rows, pixel % window.width // window.columns
+            row = element // layer.inputs
+            column = element % layer.inputs
+            delta = real(0)
+            pixel = column // window.channels
+            channel = column % window.channels
+            y = pixel // window.width // window.rows
+            x = pixel % window.width // window.columns
             if y < window.out_height and x < window.out_width:
                 at = layer.deltas + row * layer.output_pitch + (y * window.out_width + x) * window.channels + channel
                 if averages:

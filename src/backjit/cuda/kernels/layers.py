@@ -37,12 +37,15 @@ class InPlace(NamedTuple):
 @kernel
 def elementwise(real: Any, activation: Callable[..., Any] | None, threads: int) -> Any:
     """Dropout, if there is no activation."""
-    drops, activate = activation is None, lift(activation or (lambda xp, z: (z, z)), 2)
+    drops = activation is None
+    activate = lift(activation or (lambda xp, z: (z, z)), 2)
 
     def change_in_place(stage: Stage, layer: InPlace) -> None:
-        buffers, batch = raw(stage.buffers), slice_at(stage.slices, stage.cursor[NOW])
+        buffers = raw(stage.buffers)
+        batch = slice_at(stage.slices, stage.cursor[NOW])
         for element in range(cuda.grid(1), batch.rows * layer.width, cuda.gridsize(1)):
-            row, column = element // layer.width, element % layer.width
+            row = element // layer.width
+            column = element % layer.width
             at = row * layer.pitch + column
             if drops:
                 key = row_key(layer.key, batch.steps_done, batch.rows_before + row)
@@ -64,9 +67,11 @@ def sparse_forward(source: Source, activation: Callable[..., Any], threads: int)
         layer = stage.layer
         weights = raw(parameters.planes)
         batch = slice_at(stage.slices, stage.cursor[NOW])
-        values, columns = raw(job.inputs.values), raw(job.inputs.columns)
+        values = raw(job.inputs.values)
+        columns = raw(job.inputs.columns)
         for element in range(cuda.grid(1), batch.rows * layer.units, cuda.gridsize(1)):
-            row, unit = element // layer.units, element % layer.units
+            row = element // layer.units
+            unit = element % layer.units
             source_row = job.order[batch.start + row]
             total = weights[layer.weights + layer.inputs * layer.weight_pitch + unit]
             for entry in range(job.inputs.row_starts[source_row], job.inputs.row_starts[source_row + 1]):

@@ -10,7 +10,8 @@ from backjit.cuda.kernels.tiled import NOW, Parameters, Stage
 from backjit.cuda.primitives import lift, raw, warp_sum
 from backjit.network import Mode
 
-ANSWERING, LEARNING = int(Mode.ANSWERING), int(Mode.LEARNING)
+ANSWERING = int(Mode.ANSWERING)
+LEARNING = int(Mode.LEARNING)
 
 
 class Norm(NamedTuple):
@@ -47,16 +48,23 @@ def normalise(real: Any, by_channel: bool, lanes: int) -> Any:
         return raw(stage.buffers)[stage.layer.values + row * stage.layer.input_pitch + column]
 
     def normalise_lines(stage: Stage, parameters: Parameters, norm: Norm) -> None:
-        layer, buffers, weights = stage.layer, raw(stage.buffers), raw(parameters.planes)
-        line, lane = cuda.blockIdx.x, cuda.threadIdx.x
+        layer = stage.layer
+        buffers = raw(stage.buffers)
+        weights = raw(parameters.planes)
+        line = cuda.blockIdx.x
+        lane = cuda.threadIdx.x
         length = length_of(by_channel, stage, norm, line)
         if length == 0:
             return
-        mean_at, variance_at = norm.running + line, norm.running + layer.weight_pitch + line
+        mean_at = norm.running + line
+        variance_at = norm.running + layer.weight_pitch + line
         if by_channel and (norm.mode == ANSWERING or length == 1):
-            mean, variance = weights[mean_at], weights[variance_at]
+            mean = weights[mean_at]
+            variance = weights[variance_at]
         else:
-            first, total, squares = value_at(stage, norm, line, 0), real(0), real(0)
+            first = value_at(stage, norm, line, 0)
+            total = real(0)
+            squares = real(0)
             for along in range(lane, length, lanes):
                 total += value_at(stage, norm, line, along) - first
             mean = first + warp_sum(total) / real(length)
@@ -71,7 +79,8 @@ def normalise(real: Any, by_channel: bool, lanes: int) -> Any:
         buffers[norm.inverses + line] = inverse = inverse_root(variance + norm.eps)[0]
         for along in range(lane, length, lanes):
             row, column, channel = cell(by_channel, layer, norm, line, along)
-            standardised, scale = (value_at(stage, norm, line, along) - mean) * inverse, layer.weights + channel
+            standardised = (value_at(stage, norm, line, along) - mean) * inverse
+            scale = layer.weights + channel
             buffers[norm.standardised + row * layer.output_pitch + column] = standardised
             output = standardised * weights[scale] + weights[scale + layer.weight_pitch]
             finish_forward(buffers, layer, row, column, (output, real(1)))
@@ -82,15 +91,22 @@ def normalise(real: Any, by_channel: bool, lanes: int) -> Any:
 @kernel
 def backward(real: Any, by_channel: bool, lanes: int) -> Any:
     def pass_back(stage: Stage, parameters: Parameters, norm: Norm) -> None:
-        layer, buffers, weights = stage.layer, raw(stage.buffers), raw(parameters.planes)
-        line, lane = cuda.blockIdx.x, cuda.threadIdx.x
-        length, of_deltas, of_products = length_of(by_channel, stage, norm, line), real(0), real(0)
+        layer = stage.layer
+        buffers = raw(stage.buffers)
+        weights = raw(parameters.planes)
+        line = cuda.blockIdx.x
+        lane = cuda.threadIdx.x
+        length = length_of(by_channel, stage, norm, line)
+        of_deltas = real(0)
+        of_products = real(0)
         for along in range(lane, 0 if by_channel and length == 1 else length, lanes):
             row, column, channel = cell(by_channel, layer, norm, line, along)
             at = row * layer.output_pitch + column
             delta = buffers[layer.deltas + at] * weights[layer.weights + channel]
-            of_deltas, of_products = of_deltas + delta, of_products + delta * buffers[norm.standardised + at]
-        of_deltas, of_products = warp_sum(of_deltas), warp_sum(of_products)
+            of_deltas = of_deltas + delta
+            of_products = of_products + delta * buffers[norm.standardised + at]
+        of_deltas = warp_sum(of_deltas)
+        of_products = warp_sum(of_products)
         for along in range(lane, length, lanes):
             row, column, channel = cell(by_channel, layer, norm, line, along)
             at = row * layer.output_pitch + column
@@ -104,17 +120,25 @@ def backward(real: Any, by_channel: bool, lanes: int) -> Any:
 @kernel
 def gradient(real: Any, lanes: int) -> Any:
     def sum_channels(stage: Stage, parameters: Parameters, norm: Norm) -> None:
-        layer, buffers, sums, channel = stage.layer, raw(stage.buffers), raw(parameters.gradient), cuda.blockIdx.x
-        of_scale, of_shift, scale = real(0), real(0), layer.weights + channel
+        layer = stage.layer
+        buffers = raw(stage.buffers)
+        sums = raw(parameters.gradient)
+        channel = cuda.blockIdx.x
+        of_scale = real(0)
+        of_shift = real(0)
+        scale = layer.weights + channel
         for along in range(cuda.threadIdx.x, length_of(True, stage, norm, channel), lanes):
             row, column, _ = cell(True, layer, norm, channel, along)
             at = row * layer.output_pitch + column
             of_scale += buffers[layer.deltas + at] * buffers[norm.standardised + at]
             of_shift += buffers[layer.deltas + at]
-        of_scale, of_shift = warp_sum(of_scale), warp_sum(of_shift)
+        of_scale = warp_sum(of_scale)
+        of_shift = warp_sum(of_shift)
         if cuda.threadIdx.x == 0:
             if not slice_at(stage.slices, stage.cursor[NOW]).opens:
-                of_scale, of_shift = of_scale + sums[scale], of_shift + sums[scale + layer.weight_pitch]
-            sums[scale], sums[scale + layer.weight_pitch] = of_scale, of_shift
+                of_scale = of_scale + sums[scale]
+                of_shift = of_shift + sums[scale + layer.weight_pitch]
+            sums[scale] = of_scale
+            sums[scale + layer.weight_pitch] = of_shift
 
     return sum_channels, lanes

@@ -69,8 +69,10 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
     real = source.real
     numba_real = from_dtype(source.real)
     sparse = source.columns is not None
-    read, settle_once = reader(source), lift(rules.settle_once, 2)
-    shrink_once, states = lift(lambda xp, *numbers: (rules.shrink_once(xp, *numbers),), 1), 2 if averages or owes else 1
+    read = reader(source)
+    settle_once = lift(rules.settle_once, 2)
+    shrink_once = lift(lambda xp, *numbers: (rules.shrink_once(xp, *numbers),), 1)
+    states = 2 if averages or owes else 1
 
     @helper
     def span(job: Job, row: int, width: int) -> tuple[int, int]:
@@ -86,10 +88,15 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
         shared = raw(cuda.shared.array(0, numba_real))
         thread = cuda.threadIdx.x
         width = neurons.inputs
-        lane, warp, pitch = thread % lanes, thread // lanes, width + 1
-        members, leader = neurons.number if joint else 1, 0 if joint else cuda.blockIdx.x
+        lane = thread % lanes
+        warp = thread // lanes
+        pitch = width + 1
+        members = neurons.number if joint else 1
+        leader = 0 if joint else cuda.blockIdx.x
         # Shared memory holds the team's scores, then perhaps its weights and their sums.
-        scores, home, home_plane = shared, leader * pitch, neurons.number * pitch
+        scores = shared
+        home = leader * pitch
+        home_plane = neurons.number * pitch
         weights = shared if resident else raw(neurons.planes)
         base, plane = (members, members * pitch) if resident else (home, home_plane)
         for number in range(thread, states * plane if resident else 0, lanes * warps):
@@ -102,7 +109,8 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
         cuda.syncthreads()
 
         for place in range(first, stop):
-            row, seen = job.order[place], seen_at_first + place - first
+            row = job.order[place]
+            seen = seen_at_first + place - first
             start, end = span(job, row, width)
             ahead = job.order[min(place + ROWS_AHEAD, stop - 1)]
             ahead_start, ahead_end = span(job, ahead, width)
@@ -112,7 +120,8 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
                     prefetch(job.inputs.columns, entry)
 
             for round_start in range(0, members, warps):
-                member, total = round_start + warp, real(0)
+                member = round_start + warp
+                total = real(0)
                 own = base + min(member, members - 1) * pitch
                 for entry in range(start + lane, end if member < members else start, lanes):
                     column, value = entry_at(job, row, entry, width)
@@ -141,7 +150,9 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
                 if thread == 0 and loses_to(scores[label], label, scores[rival], rival, real(0)):
                     tally.wrong[place] = 1
             for member in range(warp, members, warps):
-                score, wanted, own = scores[member], member == label, base + member * pitch
+                score = scores[member]
+                wanted = member == label
+                own = base + member * pitch
                 if (beaten and (wanted or member == rival)) if joint else (delta or falls_short(score, wanted, margin)):
                     wish = neurons.settings[GAINS + leader + member] if wanted else real(-1)
                     error = wish - (score if delta else real(0))
@@ -181,14 +192,14 @@ def settle(real: Any, averages: bool, catches_up: bool, owes: bool, threads: int
     def settle_weights(neurons: Neurons, seen: int, table: Any, table_pitch: int) -> None:
         pitch = neurons.inputs + 1
         for at in range(cuda.grid(1), neurons.number * pitch, cuda.gridsize(1)):
-            neuron, column = at // pitch, at % pitch
-            weight, total = (
-                neurons.planes[at],
-                neurons.planes[neurons.number * pitch + at] if averages or owes else real(0),
-            )
+            neuron = at // pitch
+            column = at % pitch
+            weight = neurons.planes[at]
+            total = neurons.planes[neurons.number * pitch + at] if averages or owes else real(0)
             if catches_up and column < neurons.inputs:
                 paid, change = catch_up(neurons, weight, total, neuron * neurons.inputs + column, seen, owes)
-                weight, total = real(paid), real(total + change)
+                weight = real(paid)
+                total = real(total + change)
             table[column * table_pitch + neuron] = weight - total / real(seen) if averages and seen else weight
 
     return settle_weights, threads
@@ -198,7 +209,8 @@ def settle(real: Any, averages: bool, catches_up: bool, owes: bool, threads: int
 def score_sparse(source: Source, threads: int) -> Any:
     def score_rows(job: Job, rows: int, table: Any, table_pitch: int, neurons: int, inputs: int, results: Any) -> None:
         for at in range(cuda.grid(1), rows * neurons, cuda.gridsize(1)):
-            row, neuron = job.order[at // neurons], at % neurons
+            row = job.order[at // neurons]
+            neuron = at % neurons
             total = table[inputs * table_pitch + neuron]
             for entry in range(job.inputs.row_starts[row], job.inputs.row_starts[row + 1]):
                 total += job.inputs.values[entry] * table[job.inputs.columns[entry] * table_pitch + neuron]

@@ -30,7 +30,8 @@ from backjit.cuda.primitives import raw
 from backjit.losses import Loss
 from backjit.optimizers import Rule
 
-DOWN, ACROSS = 4, 2
+DOWN = 4
+ACROSS = 2
 """A thread's sums. Threads that are side by side take columns that are, so that shared memory has no conflicts."""
 
 
@@ -54,7 +55,8 @@ def multiplier(real: Any) -> Any:
     def multiply(left: Any, right: Any, product: Product, patch: int, sums: Any) -> tuple[int, int, int]:
         """One patch of a product. Returns its first row and column, and the step between its columns."""
         spread = (product.columns + ACROSS - 1) // ACROSS
-        top, first = patch // spread * DOWN, patch % spread
+        top = patch // spread * DOWN
+        first = patch % spread
         for i in range(DOWN):
             for j in range(ACROSS):
                 sums[i, j] = real(0)
@@ -66,7 +68,9 @@ def multiplier(real: Any) -> Any:
                 factor = left[left_at + min(top + i, product.rows - 1) * left_down]
                 for j in range(ACROSS):
                     sums[i, j] += factor * right[right_at + min(first + j * spread, product.columns - 1) * right_across]
-            left_at, right_at, k = left_at + left_deep, right_at + right_deep, k + 1
+            left_at = left_at + left_deep
+            right_at = right_at + right_deep
+            k = k + 1
         return top, first, spread
 
     return multiply
@@ -98,25 +102,34 @@ def train(
     threads: int,
 ) -> Any:
     """`resident` planes are kept in shared memory, ahead of the buffers: none, the weights, or all."""
-    real, numba_real, states = source.real, from_dtype(source.real), rule.states
+    real = source.real
+    numba_real = from_dtype(source.real)
+    states = rule.states
     read = reader(source)
     activate = activator(activations)
     compare = comparer(real, loss, labelled)
-    multiply, (coefficients_at, step_weight) = multiplier(real), stepper(rule)
+    multiply = multiplier(real)
+    (coefficients_at, step_weight) = stepper(rule)
 
     def steps(shared_job: Job, nets: Nets, first_slice: int, stop_slice: int) -> None:
-        shared, sums = raw(cuda.shared.array(0, numba_real)), cuda.local.array((DOWN, ACROSS), numba_real)
-        net, thread, depth = cuda.blockIdx.x, cuda.threadIdx.x, nets.activations.size
+        shared = raw(cuda.shared.array(0, numba_real))
+        sums = cuda.local.array((DOWN, ACROSS), numba_real)
+        net = cuda.blockIdx.x
+        thread = cuda.threadIdx.x
+        depth = nets.activations.size
         job = _job_of(shared_job, net, nets.strides)
         planes = raw(nets.planes[net * states * nets.plane :])
-        weights, others = shared if resident else planes, shared if resident > 1 else planes
+        weights = shared if resident else planes
+        others = shared if resident > 1 else planes
         for number in range(thread, resident * nets.plane, threads):
             shared[number] = planes[number]
         for number in range(first_slice, stop_slice):
-            batch, layer = slice_at(nets.slices, number), layer_at(nets.layers, 0)
+            batch = slice_at(nets.slices, number)
+            layer = layer_at(nets.layers, 0)
             start = net * nets.places + batch.start
             for element in range(thread, batch.rows * layer.inputs, threads):
-                row, column = element // layer.inputs, element % layer.inputs
+                row = element // layer.inputs
+                column = element % layer.inputs
                 value = read(job, job.order[start + row], column, layer.inputs)
                 put_value(shared, layer.values, layer.input_pitch, layer.inputs, row, column, value)
             cuda.syncthreads()

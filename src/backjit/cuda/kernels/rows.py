@@ -66,7 +66,8 @@ def reader(source: Source) -> Any:
     @helper
     def read(job: Job, row: int, column: int, width: int) -> Any:
         """One number of a dense row: scaled, converted and checked."""
-        value, table = raw(job.inputs.values)[place_of(job.inputs, row, column)], raw(job.inputs.scaling)
+        value = raw(job.inputs.values)[place_of(job.inputs, row, column)]
+        table = raw(job.inputs.scaling)
         if scaled:
             centred = wide(value) - table[CENTRE_HIGH * width + column] - table[CENTRE_LOW * width + column]
             number = real(centred * table[FACTOR * width + column])

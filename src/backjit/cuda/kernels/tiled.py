@@ -64,11 +64,13 @@ def gather(source: Source, threads: int) -> Any:
     read = reader(source)
 
     def gather_rows(stage: Stage, job: Job) -> None:
-        layer, batch = stage.layer, slice_at(stage.slices, stage.cursor[NEXT])
+        layer = stage.layer
+        batch = slice_at(stage.slices, stage.cursor[NEXT])
         if cuda.grid(1) == 0:
             stage.cursor[NOW] = stage.cursor[NEXT]
         for element in range(cuda.grid(1), batch.rows * layer.inputs, cuda.gridsize(1)):
-            row, column = element // layer.inputs, element % layer.inputs
+            row = element // layer.inputs
+            column = element % layer.inputs
             value = read(job, job.order[batch.start + row], column, layer.inputs)
             put_value(raw(stage.buffers), layer.values, layer.input_pitch, layer.inputs, row, column, value)
 
@@ -147,7 +149,8 @@ def _stager(real: Any, read: Any, width: int, depth: int, threads: int, along_de
         """`first` and `stop` are pairs of (depth, row or column)."""
         for turn in range(each):
             k, across = place(thread, turn)
-            k, across = first[0] + k, first[1] + across
+            k = first[0] + k
+            across = first[1] + across
             held[turn] = read(stage, parameters, k, across) if k < stop[0] and across < stop[1] else real(0)
 
     @helper
@@ -186,15 +189,18 @@ def _accumulator(tile: Tile, precision: str | None) -> Any:
     @helper
     def on_tensor_cores(sums: Any, lefts: Any, rights: Any, top: int, left: int, lane: int) -> None:
         """The unit's rows and columns are renamed, so that a thread ends with the same sums as in `plainly`."""
-        g, t = lane // 4, lane % 4
+        g = lane // 4
+        t = lane % 4
         supplies = left + (g // 2 - t) * across + g % 2
         for sixteen in range(depth // 16):
             k = 16 * sixteen + t
             for pair_down in range(down // 2):
                 for pair_across in range(across // 2):
-                    i, j = 2 * pair_down, 2 * pair_across
+                    i = 2 * pair_down
+                    j = 2 * pair_across
                     before = sums[i, j], sums[i, j + 1], sums[i + 1, j], sums[i + 1, j + 1]
-                    upper, lower = fragment(lefts, left_pitch, k, top + i), fragment(lefts, left_pitch, k, top + i + 1)
+                    upper = fragment(lefts, left_pitch, k, top + i)
+                    lower = fragment(lefts, left_pitch, k, top + i + 1)
                     after = multiply(before, upper, lower, fragment(rights, right_pitch, k, supplies + j))
                     sums[i, j], sums[i, j + 1], sums[i + 1, j], sums[i + 1, j + 1] = after
 
@@ -232,21 +238,26 @@ def multiply(
 
     def multiply_tiles(stage: Stage, parameters: Parameters) -> None:
         shared = cuda.shared.array(0, numba_real, ALIGNED)
-        lefts, rights, totals = raw(shared), raw(shared[rights_at:]), raw(shared[totals_at:])
-        held_left, held_right = cuda.local.array(left_each, numba_real), cuda.local.array(right_each, numba_real)
-        sums, batch = cuda.local.array((down, across), numba_real), slice_at(stage.slices, stage.cursor[NOW])
+        lefts = raw(shared)
+        rights = raw(shared[rights_at:])
+        totals = raw(shared[totals_at:])
+        held_left = cuda.local.array(left_each, numba_real)
+        held_right = cuda.local.array(right_each, numba_real)
+        sums = cuda.local.array((down, across), numba_real)
+        batch = slice_at(stage.slices, stage.cursor[NOW])
         rows, columns, whole_depth = size(stage, batch.rows)
-        blocks_across, block, part = (
-            (columns + width - 1) // width,
-            cuda.blockIdx.x // stage.parts,
-            cuda.blockIdx.x % stage.parts,
-        )
-        first_row, first_column = block // blocks_across * height, block % blocks_across * width
+        blocks_across = (columns + width - 1) // width
+        block = cuda.blockIdx.x // stage.parts
+        part = cuda.blockIdx.x % stage.parts
+        first_row = block // blocks_across * height
+        first_column = block % blocks_across * width
         if first_row >= rows:  # a short slice
             return
-        start, stop = whole_depth * part // stage.parts, whole_depth * (part + 1) // stage.parts
+        start = whole_depth * part // stage.parts
+        stop = whole_depth * (part + 1) // stage.parts
         thread = cuda.threadIdx.x & (threads - 1)  # this tells the compiler its range
-        warp, lane = thread // (lanes_down * lanes_across), thread % (lanes_down * lanes_across)
+        warp = thread // (lanes_down * lanes_across)
+        lane = thread % (lanes_down * lanes_across)
         top = (warp // warps_across * lanes_down + lane // lanes_across) * down
         left = (warp % warps_across * lanes_across + lane % lanes_across) * across
         for i in range(down):
@@ -271,7 +282,8 @@ def multiply(
                 totals[(top + i) * (width + 1) + left + j] = sums[i, j]
         cuda.syncthreads()
         for turn in range(down * across):
-            i, j = (thread + turn * threads) // width, (thread + turn * threads) % width
+            i = (thread + turn * threads) // width
+            j = (thread + turn * threads) % width
             if first_row + i < rows and first_column + j < columns:
                 finish(stage, parameters, batch, first_row + i, first_column + j, part, totals[i * (width + 1) + j])
 
@@ -283,7 +295,8 @@ def compare(source: Source, loss: Loss, labelled: bool, threads: int) -> Any:
     compare_row = comparer(source.real, loss, labelled)
 
     def compare_rows(stage: Stage, job: Job, losses: Any) -> None:
-        batch, row = slice_at(stage.slices, stage.cursor[NOW]), cuda.grid(1)
+        batch = slice_at(stage.slices, stage.cursor[NOW])
+        row = cuda.grid(1)
         if row == 0:
             stage.cursor[NEXT] = stage.cursor[NOW] + 1
         if row < batch.rows:
@@ -298,19 +311,26 @@ def compare(source: Source, loss: Loss, labelled: bool, threads: int) -> Any:
 @kernel
 def answer(real: Any, kind: str, link: Link, threads: int) -> Any:
     """As the CPU's `ops.answers`, for the slice's rows only. The "best" class is written as a float."""
-    limits, softmax_shifts, squash = np.finfo(real), normaliser(real), lift(sigmoid, 2)
-    exp, largest, smallest = lift(lambda xp, x: (xp.exp(x),), 1), limits.max, limits.tiny
+    limits = np.finfo(real)
+    softmax_shifts = normaliser(real)
+    squash = lift(sigmoid, 2)
+    exp = lift(lambda xp, x: (xp.exp(x),), 1)
+    largest = limits.max
+    smallest = limits.tiny
     best = kind == "best"
     values = kind == "values"
     softmax = link == "softmax" and kind == "probabilities"
 
     def write_answers(stage: Stage, alarm: Any, results: Any) -> None:
-        layer, buffers, row = stage.layer, stage.buffers, cuda.grid(1)
+        layer = stage.layer
+        buffers = stage.buffers
+        row = cuda.grid(1)
         if row == 0:
             stage.cursor[NEXT] = stage.cursor[NOW] + 1
         if row >= slice_at(stage.slices, stage.cursor[NOW]).rows:
             return
-        scores, winner = layer.outputs + row * layer.output_pitch, 0
+        scores = layer.outputs + row * layer.output_pitch
+        winner = 0
         top, log_total = softmax_shifts(buffers, scores, layer.units) if softmax else (real(0), real(0))
         for output in range(layer.units):
             score = buffers[scores + output]

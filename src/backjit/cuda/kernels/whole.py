@@ -37,8 +37,10 @@ def measure(real: Any, threads: int) -> Any:
         for at in range(cuda.grid(1), whole.size if batch.closes else 0, cuda.gridsize(1)):
             value, slope = penalise(weights[at] * whole.penalised[at], whole.l1, l2)
             gradient[at] = total = gradient[at] + slope
-            penalties, squares = penalties + value, squares + total * total
-        whole.sums[1 + cuda.grid(1)], whole.sums[1 + cuda.gridsize(1) + cuda.grid(1)] = penalties, squares
+            penalties = penalties + value
+            squares = squares + total * total
+        whole.sums[1 + cuda.grid(1)] = penalties
+        whole.sums[1 + cuda.gridsize(1) + cuda.grid(1)] = squares
 
     return measure_parts, threads
 
@@ -54,8 +56,10 @@ def tally(real: Any, lanes: int) -> Any:
         penalties = real(0)
         squares = real(0)
         for part in range(1 + cuda.threadIdx.x, 1 + count, lanes):
-            penalties, squares = penalties + whole.sums[part], squares + whole.sums[count + part]
-        penalties, squares = warp_sum(penalties), warp_sum(squares)
+            penalties = penalties + whole.sums[part]
+            squares = squares + whole.sums[count + part]
+        penalties = warp_sum(penalties)
+        squares = warp_sum(squares)
         if cuda.threadIdx.x == 0:
             losses[batch.start] += penalties * real(batch.batch_rows * whole.loss_divisor)
             whole.sums[0] = factor_for(squares, whole.clip_norm)[0] if whole.clip_norm > real(0) else real(1)
@@ -68,7 +72,8 @@ def step(real: Any, rule: Rule, threads: int) -> Any:
     coefficients_at, step_weight = stepper(rule)
 
     def step_all(stage: Stage, parameters: Parameters, whole: Whole) -> None:
-        batch, planes = slice_at(stage.slices, stage.cursor[NOW]), raw(parameters.planes)
+        batch = slice_at(stage.slices, stage.cursor[NOW])
+        planes = raw(parameters.planes)
         coefficients = coefficients_at(parameters.coefficients, batch.step)
         for at in range(cuda.grid(1), whole.size if batch.closes else 0, cuda.gridsize(1)):
             step_weight(planes, planes, at, parameters.plane, whole.sums[0] * parameters.gradient[at], coefficients)
