@@ -157,7 +157,8 @@ def _usual(counts: Counter[str | None]) -> tuple[str | None, ...]:
 
 def _refuse_infinity(numbers: NDArray[Any], names: Any) -> None:
     step = max(1, CHUNK // numbers.shape[1])
-    for start in range(0, len(numbers) if numbers.dtype.kind == "f" else 0, step):
-        if (infinite := np.isinf(numbers[start : start + step])).any():
-            row, column = first_true(infinite)
-            refuse_value("X", (start + row, repr(names[column])), np.inf, np.dtype(np.float64))
+    if numbers.dtype.kind == "f":
+        for start in range(0, len(numbers), step):
+            if (infinite := np.isinf(numbers[start : start + step])).any():
+                row, column = first_true(infinite)
+                refuse_value("X", (start + row, repr(names[column])), np.inf, np.dtype(np.float64))

@@ -101,10 +101,11 @@ def forward(real: Real) -> Kernel:
         count = task.slice.rows * arguments[0].pixels
         table = statistics(norm, task, real, lanes)
         pull = norm.settings[0, MOMENTUM]
-        for channel in range(norm.channels if norm.mode == LEARNING and task.share == 0 and count > 1 else 0):
-            unbiased = table[VARIANCE, channel] * real(count / (count - 1))
-            norm.running[MEAN, channel] += pull * (table[MEAN, channel] - norm.running[MEAN, channel])
-            norm.running[VARIANCE, channel] += pull * (unbiased - norm.running[VARIANCE, channel])
+        if norm.mode == LEARNING and task.share == 0 and (count > 1):
+            for channel in range(norm.channels):
+                unbiased = table[VARIANCE, channel] * real(count / (count - 1))
+                norm.running[MEAN, channel] += pull * (table[MEAN, channel] - norm.running[MEAN, channel])
+                norm.running[VARIANCE, channel] += pull * (unbiased - norm.running[VARIANCE, channel])
         for row in range(task.first, task.stop):
             for pixel in range(0, norm.pixels * norm.channels, norm.channels):
                 channel = 0

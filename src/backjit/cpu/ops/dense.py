@@ -184,9 +184,10 @@ def update(real: Real, rule: Rule, paired: bool) -> Kernel:
                 deltas = matrix(task.scratch, width, real)
                 if paired and first < stop:
                     pair_rows(at(layer.deltas, 0, column), task.slice.rows, width, deltas, real, lanes)
-                for row in range(0, task.slice.rows if first < stop and not paired else 0, TILE_ROWS):
-                    tile = load_tile(at(layer.deltas, row, column), width)
-                    finish(tile, TILE_ROWS, UNCHANGED, (), (at(deltas, row, 0),))
+                if first < stop and (not paired):
+                    for row in range(0, task.slice.rows, TILE_ROWS):
+                        tile = load_tile(at(layer.deltas, row, column), width)
+                        finish(tile, TILE_ROWS, UNCHANGED, (), (at(deltas, row, 0),))
                 weights = panel(layer.weights, column, width)
                 gradients = panel(layer.gradient, column, width)
                 for row in range(top + first * TILE_ROWS, top + stop * TILE_ROWS, TILE_ROWS):

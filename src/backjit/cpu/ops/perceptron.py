@@ -168,23 +168,24 @@ def learn(real: Real, variant: Variant) -> Kernel:
                     rival = best_rival(pointer(task.scratch, real), members, label)
                     mistaken = loses_to(scores[0, label], label, scores[0, rival], rival, real(0))
                     beaten = loses_to(scores[0, label], label, scores[0, rival], rival, margin)
-                for member in range(members if beaten else 0):
-                    score = scores[0, member]
-                    wanted = member == label
-                    if (wanted or member == rival) if joint else (delta or falls_short(score, wanted, margin)):
-                        mistaken |= not joint and falls_short(score, wanted, real(0))
-                        wish = real(settings[GAINS + first + member]) if wanted else real(-1)
-                        error = wish - (score if delta else real(0))
-                        step = rate * notes.row_weights[0, number] * error
-                        changes = changes + 1
-                        if delta:
-                            loss += 0.5 * notes.row_weights[0, number] * error * error
-                        group, place = divmod(member, group_size) if joint else (team, member)
-                        top = group * neurons.group_rows
-                        add(row, at(neurons.weights, top, 0), place, neurons.bias, step, bias_rate, lanes)
-                        if averages:
-                            late_step = step * real(seen + number)
-                            add(row, at(neurons.sums, top, 0), place, neurons.bias, late_step, bias_rate, lanes)
+                if beaten:
+                    for member in range(members):
+                        score = scores[0, member]
+                        wanted = member == label
+                        if (wanted or member == rival) if joint else (delta or falls_short(score, wanted, margin)):
+                            mistaken |= not joint and falls_short(score, wanted, real(0))
+                            wish = real(settings[GAINS + first + member]) if wanted else real(-1)
+                            error = wish - (score if delta else real(0))
+                            step = rate * notes.row_weights[0, number] * error
+                            changes = changes + 1
+                            if delta:
+                                loss += 0.5 * notes.row_weights[0, number] * error * error
+                            group, place = divmod(member, group_size) if joint else (team, member)
+                            top = group * neurons.group_rows
+                            add(row, at(neurons.weights, top, 0), place, neurons.bias, step, bias_rate, lanes)
+                            if averages:
+                                late_step = step * real(seen + number)
+                                add(row, at(neurons.sums, top, 0), place, neurons.bias, late_step, bias_rate, lanes)
                 wrong[team, number] = mistaken
                 if owes and not sparse:
                     settle_dense(
@@ -219,8 +220,9 @@ def tally(real: Real) -> Kernel:
         for team in range(notes.teams):
             results[epoch, CHANGES] += totals[team, CHANGES]
             results[epoch, LOSS] += totals[team, LOSS]
-            for row in range(task.slice.rows if team else 0):
-                wrong[0, row] |= wrong[team, row]
+            if team > 0:
+                for row in range(task.slice.rows):
+                    wrong[0, row] |= wrong[team, row]
         for row in range(task.slice.rows):
             mistakes += wrong[0, row]
         results[epoch, MISTAKES] += mistakes

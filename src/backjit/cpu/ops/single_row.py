@@ -68,8 +68,9 @@ def advance(real: Real, activation: Callable[..., Any], rule: Rule) -> Kernel:
             width = panel_width(layer.units - column, lanes)
             middle = min(column + width // 2, layer.units - 1)
             if task.share == (middle * task.shares // layer.units if layer.shared else 0):
-                for _ in range(2 if layer.row_bytes else 0):
-                    fetched = prefetch_next_slice(task, layer.row_bytes, fetched)
+                if layer.row_bytes:
+                    for _ in range(2):
+                        fetched = prefetch_next_slice(task, layer.row_bytes, fetched)
                 weights = panel(layer.weights, column, width)
                 # A panel is up to three vectors wide. Past its width, these repeat its first.
                 b = lanes if width > lanes else 0

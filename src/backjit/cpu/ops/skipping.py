@@ -221,24 +221,27 @@ def update(real: Real, rule: Rule) -> Kernel:
             unit += first_unit
             for row in range(0, rows, lanes):
                 for across in range(units):
-                    for down in range(lanes if across % 2 == 0 else 0):  # another core may have written them
-                        prefetch_at(layer.deltas, row + 2 * lanes + down, (unit + across) * lanes)
+                    if across % 2 == 0:  # another core may have written them
+                        for down in range(lanes):
+                            prefetch_at(layer.deltas, row + 2 * lanes + down, (unit + across) * lanes)
                     transpose(at(layer.deltas, row, (unit + across) * lanes), at(turned, across * lanes, row))
             for group in range(-1 if first_input == 0 else 0, groups):  # the biases are a group of one input
                 first, vectors = part_of(own_inputs, group, groups)
                 top = (first_input + first) * lanes
                 count = vectors * lanes
                 top, count = (BIAS_ROW, 1) if group < 0 else (top, min(count, layer.depth - top))
-                for across in range(0 if task.slice.opens_batch or group < 0 else units):
-                    gradient = vector_column(layer.gradient, unit + across, unit_vectors, lanes)
-                    for down in range(0, count, lanes):
-                        transpose(at(gradient, top + down, 0), at(sums, across * lanes, down))
-                for row in range(0, rows if group >= 0 else 0, STRIP_DEPTH):
-                    start = sums if row or not task.slice.opens_batch else with_pitch(zeros, 0)
-                    shape = units * lanes, min(STRIP_DEPTH, rows - row), vectors
-                    for inner in range(shape[1]):
-                        copy_vectors(at(layer.inputs, row + inner, top), at(block, inner, 0), vectors, lanes)
-                    add_strips(sums, start, at(turned, 0, row), block, shape)
+                if group >= 0 and not task.slice.opens_batch:
+                    for across in range(units):
+                        gradient = vector_column(layer.gradient, unit + across, unit_vectors, lanes)
+                        for down in range(0, count, lanes):
+                            transpose(at(gradient, top + down, 0), at(sums, across * lanes, down))
+                if group >= 0:
+                    for row in range(0, rows, STRIP_DEPTH):
+                        start = sums if row or not task.slice.opens_batch else with_pitch(zeros, 0)
+                        shape = units * lanes, min(STRIP_DEPTH, rows - row), vectors
+                        for inner in range(shape[1]):
+                            copy_vectors(at(layer.inputs, row + inner, top), at(block, inner, 0), vectors, lanes)
+                        add_strips(sums, start, at(turned, 0, row), block, shape)
                 for across in range(units):
                     weights = at(vector_column(layer.weights, unit + across, unit_vectors, lanes), top, 0)
                     gradient = at(vector_column(layer.gradient, unit + across, unit_vectors, lanes), top, 0)

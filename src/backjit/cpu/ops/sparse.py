@@ -128,10 +128,11 @@ def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
         while unit < layer.units:
             width = panel_width(layer.units - unit, lanes)
             gradient = panel(layer.gradient, unit, width)
-            for first in own_stretches(task, layer.depth if task.slice.opens_batch and not layer.applies else -1):
-                for number in range(first, min(layer.depth, first + STRETCH)):
-                    for across in range(0, width, lanes):
-                        store(weight_row(gradient, number), 0, across, splat(real(0)))
+            if task.slice.opens_batch and (not layer.applies):
+                for first in own_stretches(task, layer.depth):
+                    for number in range(first, min(layer.depth, first + STRETCH)):
+                        for across in range(0, width, lanes):
+                            store(weight_row(gradient, number), 0, across, splat(real(0)))
             for row in range(task.slice.rows):
                 deltas = at(layer.deltas, row, unit)
                 end = starts[source_row(task, row) + 1]

@@ -95,8 +95,9 @@ def sparse_gradient(source: Source, threads: int) -> Any:
         blocks = cuda.gridDim.x
         for unit in range(cuda.threadIdx.x, layer.units, threads):
             own = layer.weights + unit
-            for column in range(block, layer.inputs + 1 if batch.opens else 0, blocks):
-                gradient[own + column * layer.weight_pitch] = 0
+            if batch.opens:
+                for column in range(block, layer.inputs + 1, blocks):
+                    gradient[own + column * layer.weight_pitch] = 0
             for row in range(batch.rows):
                 source_row = job.order[batch.start + row]
                 delta = stage.buffers[layer.deltas + row * layer.output_pitch + unit]

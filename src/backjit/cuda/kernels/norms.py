@@ -99,12 +99,13 @@ def backward(real: Any, by_channel: bool, lanes: int) -> Any:
         length = length_of(by_channel, stage, norm, line)
         of_deltas = real(0)
         of_products = real(0)
-        for along in range(lane, 0 if by_channel and length == 1 else length, lanes):
-            row, column, channel = cell(by_channel, layer, norm, line, along)
-            at = row * layer.output_pitch + column
-            delta = buffers[layer.deltas + at] * weights[layer.weights + channel]
-            of_deltas = of_deltas + delta
-            of_products = of_products + delta * buffers[norm.standardised + at]
+        if length > 1 or not by_channel:
+            for along in range(lane, length, lanes):
+                row, column, channel = cell(by_channel, layer, norm, line, along)
+                at = row * layer.output_pitch + column
+                delta = buffers[layer.deltas + at] * weights[layer.weights + channel]
+                of_deltas = of_deltas + delta
+                of_products = of_products + delta * buffers[norm.standardised + at]
         of_deltas = warp_sum(of_deltas)
         of_products = warp_sum(of_products)
         for along in range(lane, length, lanes):

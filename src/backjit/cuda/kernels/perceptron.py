@@ -99,8 +99,9 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
         home_plane = neurons.number * pitch
         weights = shared if resident else raw(neurons.planes)
         base, plane = (members, members * pitch) if resident else (home, home_plane)
-        for number in range(thread, states * plane if resident else 0, lanes * warps):
-            shared[base + number] = neurons.planes[home + number // plane * home_plane + number % plane]
+        if resident:
+            for number in range(thread, states * plane, lanes * warps):
+                shared[base + number] = neurons.planes[home + number // plane * home_plane + number % plane]
         rate = neurons.settings[RATE]
         bias_rate = neurons.settings[BIAS_RATE]
         margin = neurons.settings[MARGIN]
@@ -123,18 +124,19 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
                 member = round_start + warp
                 total = real(0)
                 own = base + min(member, members - 1) * pitch
-                for entry in range(start + lane, end if member < members else start, lanes):
-                    column, value = entry_at(job, row, entry, width)
-                    if sparse and shrinks:
-                        stamp = (leader + member) * width + column
-                        paid = weights[own + plane + column] if owes else real(0)
-                        weights[own + column], change = catch_up(
-                            neurons, weights[own + column], paid, stamp, seen, owes
-                        )
-                        neurons.shrunk_to[stamp] = seen
-                        if averages or owes:
-                            weights[own + plane + column] += change
-                    total += value * weights[own + column]
+                if member < members:
+                    for entry in range(start + lane, end, lanes):
+                        column, value = entry_at(job, row, entry, width)
+                        if sparse and shrinks:
+                            stamp = (leader + member) * width + column
+                            paid = weights[own + plane + column] if owes else real(0)
+                            weights[own + column], change = catch_up(
+                                neurons, weights[own + column], paid, stamp, seen, owes
+                            )
+                            neurons.shrunk_to[stamp] = seen
+                            if averages or owes:
+                                weights[own + plane + column] += change
+                        total += value * weights[own + column]
                 total = warp_sum(total)
                 if lane == 0 and member < members:
                     scores[member] = total + weights[own + width]
@@ -168,19 +170,21 @@ def learn(source: Source, variant: Variant, lanes: int, warps: int) -> Any:
                         weights[own + column] += step * value
                         if averages:
                             weights[own + plane + column] += step * real(seen) * value
-                for column in range(lane, width if shrinks and not sparse else 0, lanes):
-                    before = weights[own + column]
-                    if owes:
-                        settled = settle_once(before, weights[own + plane + column], share, amount * real(seen + 1))
-                        weights[own + column], weights[own + plane + column] = settled
-                    else:
-                        weights[own + column] = shrink_once(before, share, amount)[0]
-                    if averages:
-                        weights[own + plane + column] += real(seen) * (weights[own + column] - before)
+                if shrinks and (not sparse):
+                    for column in range(lane, width, lanes):
+                        before = weights[own + column]
+                        if owes:
+                            settled = settle_once(before, weights[own + plane + column], share, amount * real(seen + 1))
+                            weights[own + column], weights[own + plane + column] = settled
+                        else:
+                            weights[own + column] = shrink_once(before, share, amount)[0]
+                        if averages:
+                            weights[own + plane + column] += real(seen) * (weights[own + column] - before)
             cuda.syncthreads()
 
-        for number in range(thread, states * plane if resident else 0, lanes * warps):
-            neurons.planes[home + number // plane * home_plane + number % plane] = shared[base + number]
+        if resident:
+            for number in range(thread, states * plane, lanes * warps):
+                neurons.planes[home + number // plane * home_plane + number % plane] = shared[base + number]
 
     return learn_rows, lanes * warps
 

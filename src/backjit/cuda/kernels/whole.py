@@ -34,11 +34,12 @@ def measure(real: Any, threads: int) -> Any:
         squares = real(0)
         batch = slice_at(stage.slices, stage.cursor[NOW])
         l2 = whole.l2 / real(batch.batch_rows) if whole.l2_per_row else whole.l2
-        for at in range(cuda.grid(1), whole.size if batch.closes else 0, cuda.gridsize(1)):
-            value, slope = penalise(weights[at] * whole.penalised[at], whole.l1, l2)
-            gradient[at] = total = gradient[at] + slope
-            penalties = penalties + value
-            squares = squares + total * total
+        if batch.closes:
+            for at in range(cuda.grid(1), whole.size, cuda.gridsize(1)):
+                value, slope = penalise(weights[at] * whole.penalised[at], whole.l1, l2)
+                gradient[at] = total = gradient[at] + slope
+                penalties = penalties + value
+                squares = squares + total * total
         whole.sums[1 + cuda.grid(1)] = penalties
         whole.sums[1 + cuda.gridsize(1) + cuda.grid(1)] = squares
 
@@ -75,7 +76,8 @@ def step(real: Any, rule: Rule, threads: int) -> Any:
         batch = slice_at(stage.slices, stage.cursor[NOW])
         planes = raw(parameters.planes)
         coefficients = coefficients_at(parameters.coefficients, batch.step)
-        for at in range(cuda.grid(1), whole.size if batch.closes else 0, cuda.gridsize(1)):
-            step_weight(planes, planes, at, parameters.plane, whole.sums[0] * parameters.gradient[at], coefficients)
+        if batch.closes:
+            for at in range(cuda.grid(1), whole.size, cuda.gridsize(1)):
+                step_weight(planes, planes, at, parameters.plane, whole.sums[0] * parameters.gradient[at], coefficients)
 
     return step_all, threads
