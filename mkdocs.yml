@@ -20,5 +20,5 @@ plugins:
             show_bases: false
             show_if_no_docstring: true
             inherited_members: false
-            filters: ["!^_", "!^(rule|coefficients|at|window|nonlinearity|threshold|axes|averages|wall|Clock|FromFunction|Schedule)$"]
+            filters: ["!^_", "!^(rule|coefficients|at|window|traits|parameters|output_shape|output_gain|multiplies|with_units|connect|nonlinearity|threshold|axes|averages|wall|Clock|FromFunction|Schedule)$"]
             docstring_options: {warnings: false}

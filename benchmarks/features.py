@@ -98,7 +98,7 @@ class Executor(Timed):
 
 
 class Ranks(Timed):
-    """A rank's two half steps, with sums over a team of one. `benchmarks.mpi.ranks` times real ranks."""
+    """A rank's two half steps, with sums over one rank. `benchmarks.mpi.ranks` times real ranks."""
 
     param_names = ("device",)
     params = (DEVICES,)
@@ -107,12 +107,11 @@ class Ranks(Timed):
         from backjit.data.dataset import make_dataset
 
         self.prepare(with_backjit, WORKLOADS["table"], epochs=1, device=device)
-        self.learner = learner = self.predict.__self__._learner
-        self.data = make_dataset(self.X, self.y, learner.memory.meaning, learner.dtype)
+        self.learner = learner = self.predict.__self__._versions.read(lambda learner: learner.copy())
+        self.data = make_dataset(self.X, self.y, learner.spec, learner.setup.dtype)
         self.time_epoch(device)
 
     def time_epoch(self, _):
-        from backjit.distributed.epochs import learn_across
-        from backjit.teams import ALONE
+        from backjit.utils.communicator import SINGLE_PROCESS
 
-        learn_across(ALONE, self.learner, self.data, np.arange(len(self.y)), sync_every=1)
+        self.learner.learn_across(SINGLE_PROCESS, self.data, np.arange(len(self.y)), sync_every=1)

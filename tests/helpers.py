@@ -39,6 +39,10 @@ def random_weights(rng, inputs, layers):
     return weights
 
 
+def learner_of(model):
+    return model._versions.read(lambda learner: learner)
+
+
 def flat(weights):
     return np.concatenate([np.ravel(array) for arrays in weights for array in arrays])
 

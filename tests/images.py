@@ -18,6 +18,15 @@ EVERY_KIND = [
 ]
 """For images of (7, 7, 2), or a little larger."""
 
+RESIDUAL = [
+    bj.Residual([bj.Conv2D(3, 2, padding="same"), bj.BatchNorm()], shortcut=[bj.Conv2D(3, 1)]),
+    bj.Activation("tanh"),
+    bj.Flatten(),
+    bj.Dense(5),
+    bj.Residual([bj.Dropout(0.1), bj.Residual([bj.Dense(5, "tanh")])]),
+    bj.Dense(3),
+]
+
 
 @st.composite
 def image_networks(draw):

@@ -59,6 +59,10 @@ def test_the_deep_net_reaches_the_published_accuracy_and_beats_the_shallow_one(t
     assert found["deep"] >= 0.916 > found["shallow"] > found["perceptron"]
 
 
+def test_the_new_layer_example():
+    assert float(run_example("new_layer.py").split()[-1]) > 0.99
+
+
 def test_the_xor_example(tmp_path):
     assert "a hidden layer: [0, 1, 1, 0]" in run_example("neuron_to_xor.py", cwd=tmp_path)
     assert len(list(tmp_path.iterdir())) == 3

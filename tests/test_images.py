@@ -11,7 +11,7 @@ import backjit as bj
 from backjit.cpu import engine
 from backjit.cpu.machine import TILE_ROWS
 from backjit.cpu.planning import Source
-from tests.helpers import assert_close, assert_same_bits, fit, peak_bytes, python
+from tests.helpers import assert_close, assert_same_bits, fit, learner_of, peak_bytes, python
 from tests.images import EVERY_KIND, check_against_the_oracle, image_networks, untrained
 from tests.reference.network import same_padding
 
@@ -97,7 +97,7 @@ def test_a_slice_of_large_images_still_has_a_tile_for_each_thread(monkeypatch):
     monkeypatch.setattr(engine, "SLICE_BYTES", 1)
     monkeypatch.setattr(engine, "MOST_THREADS", 4)
     for threads in (1, 4):
-        learner = fit(X, Y, SMALL, epochs=0, threads=threads)._learner
+        learner = learner_of(fit(X, Y, SMALL, epochs=0, threads=threads))
         assert learner.engine._most_rows(512, Source(X.dtype, None)) == threads * TILE_ROWS
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import backjit as bj
-from backjit.cpu.shuffle import shuffled
+from backjit.cpu.kernels.shuffle import shuffled
 from tests.helpers import assert_close, blobs, fit, random_weights
 from tests.reference import network as reference
 

@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 import backjit as bj
-from backjit.learners import stream
+from backjit.learning import online
 from tests.helpers import LAYERS, assert_close, blobs, fit, flat, peak_bytes
 
 X, Y = blobs(600, 6, 3)
@@ -49,12 +49,12 @@ def test_a_long_stream_of_single_rows_regresses_as_one_epoch_does():
 
 
 @each_trainer
-def test_the_short_way_and_the_careful_way_agree(train, monkeypatch):
+def test_the_fast_path_and_the_checked_one_agree(train, monkeypatch):
     def run():
         return flat(feed(train(X[:1], Y[:1], epochs=0, classes=[0, 1, 2], scaling="standard"), X, NOISY, 3).weights)
 
     short = run()
-    monkeypatch.setattr(stream.Tray, "serve", lambda *_: False)
+    monkeypatch.setattr(online.FastUpdate, "__call__", lambda *_: False)
     assert short.tobytes() == run().tobytes()
 
 
@@ -215,7 +215,7 @@ def test_answers_are_fresh_after_an_update_that_another_thread_looked_into():
 @pytest.mark.unguarded
 def test_a_young_sparse_stream_touches_only_its_own_columns():
     rows = sparse.random_array((4, 2_000_000), density=2e-6, format="csr", rng=0)
-    model = bj.train_perceptron(rows, [0, 1, 0, 1], epochs=0)
+    model = bj.train_perceptron(rows, [0, 1, 0, 1], epochs=0).update(rows, [0, 1, 0, 1])  # it makes the draft
     assert peak_bytes(lambda: model.update(rows, [0, 1, 0, 1])) < 100_000
 
 

@@ -21,15 +21,18 @@ from backjit.layers import (
     MaxPool1D,
     MaxPool2D,
     Reshape,
+    Residual,
 )
 from backjit.losses import Quantile
 from backjit.model import Model, load
 from backjit.optimizers import LBFGS, SGD, Adadelta, Adagrad, Adam, AdaMax, AdamW, Nadam, RMSprop
 from backjit.tables.ensemble import Ensemble
+from backjit.tables.training import train_mlp
 from backjit.training.many import train_many
-from backjit.training.mlp import train_mlp
 from backjit.training.network import train
 from backjit.training.perceptron import train_perceptron
+
+__version__ = "0.2.0"
 
 __all__ = [
     "LBFGS",
@@ -61,6 +64,7 @@ __all__ = [
     "Quantile",
     "RMSprop",
     "Reshape",
+    "Residual",
     "load",
     "precompile",
     "schedules",

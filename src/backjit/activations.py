@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from backjit.formulas import Math, Value
+from backjit.compiler.formulas import Math, Value
 
 LEAK = 0.01
 SELU_ALPHA = 1.6732632423543772

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from backjit.formulas import on_numpy
+from backjit.compiler.formulas import on_numpy
 from backjit.tracing import Recorded, record
 
 STEP = 1e-6

@@ -10,7 +10,7 @@ from llvmlite import binding
 
 from backjit.errors import DeviceError
 from backjit.layers import Conv2D, Dense, Dropout, Flatten, MaxPool2D
-from backjit.training.mlp import train_mlp
+from backjit.tables.training import train_mlp
 from backjit.training.network import train
 from backjit.training.perceptron import train_perceptron
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from backjit.activations import softplus
-from backjit.arguments import one_of, real_number
+from backjit.compiler.formulas import Math, Value
 from backjit.custom import CustomLoss
-from backjit.formulas import Math, Value
+from backjit.utils.arguments import one_of, real_number
 
 Link: TypeAlias = Literal["softmax", "sigmoid", "sign", "exp", "identity"]
 

@@ -14,9 +14,9 @@ from typing import ClassVar, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.arguments import flag, real_number, whole_number
-from backjit.formulas import Math, Value
+from backjit.compiler.formulas import Math, Value
 from backjit.schedules import FromFunction, Schedule
+from backjit.utils.arguments import flag, real_number, whole_number
 
 __all__ = ["LBFGS", "SGD", "AdaMax", "Adadelta", "Adagrad", "Adam", "AdamW", "Nadam", "RMSprop"]
 

@@ -1,19 +1,19 @@
 """Scaling of the input's columns. A model remembers it, so that users always pass raw rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.cpu.kernels.scans import CENTRE, FACTOR, ROUNDING, SQUARES, WEIGHT, absorber
 from backjit.cpu.memory import address
-from backjit.cpu.scans import CENTRE, FACTOR, ROUNDING, SQUARES, WEIGHT, absorber
 from backjit.data.dataset import Dataset, of_rows, raise_bad_value, require_finite_rows
-from backjit.data.sparse import Rows, SparseRows
-from backjit.limits import require_memory
-from backjit.teams import ALONE, Team
+from backjit.data.sparse import SparseRows
+from backjit.utils.communicator import SINGLE_PROCESS, Communicator
+from backjit.utils.limits import require_memory
 
 SCALINGS = ("standard", "robust")
 SETTLED_ROWS = 1000
@@ -29,7 +29,9 @@ class Scaler:
     """x becomes (x − centre)·factor. Sparse rows are not centred: a column's non-zeros get a root mean square of 1."""
 
     kind: str
-    table: NDArray[np.float64]  # (4, width), as `cpu.scans` describes; changed only in place, since engines read it
+    table: NDArray[
+        np.float64
+    ]  # (4, width), as `cpu.kernels.scans` describes; changed only in place, since engines read it
     rows: int = 0
     centred: bool = True  # else a column gets a root mean square of 1
     channels: int = 0  # an image's, whose pixels share their statistics
@@ -40,6 +42,11 @@ class Scaler:
         table = np.zeros((4, width))
         table[FACTOR] = 1
         return cls(kind, table, centred=centred)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether updates leave it as it is."""
+        return self.rows >= SETTLED_ROWS
 
     @property
     def centres(self) -> NDArray[np.float64]:
@@ -54,8 +61,8 @@ class Scaler:
         """Each pixel counts as a row."""
         return min(QUARTILE_ROWS, max(200, NUMBERS_AT_ONCE // self.table.shape[1])) if self.channels else QUARTILE_ROWS
 
-    def absorb(self, data: Dataset, team: Team = ALONE) -> None:
-        """Learn from these rows, each by its weight. A team's scalers must start blank."""
+    def absorb(self, data: Dataset, comm: Communicator = SINGLE_PROCESS) -> None:
+        """Learn from these rows, each by its weight. The scalers of several ranks must start blank."""
         X = data.inputs
         weights = of_rows(data.row_weights, data.kept)
         if isinstance(X, SparseRows):
@@ -68,12 +75,12 @@ class Scaler:
                 self.absorbing(part, None if weights is None else weights[places])(len(part))
         if not np.isfinite(self.table[SQUARES, _columns_in(X) if isinstance(X, SparseRows) else slice(None)]).all():
             raise_bad_value(X, np.dtype(np.float64), data.kept)
-        rows = team.total(len(data))
-        if team.size > 1:
-            self.table[...] = _pooled(np.array(team.gather(self.table)))
+        rows = comm.total(len(data))
+        if comm.size > 1:
+            self.table[...] = _pooled(np.array(comm.gather(self.table)))
         if self.kind == "robust" and self.centred and not self.rows and not isinstance(X, SparseRows):
             self._use_quartiles(
-                np.concatenate(team.gather(X[data.sample(-(-self._quartile_rows * len(data) // rows))]))
+                np.concatenate(comm.gather(X[data.sample(-(-self._quartile_rows * len(data) // rows))]))
             )
         elif self.channels:
             self._pool_pixels()
@@ -91,17 +98,15 @@ class Scaler:
         kernel = absorber(X.dtype.type, np.float64 if weights is None else weights.dtype.type, self.centred)
         return partial(kernel, address(self.table), X.shape[1], address(X), *X.strides, address(weights))
 
-    def restorer(self, X: Rows | None) -> Callable[[], None]:
-        """A function that undoes what is learned from these rows, or from any."""
-        columns = _columns_in(X) if isinstance(X, SparseRows) else slice(None)
-        saved = self.table[:, columns].copy()
-        rows = self.rows
+    def copy(self) -> "Scaler":
+        return replace(self, table=self.table.copy())
 
-        def restore() -> None:
-            self.table[:, columns] = saved
-            self.rows = rows
-
-        return restore
+    def copy_from(self, other: "Scaler", columns: NDArray[np.int64] | None = None) -> None:
+        """Take what a copy has learned since, from sparse rows with these columns or from any."""
+        if self.rows != other.rows:
+            changed = slice(None) if columns is None else columns
+            self.table[:, changed] = other.table[:, changed]
+            self.rows = other.rows
 
     def scale(self, raw: NDArray[Any]) -> NDArray[np.float64]:
         scaled: NDArray[np.float64] = (raw - self.centres) * self.factors

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.arguments import real_number, whole_number
+from backjit.utils.arguments import real_number, whole_number
 
 __all__ = ["cosine", "exponential", "inverse_time", "on_plateau", "one_cycle", "step"]
 

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from backjit.formulas import Math, Value
+from backjit.compiler.formulas import Math, Value
 
 Node: TypeAlias = tuple[Any, ...]
 """An operation's name, then the numbers of earlier nodes; or ("constant", value); or ("argument", position)."""

@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 from backjit.cpu.machine import lanes_of
-from backjit.cpu.vectors import Formula, apply, load, matrix, store
+from backjit.cpu.simd.vectors import Formula, apply, load, matrix, store
 
 
 def evaluate(name, x):

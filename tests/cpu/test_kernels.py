@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
 import backjit as bj
-from backjit.cpu.shuffle import shuffled
+from backjit.cpu.kernels.shuffle import shuffled
 from tests.helpers import assert_close, assert_same_bits, blobs, fit, random_weights
 from tests.reference import network as reference
 

@@ -7,8 +7,8 @@ import re
 import pytest
 from llvmlite import binding, ir
 
-from backjit.cpu import system
 from backjit.cpu.machine import FEATURES, IS_ARM, UNIT, VECTOR_UNITS
+from backjit.cpu.simd import system
 from tests.helpers import python
 
 REAL_INSTRUCTIONS = {
@@ -62,14 +62,16 @@ def test_ops_compile_to_the_instructions_of(unit, tmp_path):
     code = """
         import json, numpy as np, backjit as bj
         from backjit.activations import gelu
-        from backjit.cpu.ops import answers, dense, loss
+        from backjit.cpu.kernels import outputs
+        from backjit.cpu.kernels import dense
+        from backjit.cpu.kernels import loss
         from backjit.losses import LOSSES
         ops = {
             "forward": dense.forward(np.float32, gelu, False),
             "backward": dense.backward(np.float32, False),
             "update": dense.update(np.float32, bj.Adam().rule, False),
             "loss": loss.compare(np.float32, LOSSES["cross_entropy"], True),
-            "probabilities": answers.write_probabilities(np.float32, "softmax"),
+            "probabilities": outputs.write_probabilities(np.float32, "softmax"),
         }
         print(json.dumps({name: op.inspect_llvm() for name, op in ops.items()}))
     """
@@ -95,7 +97,7 @@ def test_bfloat16_tiles_compile_to_the_instruction_without_spills(tmp_path):
     code = """
         import json, numpy as np, backjit as bj
         from backjit.activations import relu
-        from backjit.cpu.ops import dense
+        from backjit.cpu.kernels import dense
         ops = dense.forward(np.float32, relu, True), dense.backward(np.float32, True)
         ops += (dense.update(np.float32, bj.Adam().rule, True),)
         print(json.dumps([op._library.get_asm_str() for op in ops]))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import backjit as bj
-from backjit.cpu.shuffle import shuffled
+from backjit.cpu.kernels.shuffle import shuffled
 from tests.helpers import assert_close, assert_same_bits, blobs, table
 from tests.reference import perceptron as reference
 

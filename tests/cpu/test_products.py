@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import backjit as bj
 from backjit.cpu import machine
-from tests.helpers import assert_close, assert_same_bits, fit, flat, random_weights
+from tests.helpers import assert_close, assert_same_bits, fit, flat, learner_of, random_weights
 from tests.reference import network as reference
 
 WIDTHS = st.sampled_from([33, 63, 64, 65, 97, 104, 129, 200, 257, 409, 530])
@@ -50,7 +50,7 @@ def test_strips_are_taken_where_there_are_zeros_and_only_there():
         start[0][0][:, 0], start[0][1][0] = 0, -1
         model = fit(X, y, layers, initial_weights=start, epochs=0, threads=1)
         start[1][0][0] = np.inf
-        model._learner.engine.load(start)
+        learner_of(model).engine.load(start)
         try:
             assert np.isfinite(model.decision_function(X)).all() == is_skipped
         except ValueError:
@@ -74,7 +74,7 @@ def test_bfloat16_rounds_each_operand_and_nothing_else(rows, widths):
         "precision": "bfloat16",
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(machine, "PAIRS", True)
+        patch.setattr(machine, "USES_BFLOAT16", True)
         model = fit(X, y, layers, threads=1, **options)
         assert_same_bits(model, fit(X, y, layers, threads=3, **options))
     # The last layer is too narrow to be rounded.
@@ -96,6 +96,6 @@ def test_bfloat16_rounds_each_operand_and_nothing_else(rows, widths):
 
 
 def test_without_the_instruction_bfloat16_is_float32(monkeypatch):
-    monkeypatch.setattr(machine, "PAIRS", False)
+    monkeypatch.setattr(machine, "USES_BFLOAT16", False)
     layers, _, X, y = problem(64, (64, 64), 0)
     assert_same_bits(fit(X, y, layers, precision="bfloat16"), fit(X, y, layers))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from backjit.cpu.shuffle import shuffled
+from backjit.cpu.kernels.shuffle import shuffled
 
 
 @pytest.mark.parametrize("rows", [1, 2, 97, 70_001])

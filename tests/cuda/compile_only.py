@@ -22,8 +22,8 @@ from scipy import sparse
 import backjit as bj
 from backjit.activations import ACTIVATIONS
 from backjit.cuda import card, engine, feed
-from backjit.cuda.shapes import SHAPES
-from backjit.data.remote import RemoteRows
+from backjit.cuda.tuning import TUNING
+from backjit.data.gpu_arrays import GpuRows
 from backjit.losses import LOSSES
 from backjit.sklearn import Perceptron
 from tests.helpers import blobs, fit
@@ -134,7 +134,7 @@ def perceptrons():
             bj.train_perceptron(rows, y, epochs=1, device="cuda", **options)
         Perceptron(penalty="l1", tol=None, max_iter=1, device="cuda").fit(rows, y)
     bj.train_perceptron(np.ones((3, 40_000), np.float32), [0, 1, 2], epochs=1, device="cuda")
-    RemoteRows(0, (4, 4), (16, 4), np.dtype(np.float32), None, None)[:2]
+    GpuRows(0, (4, 4), (16, 4), np.dtype(np.float32), None, None)[:2]
 
 
 def descent():
@@ -160,11 +160,13 @@ def images():
     fit(X.reshape(64, 7, 7, 2), y, EVERY_KIND, epochs=1, device="cuda")
     layers = [bj.Conv2D(64, 3, "relu"), bj.Conv2D(64, 3, "relu"), bj.Flatten(), bj.Dense(3)]
     fit(X.reshape(64, 7, 7, 2), y, layers, epochs=1, batch_size=64, precision="bfloat16", device="cuda")
+    layers = [bj.Conv2D(2, 1), bj.Residual([bj.Conv2D(2, 1, "relu")]), bj.Flatten(), bj.Dense(3)]
+    fit(X.reshape(64, 7, 7, 2), y, layers, epochs=1, device="cuda")
 
 
 def float64():
     X, y = blobs(64)
-    for SHAPES.persistent_multiplies in (1 << 20, 0):
+    for TUNING.persistent_multiplies in (1 << 20, 0):
         fit(X.astype(float), y, dtype="float64", device="cuda").predict_proba(X)
     bj.train_perceptron(X, y, epochs=1, dtype="float64", l2=0.1, device="cuda")
 

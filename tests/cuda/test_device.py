@@ -12,9 +12,9 @@ from scipy import sparse
 
 import backjit as bj
 from backjit.activations import ACTIVATIONS
-from backjit.cpu.shuffle import shuffled
+from backjit.cpu.kernels.shuffle import shuffled
 from tests.helpers import LAYERS, assert_close, assert_same_bits, blobs, fit, flat, random_weights, table
-from tests.images import EVERY_KIND, check_against_the_oracle, untrained
+from tests.images import EVERY_KIND, RESIDUAL, check_against_the_oracle, untrained
 from tests.reference import network as reference
 from tests.reference import perceptron as perceptron_reference
 
@@ -27,7 +27,7 @@ except bj.DeviceError as error:
 
 from backjit.cuda.card import Card
 from backjit.cuda.programs import Persistent
-from backjit.cuda.shapes import SHAPES, Shapes
+from backjit.cuda.tuning import TUNING, Tuning
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 TOLERANCE = {"float32": 3e-5, "float64": 1e-11}
@@ -61,7 +61,7 @@ def poisoned_memory(monkeypatch):
 @pytest.fixture(params=["persistent", "tiled"])
 def regime(request, monkeypatch):
     if request.param == "tiled":
-        monkeypatch.setattr(SHAPES, "persistent_multiplies", 0)
+        monkeypatch.setattr(TUNING, "persistent_multiplies", 0)
 
 
 def check_training(rows, widths, batch_size, dtype="float32", tolerance=None, epochs=2, **options):
@@ -99,12 +99,12 @@ def test_each_optimizer(regime, optimizer):
 
 @pytest.mark.parametrize("resident", [0, 1, 3])
 def test_the_persistent_kernel_wherever_its_weights_are(resident, monkeypatch):
-    monkeypatch.setattr(Persistent, "planes_that_fit", lambda *_: resident)
+    monkeypatch.setattr(Persistent, "states_that_fit", lambda *_: resident)
     check_training(7, (3, 4, 2), 3, "float64", optimizer=bj.Adam(0.01))
 
 
 def test_large_tiles(monkeypatch):
-    monkeypatch.setattr(SHAPES, "persistent_multiplies", 0)
+    monkeypatch.setattr(TUNING, "persistent_multiplies", 0)
     monkeypatch.setattr(CARD, "processors", 1)
     check_training(*((19, (17, 19, 18, 3), 19) if SIMULATED else (301, (259, 131, 65, 3), 201)), epochs=1)
 
@@ -113,7 +113,7 @@ def test_large_tiles(monkeypatch):
 @pytest.mark.parametrize(("tile", "precision"), [("small_tile", None), ("large_tile", None), ("large_tile", "tf32")])
 def test_a_real_cards_tiles(tile, precision, monkeypatch):
     for name in ("small_tile", "large_tile", "tensor_tile"):
-        monkeypatch.setattr(SHAPES, name, asdict(Shapes())[tile])
+        monkeypatch.setattr(TUNING, name, asdict(Tuning())[tile])
     layers, rng = [bj.Dense(61 if tile == "large_tile" else 31)], np.random.default_rng(0)
     rows, start = rng.standard_normal((127 if tile == "large_tile" else 31, 14)), random_weights(rng, 14, layers)
     model = fit(
@@ -131,15 +131,15 @@ def test_a_real_cards_tiles(tile, precision, monkeypatch):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("tf32", 3e-3), ("bfloat16", 3e-2)])
 def test_tensor_cores(precision, tolerance, monkeypatch):
-    monkeypatch.setattr(SHAPES, "persistent_multiplies", 0)
+    monkeypatch.setattr(TUNING, "persistent_multiplies", 0)
     problem = (9, (17, 7, 3), 9) if SIMULATED else (1500, (259, 531, 265, 3), 1100)
     rounded = check_training(*problem, tolerance=tolerance, epochs=1, precision=precision)
     assert np.abs(flat(rounded.weights) - flat(check_training(*problem, epochs=1).weights)).max() > 1e-6
 
 
 def test_batches_in_slices_and_data_in_windows(monkeypatch):
-    monkeypatch.setattr(SHAPES, "persistent_multiplies", 0)
-    monkeypatch.setattr(SHAPES, "slice_rows", 3)
+    monkeypatch.setattr(TUNING, "persistent_multiplies", 0)
+    monkeypatch.setattr(TUNING, "slice_rows", 3)
     whole = check_training(11, (3, 4, 2), 7)
     monkeypatch.setattr(Card, "free_bytes", lambda _: 600)
     assert_same_bits(whole, check_training(11, (3, 4, 2), 7))
@@ -372,7 +372,7 @@ NORMED = [
 @pytest.mark.filterwarnings("ignore:overflow encountered")  # the simulator's hashes wrap around, as they should
 def test_everything_that_descent_has_gives_the_cpus_results(options, monkeypatch):
     options = {"epochs": 2, "batch_size": 5, "dtype": "float64"} | options
-    monkeypatch.setattr(SHAPES, "slice_rows", options.pop("slice_rows", SHAPES.slice_rows))
+    monkeypatch.setattr(TUNING, "slice_rows", options.pop("slice_rows", TUNING.slice_rows))
     rows, y = sparse.csr_array(X[:6] * (X[:6] > 0)) if options.pop("sparse", False) else X[:6], Y[:6]
     on_gpu, on_cpu = (fit(rows, y, device=device, **options) for device in ("cuda", "cpu"))
     assert_close(on_gpu.weights, on_cpu.weights, 1e-9)
@@ -401,6 +401,7 @@ def test_a_missing_card_and_a_full_one(monkeypatch):
     ("shape", "layers"),
     [
         ((7, 7, 2), EVERY_KIND),
+        ((2, 2, 2), RESIDUAL),
         ((8,), [bj.Dense(9, "sigmoid"), bj.Reshape((9, 1)), bj.Conv1D(2, 2, "sigmoid", 3, "same"), *EVERY_KIND[-2:]]),
         ((6, 5), [bj.Conv2D(2, 1), bj.Conv2D(3, (3, 4), "sigmoid", 2, "same"), *EVERY_KIND[-2:]]),
     ],
@@ -411,7 +412,7 @@ def test_images_follow_the_oracle(shape, layers):
 
 @pytest.mark.filterwarnings("ignore:overflow encountered")
 def test_images_are_learned_in_slices_as_on_the_cpu(monkeypatch):
-    monkeypatch.setattr(SHAPES, "slice_rows", 2)
+    monkeypatch.setattr(TUNING, "slice_rows", 2)
     layers = [bj.Conv2D(2, 2, "relu"), bj.Dropout(0.2), bj.MaxPool2D(2), *EVERY_KIND[-2:]]
     models = [untrained(layers, (5, 4), 3, epochs=2, l2=0.1, device=device)[0] for device in ("cuda", "cpu")]
     assert_close(models[0].weights, models[1].weights, 1e-4)

@@ -128,6 +128,10 @@ def forward_any(layers, weights, X, batch_statistics):
             values = pool(layer, values, np.max if kind.startswith("Max") else np.mean)
         elif kind in ("Reshape", "Flatten"):
             values = values.reshape(len(values), *layer.shape)
+        elif kind == "Residual":
+            values = sum(
+                forward_any(part, weights, values, batch_statistics) for part in (layer.layers, layer.shortcut)
+            )
         elif kind == "Activation":
             values = ACTIVATIONS[layer.name][0](values)
         elif kind != "Dropout":

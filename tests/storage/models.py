@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 import backjit as bj
-from backjit.model import FORMAT
+from backjit.storage.kinds import FORMAT
 from tests.helpers import fit
 from tests.images import EVERY_KIND
 

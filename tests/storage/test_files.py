@@ -14,8 +14,8 @@ import pytest
 import safetensors.numpy
 
 import backjit as bj
-from backjit.model import FORMAT
 from backjit.storage import files
+from backjit.storage.kinds import FORMAT
 from tests.helpers import assert_close, assert_same_bits, fit, python
 from tests.storage.estimators import ESTIMATORS, answers_before_and_after_learning
 from tests.storage.models import CASES, FOLDER, X, Y, trained

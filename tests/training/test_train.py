@@ -7,8 +7,7 @@ import pytest
 from sklearn.datasets import load_digits, load_wine
 
 import backjit as bj
-from backjit.learners import base
-from backjit.training import epochs, progress
+from backjit.learning import learner, progress, trainer
 from tests.helpers import assert_same_bits, blobs, fit, flat, peak_bytes
 
 X, Y = blobs()
@@ -43,7 +42,7 @@ def test_the_callback_sees_each_epoch_and_can_stop():
 
 def test_cutting_an_epoch_into_parts_changes_no_bit(monkeypatch):
     whole = fit(X, Y, batch_size=7)
-    for module in (base, epochs):
+    for module in (learner, trainer):
         monkeypatch.setattr(module, "STEPS_AT_ONCE", 3)
     assert_same_bits(fit(X, Y, batch_size=7), whole)
 

@@ -12,9 +12,9 @@ import numba
 import numpy as np
 from numba import types
 
-from backjit.caching import once
+from backjit.compiler.cache import once
 from backjit.cpu.jit import compile_kernel, helper
-from backjit.cpu.vectors import Matrix, MatrixType, pointer
+from backjit.cpu.simd.vectors import Matrix, MatrixType, pointer
 
 Real: TypeAlias = type[np.floating[Any]]
 Kernel: TypeAlias = Callable[[Any, "Task"], None]
@@ -36,11 +36,11 @@ class Job(NamedTuple):
     rows: int  # in one epoch
     batch_size: int
     inputs: Inputs
-    results: int  # answers, a row for each row; or float64 totals for each epoch
+    results: int  # predictions, a row for each row; or float64 totals for each epoch
     order: int = 0  # int64 (epochs, rows): which rows to take; absent, they come as they lie
     targets: int = 0
     row_weights: int = 0
-    team_rows: int = 0  # if the batch is one rank's part of a step: the rows that the step's mean is over
+    step_rows: int = 0  # if the batch is one rank's part of a step: the rows that the step's mean is over
     steps_done: int = 0  # before this job
     coefficients: int = 0  # the optimiser's, a row for each step
 

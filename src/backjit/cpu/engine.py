@@ -1,24 +1,23 @@
-"""What the CPU's engines share: jobs on the caller's data, and answering from a pool of programs."""
+"""What the CPU's engines share: jobs on the caller's data, and predicting with a pool of programs."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Inputs, Job
+from backjit.cpu.kernels.scans import size_finder
 from backjit.cpu.machine import MOST_THREADS, SLICE_BYTES, TASK_ROWS, TILE_ROWS
 from backjit.cpu.memory import address
 from backjit.cpu.planning import Source
 from backjit.cpu.program import Plan, Program
-from backjit.cpu.scans import size_finder
 from backjit.data.dataset import Dataset
-from backjit.data.remote import RemoteRows
+from backjit.data.gpu_arrays import GpuRows
 from backjit.data.sparse import Rows, SparseRows
-from backjit.devices import Setup
 from backjit.errors import NotFiniteError
+from backjit.graph.engines import Output, Setup
 
 
 def as_inputs(X: Rows) -> Inputs:
@@ -38,81 +37,79 @@ def job_on(
 class CpuEngine(ABC):
     """Arrays reach an engine checked: of the right widths and dtypes, with labels and row numbers in range."""
 
-    def __init__(self, setup: Setup, widths: tuple[int, ...]) -> None:
+    def __init__(self, setup: Setup, widths: tuple[int, ...], buffer_sizes: tuple[int, ...]) -> None:
+        """`widths` are those of the input and of each layer's output."""
         self.setup = setup
+        self._buffer_sizes = buffer_sizes
         self._widths = widths
         self._idle: defaultdict[tuple[Any, ...], list[Program]] = defaultdict(list)
         self._waiting: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
         self._learning: dict[tuple[Any, ...], Any] = {}
 
-    def answer(self, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
+    def predict(self, X: Rows, output: Output, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
         count = len(X if rows is None else rows)
         if count == 1 and rows is None and type(X) is np.ndarray:
-            return self._answer_one(X, kind, depth)
-        results = self._results(count, kind, depth)
+            return self._predict_one(X, output, depth)
+        results = self._results(count, output, depth)
         # Each caller takes a program of its own, so that threads never share buffers.
         source = self._source(X)
         size = 1 << min(count - 1, 4095).bit_length()
-        idle = self._idle[kind, depth, source.dtype, source.sparse, size]
+        idle = self._idle[output, depth, source.dtype, source.sparse, size]
         try:
             program = idle.pop()
         except IndexError:
-            plan = self._answering(source, min(size, self._most_rows(TASK_ROWS, source)), kind, depth)
+            plan = self._predicting(source, min(size, self._most_rows(TASK_ROWS, source)), output, depth)
             program = Program(plan, self.setup.threads)
         program.run(Job(count, count, as_inputs(X), address(results), address(rows)))
         idle.append(program)
         return results
 
-    def rest(self) -> None:
+    def free_buffers(self) -> None:
         self._learning.clear()
 
     @abstractmethod
-    def _answering(self, source: Source, slice_rows: int, kind: str, depth: int) -> Plan: ...
+    def _predicting(self, source: Source, slice_rows: int, output: Output, depth: int) -> Plan: ...
 
-    def _results(self, count: int, kind: str, depth: int) -> NDArray[Any]:
-        if kind == "best":
-            return np.empty(count, np.int32)
+    def _results(self, count: int, output: Output, depth: int) -> NDArray[Any]:
+        if output == "best":
+            return np.empty(count, np.int64)
         width = self._widths[depth]
-        return np.empty((count, max(width, 2) if kind == "probabilities" else width), self.setup.dtype)
+        return np.empty((count, max(width, 2) if output == "probabilities" else width), self.setup.dtype)
 
-    def _answer_one(self, X: NDArray[Any], kind: str, depth: int) -> NDArray[Any]:
+    def _predict_one(self, X: NDArray[Any], output: Output, depth: int) -> NDArray[Any]:
         """The row is copied to where a waiting job will find it, which costs less than describing a new one."""
-        idle = self._waiting[kind, depth, X.dtype]
+        idle = self._waiting[output, depth, X.dtype]
         try:
             row, run, results = waiting = idle.pop()
         except IndexError:
             row = np.empty(X.shape, X.dtype)
-            results = self._results(1, kind, depth)
-            program = Program(self._answering(self._source(row), 1, kind, depth), threads=1)
+            results = self._results(1, output, depth)
+            program = Program(self._predicting(self._source(row), 1, output, depth), threads=1)
             run = program.pin(Job(1, 1, as_inputs(row), address(results)))
             waiting = row, run, results
         row[...] = X
         finite = run(0, 0)
-        answers = results.copy()
+        predictions = results.copy()
         idle.append(waiting)
         if not finite:
             raise NotFiniteError
-        return answers  # type: ignore[no-any-return]
+        return predictions  # type: ignore[no-any-return]
 
     def _source(self, X: Rows) -> Source:
-        if isinstance(X, RemoteRows):
+        if isinstance(X, GpuRows):
             raise TypeError("X is on a GPU, but the model is on the CPU: pass device='cuda', or use model.to('cuda')")
-        return (
-            Source(X.columns.dtype, None, sparse=True)
-            if isinstance(X, SparseRows)
-            else Source(X.dtype, self.setup.scaling)
-        )
+        if isinstance(X, SparseRows):
+            return Source(X.columns.dtype, None, sparse=True)
+        return Source(X.dtype, self.setup.scaling)
 
     def _most_rows(self, at_least: int, source: Source) -> int:
         """The longest slice. However large the rows, it has a tile of them for each thread, or some would idle."""
         threads = min(self.setup.threads or MOST_THREADS, MOST_THREADS)
-        fitting = SLICE_BYTES // (2 * sum(self._widths[source.sparse :]) * self.setup.dtype.itemsize)
+        sizes = self._buffer_sizes[1:] if source.sparse else self._buffer_sizes
+        fitting = SLICE_BYTES // (2 * sum(sizes) * self.setup.dtype.itemsize)
         return max(TILE_ROWS * threads, min(fitting, max(at_least, TASK_ROWS * threads)))
 
 
-def size_of(array: NDArray[Any]) -> Callable[[], float]:
-    """A function that gives the largest size in a contiguous array of floats, or NaN if it has one."""
-    find = size_finder(array.dtype.type)
-    start = address(array)
-    count = array.size
-    return lambda _alive=array: find(start, count)  # type: ignore[misc]
+def size_of(array: NDArray[Any]) -> float:
+    """The largest size in a contiguous array of floats, or NaN if it has one."""
+    return float(size_finder(array.dtype.type)(address(array), array.size))

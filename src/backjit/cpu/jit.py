@@ -9,7 +9,7 @@ from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
-from backjit.caching import Function, before_compiling, open_entry
+from backjit.compiler.cache import Function, before_compiling, open_entry
 from backjit.cpu.machine import FEATURES, UNIT
 
 # No fast-math, so NaN gets through. No reference counts, since kernels own no memory.

@@ -65,10 +65,10 @@ STRIP_WEIGHTS = 1 << 14
 """A layer of fewer weights would not repay compiling the strips."""
 
 HAS_BFLOAT16 = UNIT.name == "avx512" and "+avx512bf16" in FEATURES.split(",")
-PAIRS = HAS_BFLOAT16
+USES_BFLOAT16 = HAS_BFLOAT16
 """Whether `precision="bfloat16"` multiplies in it. The tests set this anywhere, and the instruction is emulated."""
 
-FEWEST_TO_PAIR = 32
+FEWEST_FOR_BFLOAT16 = 32
 """A layer with fewer inputs or units than this would not repay the rounding."""
 
 DOTS_AT_ONCE = 6

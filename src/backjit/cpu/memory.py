@@ -7,21 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from backjit.cpu.jit import helper
 from backjit.cpu.machine import CACHE_LINE
-from backjit.cpu.vectors import Matrix
+from backjit.cpu.simd.vectors import Matrix
+from backjit.cpu.sizes import parts
 
 ALIGNMENT = 2 * CACHE_LINE  # lines are fetched in pairs
-
-
-@helper
-def parts(size: int, unit: int) -> int:
-    """How many units cover a size."""
-    return (size + unit - 1) // unit
-
-
-def padded(size: int, unit: int) -> int:
-    return parts(size, unit) * unit
 
 
 def pitch_for(width: int, dtype: np.dtype[Any]) -> int:

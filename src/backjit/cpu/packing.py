@@ -5,7 +5,7 @@ first holds the biases; the weights follow, a row for each input. Padding is zer
 optimiser because its gradient is zero.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 
 from backjit.cpu.jit import helper
 from backjit.cpu.machine import TILE_ROWS, TILE_VECTORS, lanes_of
-from backjit.cpu.memory import padded
-from backjit.cpu.vectors import Matrix, at, with_pitch
-from backjit.layers import BatchNorm, Weighted
-from backjit.network import Network
-from backjit.windows import Shape
+from backjit.cpu.memory import allocate, pitch_for
+from backjit.cpu.simd.vectors import Matrix, at, with_pitch
+from backjit.cpu.sizes import padded
+from backjit.graph.network import Network
+from backjit.graph.nodes import Node
+from backjit.graph.parameters import Group, Weights, groups_of, join_groups, split_into_groups
+from backjit.layers.base import Shape
+from backjit.utils.limits import require_memory
 
 BIAS_ROW = -TILE_ROWS
 
@@ -44,8 +47,8 @@ def vector_column(packed: Any, vector: int, vectors: int, lanes: int) -> Any:
     return at(panel(packed, first * lanes, panel_width((vectors - first) * lanes, lanes)), 0, (vector - first) * lanes)
 
 
-class Packing(NamedTuple):
-    """One layer's place in a flat array of all the parameters."""
+class ProductPacking(NamedTuple):
+    """The place of a product's matrix and biases, in a flat array of all the parameters."""
 
     start: int
     inputs: int
@@ -87,54 +90,83 @@ class Packing(NamedTuple):
         return np.concatenate(weights, axis=1).reshape(self.shape), np.concatenate(biases)
 
 
-class NormPacking(NamedTuple):
-    """A normalising layer's scale and shift, and elsewhere any running mean and variance: two padded rows each.
-
-    A layer with no weights has one of no width.
-    """
+class RowPacking(NamedTuple):
+    """The place of parameters that are no product's: a padded row for each."""
 
     start: int
+    rows: int
     width: int
     lanes: int
-    running: int | None = None
-
-    @property
-    def size(self) -> int:
-        return 2 * padded(self.width, self.lanes)
+    shape: Shape  # of each, as users see it
 
     @property
     def stop(self) -> int:
-        return self.start + self.size
+        return self.start + self.rows * padded(self.width, self.lanes)
 
     def matrix(self, address: int, itemsize: int) -> Matrix:
-        return Matrix(address + self.start * itemsize, self.size // 2)
+        return Matrix(address + self.start * itemsize, padded(self.width, self.lanes))
 
     def pack(self, flat: NDArray[Any], *arrays: NDArray[Any]) -> None:
         for row, array in zip(self._rows(flat), arrays, strict=True):
-            row[:] = array
+            row[:] = array.ravel()
 
     def unpack(self, flat: NDArray[Any]) -> tuple[NDArray[Any], ...]:
-        return tuple(row.copy() for row in self._rows(flat))
+        return tuple(row.reshape(self.shape).copy() for row in self._rows(flat))
 
-    def _rows(self, flat: NDArray[Any]) -> list[NDArray[Any]]:
-        starts = [self.start] if self.running is None else [self.start, self.running]
-        return [row for start in starts for row in flat[start : start + self.size].reshape(2, -1)[:, : self.width]]
+    def _rows(self, flat: NDArray[Any]) -> NDArray[Any]:
+        return flat[self.start : self.stop].reshape(self.rows, -1)[:, : self.width]
 
 
-def lay_out(network: Network, dtype: np.dtype[Any]) -> tuple[list[Packing | NormPacking], int, int]:
-    """Each block's place; where all that the optimiser steps ends; and where the running statistics after it end."""
-    packings = list[Packing | NormPacking]()
-    lanes = lanes_of(dtype)
-    stop = 0
-    for block in network.blocks:
-        if isinstance(block.layer, Weighted):
-            packings.append(Packing(stop, *block.matrix, lanes, block.shapes[0]))
-        else:
-            packings.append(NormPacking(stop, block.before[-1] if block.shapes else 0, lanes))
-        stop = packings[-1].stop
-    stepped = stop
-    for number, (block, packing) in enumerate(zip(network.blocks, packings, strict=True)):
-        if isinstance(block.layer, BatchNorm) and isinstance(packing, NormPacking):
-            packings[number] = packing._replace(running=stop)
-            stop = stop + packing.size
-    return packings, stepped, stop
+class PackedParameters:
+    """A network's parameters in one flat array, with the trained ones first.
+
+    `optimizer_state` has that array as its first row, and then a row like it for each thing that the rule remembers.
+    """
+
+    def __init__(self, network: Network, dtype: np.dtype[Any], states: int) -> None:
+        self.dtype = dtype
+        self._groups = groups_of(network.nodes_with_parameters)
+        self._packings: dict[tuple[int, str], ProductPacking | RowPacking] = {}
+        self.trained_size = self._place([group for group in self._groups if group.trained], 0)
+        size = self._place([group for group in self._groups if not group.trained], self.trained_size)
+        self.state_stride = pitch_for(size, dtype)
+        # One row more, for a gradient or for the weights on their way in or out.
+        require_memory((states + 1) * self.state_stride * dtype.itemsize, f"layers of widths {network.widths}")
+        self.optimizer_state = allocate((states, self.state_stride), dtype)
+        self.state_bytes = self.optimizer_state.data.cast("B")  # it is copied in less time than NumPy takes to start
+
+    @property
+    def trained(self) -> NDArray[Any]:
+        """All that the optimiser steps."""
+        return self.optimizer_state[0, : self.trained_size]
+
+    def matrix(self, node: Node, name: str, flat_address: int) -> Matrix:
+        """The group that starts with this parameter, in any flat array of this layout."""
+        return self._packings[node.number, name].matrix(flat_address, self.dtype.itemsize)
+
+    def span(self, node: Node) -> tuple[int, int]:
+        """Where a node's trained parameters start and stop."""
+        own = [self._packings[group.key] for group in self._groups if group.node == node.number and group.trained]
+        return own[0].start, own[-1].stop
+
+    def new_array(self) -> NDArray[Any]:
+        return allocate((self.state_stride,), self.dtype)
+
+    def pack(self, flat: NDArray[Any], weights: Iterable[tuple[NDArray[Any], ...]]) -> None:
+        for group, arrays in zip(self._groups, split_into_groups(weights, self._groups), strict=True):
+            self._packings[group.key].pack(flat, *arrays)
+
+    def unpack(self, flat: NDArray[Any]) -> Weights:
+        return join_groups((self._packings[group.key].unpack(flat) for group in self._groups), self._groups)
+
+    def _place(self, groups: list[Group], start: int) -> int:
+        """Lay these groups one after another, and return where they end."""
+        lanes = lanes_of(self.dtype)
+        for group in groups:
+            shape = group.parameters[0].shape
+            if group.is_product:
+                self._packings[group.key] = ProductPacking(start, group.rows - 1, group.columns, lanes, shape)
+            else:
+                self._packings[group.key] = RowPacking(start, group.rows, group.columns, lanes, shape)
+            start = self._packings[group.key].stop
+        return start

@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Call
+from backjit.cpu.kernels import gather, outputs
 from backjit.cpu.machine import TILE_ROWS, TILE_VECTORS, UNIT, lanes_of
-from backjit.cpu.memory import address, allocate, as_matrix, padded, pitch_for
-from backjit.cpu.ops import answers, gather
+from backjit.cpu.memory import address, allocate, as_matrix, pitch_for
 from backjit.cpu.program import Plan
-from backjit.cpu.vectors import Matrix
-from backjit.limits import require_memory
+from backjit.cpu.simd.vectors import Matrix
+from backjit.cpu.sizes import padded
+from backjit.graph.engines import Output
 from backjit.losses import Link
+from backjit.utils.limits import require_memory
 
 ABSENT = Matrix(0, 0)
 
@@ -67,13 +69,13 @@ class Planner:
             row[0] = numbers
         return as_matrix(row)
 
-    def write(self, kind: str, scores: Matrix, width: int, link: Link) -> Call:
+    def write(self, output: Output, scores: Matrix, width: int, link: Link) -> Call:
         """Give scores to the caller as "values", "probabilities" or the "best" class."""
-        if kind == "probabilities":
-            op = answers.write_probabilities(self.real, link)
+        if output == "probabilities":
+            op = outputs.write_probabilities(self.real, link)
         else:
-            op = (answers.write_best if kind == "best" else answers.write_values)(self.real)
-        return Call(op, answers.Answer(scores, width))
+            op = (outputs.write_best if output == "best" else outputs.write_values)(self.real)
+        return Call(op, outputs.Scores(scores, width))
 
     def plan(self, phases: list[list[Call]], multiplies: int) -> Plan:
         # Scratch holds a panel as tall as a layer is wide or a slice is long, or turned scores and their targets.

@@ -13,10 +13,11 @@ import numpy as np
 
 from backjit.cpu.calls import Call, Inputs, Job, words
 from backjit.cpu.machine import MOST_THREADS, TASK_ROWS
-from backjit.cpu.memory import ALIGNMENT, address, allocate, padded, parts
-from backjit.cpu.pace import SECONDS_PER_MULTIPLY, Pace
+from backjit.cpu.memory import ALIGNMENT, address, allocate
 from backjit.cpu.runner import POOL, Run, compiled_work, compiled_work_together, slices_in_epoch
-from backjit.cpu.system import yield_address
+from backjit.cpu.simd.system import yield_address
+from backjit.cpu.sizes import padded, parts
+from backjit.cpu.thread_tuner import SECONDS_PER_MULTIPLY, ThreadTuner
 from backjit.errors import NotFiniteError
 
 JOB_WORDS = len(Inputs._fields) + len(Job._fields) - 1
@@ -26,7 +27,7 @@ STEPS_DONE, COEFFICIENTS = (
 RUN = struct.Struct(f"{JOB_WORDS + len(Run._fields) - 1}q")
 WORTH_THREADS = 1e-4
 """A job of fewer seconds than this is over before a second thread has woken."""
-PACE_LIFE = 0.1
+TUNING_LIFE = 0.1
 """After a pause of this many seconds, what the clock said about the threads may no longer hold."""
 
 
@@ -54,7 +55,7 @@ class Program:
     def __init__(self, plan: Plan, threads: int | None) -> None:
         self._plan = plan
         self._threads = threads
-        self._pace: Pace | None = None
+        self._tuner: ThreadTuner | None = None
         self._last_run = 0.0
         most = min(threads or MOST_THREADS, plan.most_threads)
         calls = [call for phase in plan.phases for call in phase]
@@ -95,13 +96,14 @@ class Program:
         slices = slices_in_epoch(job.rows, job.batch_size, self._plan.slice_rows)
         run = (ctypes.c_int64 * (RUN.size // 8))(*words(job), 0, slices, 1, 1, *self._fixed)
         start = ctypes.addressof(run)
-        clear = self._counters.fill
+        counters = self._counters.data.cast("B")
+        zeros = bytes(len(counters))
         alarm = self._counters[0].data
 
         def run_again(steps_done: int, coefficients: int) -> bool:
             run[STEPS_DONE] = steps_done
             run[COEFFICIENTS] = coefficients
-            clear(0)
+            counters[:] = zeros
             self._work(start, 0)  # this also keeps the buffers alive
             return not alarm[0]
 
@@ -118,13 +120,13 @@ class Program:
             yield 1.0
             return
         most = min(self._threads or numba.get_num_threads(), len(self._scratch))
-        if self._pace is None or self._pace.most != most or perf_counter() - self._last_run > PACE_LIFE:
-            self._pace = Pace(most if self._threads else 1, most, rows * plan.multiplies)
+        if self._tuner is None or self._tuner.most != most or perf_counter() - self._last_run > TUNING_LIFE:
+            self._tuner = ThreadTuner(most if self._threads else 1, most, rows * plan.multiplies)
         while done < slices:
-            threads, count = self._pace.next_run()
+            threads, count = self._tuner.next_run()
             stop = min(slices, done + count)
             seconds = self._run_slices(job, done, stop, rows, threads)
-            self._pace.record(threads, (stop - done) * epochs * job.rows / (slices * rows), seconds)
+            self._tuner.record(threads, (stop - done) * epochs * job.rows / (slices * rows), seconds)
             done = stop
             self._last_run = perf_counter()
             yield done / slices

@@ -13,13 +13,14 @@ import numba
 import numpy as np
 from numba import prange, types
 
-from backjit.caching import once
+from backjit.compiler.cache import once
 from backjit.cpu.calls import Job, Slice, Task, numba_type
 from backjit.cpu.jit import compile_kernel, compile_parallel, helper
 from backjit.cpu.machine import TILE_ROWS
-from backjit.cpu.memory import ALIGNMENT, parts
-from backjit.cpu.system import FLUSH_DENORMALS, atomic_add, atomic_max, atomic_read, call, relax, swap_float_mode
-from backjit.cpu.vectors import pointer
+from backjit.cpu.memory import ALIGNMENT
+from backjit.cpu.simd.system import FLUSH_DENORMALS, atomic_add, atomic_max, atomic_read, call, relax, swap_float_mode
+from backjit.cpu.simd.vectors import pointer
+from backjit.cpu.sizes import parts
 
 SPINS_BEFORE_HELPING = 50
 """Looking at every other thread's claim at once would move threads² cache lines in each phase."""

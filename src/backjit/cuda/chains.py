@@ -1,6 +1,5 @@
-"""Programs that are a chain of launches for each slice, replayed as a graph."""
+"""Programs that are a chain of launches for each slice, replayed as a graph. Each node's lowering gives its own."""
 
-import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -8,60 +7,43 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.cuda.card import Launch
+from backjit.cuda.card import Array, Launch
 from backjit.cuda.feed import blocks_for
 from backjit.cuda.jit import Kernel
-from backjit.cuda.kernels import images, norms, tiled, whole
-from backjit.cuda.kernels import layers as kernels
-from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE, Layer
+from backjit.cuda.kernels import full_gradient, tiled
 from backjit.cuda.kernels.rows import Job, Source
+from backjit.cuda.lowering import LOWERINGS
+from backjit.cuda.lowering.base import Arrays, Workspace
 from backjit.cuda.programs import Net, Program
 from backjit.cuda.running import slice_table
-from backjit.cuda.shapes import SHAPES
-from backjit.layers import Activation, BatchNorm, Convolution, Dropout, LayerNorm, Pooling, Weighted
-from backjit.network import Block, Mode
-from backjit.randomness import layer_key
-from backjit.windows import Window
-
-NO_WINDOW = Window._make([0] * len(Window._fields))
+from backjit.cuda.tuning import TUNING
+from backjit.graph.engines import Output
+from backjit.graph.nodes import Tensor
+from backjit.graph.parameters import merged
+from backjit.graph.step import Mode, Step, prediction_step
 
 
 class Chain(Program):
     """The first slice makes its launches one by one, which compiles them. A graph replays the rest."""
 
-    def __init__(self, net: Net, source: Source, most_rows: int, mode: Mode) -> None:
+    def __init__(self, net: Net, source: Source, step: Step, most_rows: int) -> None:
         super().__init__(net)
+        card = net.card
+        dtype = net.optimizer_state.dtype
         self._source = source
-        self._real = source.real
-        self._mode = mode
-        self._sparse = source.columns is not None
-        fitting = SHAPES.slice_bytes // (net.layout.layers(1, sparse=self._sparse)[1] * net.planes.dtype.itemsize)
-        needs_whole_batch = mode != Mode.ANSWERING and net.network.has(BatchNorm)
-        self.slice_rows = most_rows if needs_whole_batch else max(1, min(most_rows, SHAPES.slice_rows, fitting))
-        self._layers, size = net.layout.layers(self.slice_rows, sparse=self._sparse)
-        self._norms = dict[int, norms.Norm]()
-        for index, (block, layer) in enumerate(zip(net.network.blocks, self._layers, strict=True)):
-            if isinstance(block.layer, BatchNorm | LayerNorm):
-                inverses = size + self.slice_rows * layer.output_pitch
-                running = net.layout.running[index]
-                eps = self._real(block.layer.eps)
-                momentum = self._real(getattr(block.layer, "momentum", 0))
-                self._norms[index] = norms.Norm(size, inverses, running, block.before[-1], eps, momentum, int(mode))
-                size = inverses + max(self.slice_rows, layer.units)
-        self._partial = size
-        self._blocks = net.network.blocks
-        size += max(
-            (
-                self._parts(block) * (block.matrix[0] + 1) * block.matrix[1]
-                for block in self._blocks
-                if isinstance(block.layer, Convolution)
-            ),
-            default=0,
-        )
-        self._buffers = net.card.empty(size, net.planes.dtype)
-        self._cursor = net.card.empty(2, np.int64)
-        self.gradient = net.card.empty(1, net.planes.dtype)
-        self._applies = False
+        self._step = step
+        self._is_sparse = source.columns is not None
+        self.slice_rows = most_rows
+        if step.mode == Mode.PREDICT or not net.network.needs_whole_batch:
+            row_bytes = net.layout.buffers(1, sparse=self._is_sparse)[1] * dtype.itemsize
+            self.slice_rows = max(1, min(most_rows, TUNING.slice_rows, TUNING.slice_bytes // row_bytes))
+        self._workspace = Workspace(net, source, step, self.slice_rows)
+        self._lowerings = {node.number: LOWERINGS[node.layer](self._workspace, node) for node in step.forward}
+        sums_in_memory = most_rows > self.slice_rows or self._is_sparse
+        stores = step.stores_gradient or (step.gradients and sums_in_memory)
+        self.gradient = card.upload(np.zeros(net.layout.state_stride, dtype)) if stores else card.empty(1, dtype)
+        buffers = card.empty(self._workspace.size, dtype)
+        self._arrays = Arrays(buffers, self.gradient, card.empty(2, np.int64), self._slices, self._coefficients)
         self._launches: list[Launch] = []
         self._is_new = True
         self._replay: Callable[[], None] | None = None
@@ -76,212 +58,112 @@ class Chain(Program):
                 self._replay()
 
     def _bind(self, job: Job, places: int, steps: int) -> None:
-        self._card.write(self._cursor, np.zeros(2, np.int64))
+        self._rewind()
         launches = self._plan(job, places)
         if _identity(launches) != _identity(self._launches):
             self._launches = launches
             self._replay = None
             self._is_new = True
 
+    def _rewind(self) -> None:
+        self._card.write(self._arrays.cursor, np.zeros(2, np.int64))
+
     def _plan(self, job: Job, places: int) -> list[Launch]:
         raise NotImplementedError
 
-    def _forward(self, job: Job, depth: int) -> tuple[list[Launch], Layer]:
-        """The launches, and a layer whose outputs are the last ones."""
-        first = self._layers[0]
-        index = -1
-        inputs = first._replace(inputs=0) if self._sparse else first
-        launches = [
-            self._striding(tiled.gather(self._source, SHAPES.block), self.slice_rows * inputs.inputs, inputs, job)
-        ]
-        last = first._replace(units=first.inputs, outputs=first.values, output_pitch=first.input_pitch)
-        for number, layer in enumerate(self._net.network.layers[:depth]):
-            if isinstance(layer, Weighted | Pooling | BatchNorm | LayerNorm):
-                last = self._layers[index := index + 1]
-                launches.append(self._block_forward(index, job))
-            elif isinstance(layer, Activation) or (isinstance(layer, Dropout) and self._mode == Mode.LEARNING):
-                threshold, formula = (
-                    (layer.threshold, None) if isinstance(layer, Dropout) else (0, layer.nonlinearity.formula)
-                )
-                dropping = layer_key(self._net.descent.seed, number), threshold, self._real(2**32 / (2**32 - threshold))
-                span = kernels.InPlace(
-                    last.outputs, last.deltas, last.output_pitch, last.units, int(index >= 0), *dropping
-                )
-                kernel = kernels.elementwise(self._real, formula, SHAPES.block)
-                launches.append(self._striding(kernel, self.slice_rows * last.units, last, span))
-        return launches, last
+    def _forward(self, job: Job) -> list[Launch]:
+        stage = self._stage(self._net.network.graph.input)
+        if self._is_sparse:  # there is nothing to gather, but that kernel also moves the cursor
+            stage = stage._replace(layer=stage.layer._replace(inputs=0))
+        blocks = blocks_for(self._card, self.slice_rows * stage.layer.inputs)
+        launches = [Launch(tiled.gather(self._source, TUNING.block), blocks, (stage, job))]
+        for node in self._step.forward:
+            launches += self._lowerings[node.number].forward(self._arrays._replace(job=job))
+        return launches
 
-    def _block_forward(self, index: int, job: Job) -> Launch:
-        places = self._layers[index]
-        layer = self._blocks[index].layer
-        if isinstance(layer, Pooling):
-            return self._by_pixel(
-                images.pool(self._real, layer.averages, SHAPES.block), index, self.slice_rows * places.units
-            )
-        if isinstance(layer, BatchNorm | LayerNorm):
-            return self._by_line(norms.normalise, index)
-        if self._sparse and not index:
-            kernel = kernels.sparse_forward(self._source, layer.nonlinearity.formula, SHAPES.block)
-            return self._striding(kernel, self.slice_rows * places.units, places, self._parameters(), job)
-        return self._product(FORWARD, index, layer.nonlinearity.formula)
+    def _stage(self, tensor: Tensor) -> tiled.Stage:
+        return self._arrays.stage(self._workspace.addresses(tensor, tensor))
 
-    def _stage(self, layer: Layer, window: Window | None = None, parts: int = 1) -> tiled.Stage:
-        return tiled.Stage(
-            layer, self._buffers, self._slices.array, self._cursor, window or NO_WINDOW, parts, self._partial
-        )
-
-    def _parts(self, block: Block) -> int:
-        """Of a filter's gradient."""
-        return (
-            1
-            if block.window is None
-            else min(SHAPES.most_parts, -(-self.slice_rows * block.window.pixels // SHAPES.part_pixels))
-        )
-
-    def _parameters(self) -> tiled.Parameters:
-        return tiled.Parameters(
-            self._net.planes, self._net.layout.plane, self.gradient, self._coefficients.array, int(self._applies)
-        )
-
-    def _striding(self, kernel: Kernel, count: int, layer: Layer, *arguments: Any) -> Launch:
-        return Launch(kernel, blocks_for(self._card, count), (self._stage(layer), *arguments))
-
-    def _a_thread_each(self, kernel: Kernel, count: int, layer: Layer, *arguments: Any) -> Launch:
-        return Launch(kernel, -(-count // SHAPES.block), (self._stage(layer), *arguments))
-
-    def _by_pixel(self, kernel: Kernel, index: int, count: int, *arguments: Any) -> Launch:
-        block = self._blocks[index]
-        stage = self._stage(self._layers[index], block.window, self._parts(block))
-        return Launch(kernel, blocks_for(self._card, count), (stage, *arguments))
-
-    def _by_line(self, factory: Callable[..., Kernel], index: int) -> Launch:
-        by_channel = isinstance(self._blocks[index].layer, BatchNorm)
-        lines = self._norms[index].channels if by_channel else self.slice_rows
-        return self._a_warp_each(factory(self._real, by_channel, SHAPES.warp), index, lines)
-
-    def _a_warp_each(self, kernel: Kernel, index: int, lines: int) -> Launch:
-        return Launch(kernel, lines, (self._stage(self._layers[index]), self._parameters(), self._norms[index]))
-
-    def _product(self, kind: int, index: int, formula: Any) -> Launch:
-        """The large tile does more for each load, if there are enough of them to fill the card."""
-        net = self._net
-        block = self._blocks[index]
-        parts = self._parts(self._blocks[index]) if kind == UPDATE else 1
-        (depth, units) = block.matrix
-        operands = images.convolution_operands if block.window else tiled.dense_operands
-        columns = units if kind != BACKWARD else block.window.channels if block.window else depth
-        width = self._layers[index].inputs if kind == BACKWARD else self._layers[index].units
-        rows = depth + 1 if kind == UPDATE else self.slice_rows * width // columns
-        small = SHAPES.tensor_tile if net.precision else SHAPES.small_tile
-        large = SHAPES.large_tile if SHAPES.large_tile.lanes == small.lanes and self._real is np.float32 else small
-        blocks = {tile: parts * -(-rows // tile.size[0]) * -(-columns // tile.size[1]) for tile in (small, large)}
-        tile = large if 2 * blocks[large] >= self._card.processors and columns > small.size[1] else small
-        kernel = tiled.multiply(self._real, operands, kind, formula, tile, net.precision)
-        arguments = self._stage(self._layers[index], block.window, parts), self._parameters()
-        return Launch(kernel, blocks[tile], arguments, tiled.shared_places(tile)[-1] * net.planes.dtype.itemsize)
+    def _a_thread_each_row(self, kernel: Kernel, tensor: Tensor, *arguments: Any) -> Launch:
+        return Launch(kernel, -(-self.slice_rows // TUNING.block), (self._stage(tensor), *arguments))
 
 
 class Learning(Chain):
-    """Forward and the loss; unless answering, backward and the gradient; and if learning, the step.
-
-    In `halves` it stops at the gradient, and `step` does the rest.
-    """
+    """A step with its loss. `second_half` is that of a split step, which `finish_step` runs."""
 
     def __init__(
-        self, net: Net, source: Source, labelled: bool, mode: Mode, batch_size: int, halves: bool = False
+        self, net: Net, source: Source, labelled: bool, step: Step, batch_size: int, second_half: Step | None = None
     ) -> None:
-        super().__init__(net, source, batch_size, mode)
-        self._halves = halves
-        card = net.card
-        descent = net.descent
-        dtype = net.planes.dtype
+        super().__init__(net, source, step, batch_size)
         self._labelled = labelled
-        self._applies = mode == Mode.LEARNING and not (
-            halves or descent.needs_whole_gradient or self._norms or self._sparse or net.network.has(Convolution)
-        )
-        if mode == Mode.ANSWERING or (self._applies and batch_size <= self.slice_rows):
-            return
-        self.gradient = card.upload(np.zeros(net.layout.plane, dtype))
-        self._measuring_blocks = min(blocks_for(card, net.layout.stepped), card.processors)
-        mask = net.layout.pack(net.network.penalised(), dtype) if descent.needs_whole_gradient else np.zeros(1, dtype)
-        sums = card.upload(np.ones(1 + 2 * self._measuring_blocks * SHAPES.block, dtype))
-        l1, l2, clip_norm = map(self._real, (descent.l1, descent.l2, descent.clip_norm or 0))
-        self._whole = whole.Whole(
-            net.layout.stepped,
-            card.upload(mask),
-            l1,
-            l2,
-            int(descent.l2_per_row),
-            descent.loss_divisor,
-            clip_norm,
-            sums,
-        )
+        self._second_half = second_half
+        self._scores = net.network.graph.nodes[-1].output
+        if (second_half or step).adjusts_gradient:
+            self._measuring_blocks = min(blocks_for(net.card, net.layout.trained_size), net.card.processors)
+            self._full_gradient = self._describe_full_gradient()
 
-    def _plan(self, job: Job, places: int) -> list[Launch]:
-        network = self._net.network
-        losses = self.results.hold(places)
-        launches, last = self._forward(job, len(network.layers))
-        compare = tiled.compare(self._source, network.objective, self._labelled, SHAPES.block)
-        launches.append(self._a_thread_each(compare, self.slice_rows, last, job, losses))
-        if self._mode == Mode.ANSWERING:
-            return launches
-        launches += [self._backward(index) for index in range(len(self._layers) - 1, 0, -1)]
-        launches += [launch for index in range(len(self._layers)) for launch in self._gradient_of(index, job)]
-        return launches if self._applies or self._halves else launches + self._whole_gradient(last, losses)
-
-    def step(self, coefficients: NDArray[Any]) -> float:
+    def finish_step(self, coefficients: NDArray[Any]) -> float:
         """Returns the penalty, which is the loss of a batch of one row that has none of its own."""
+        assert self._second_half is not None
         self._slices.fill(slice_table(1, 1, 1, 1))
         self._coefficients.fill(coefficients)
-        self._card.write(self._cursor, np.zeros(2, np.int64))
-        self._card.launch_all(self._whole_gradient(self._layers[-1], self.results.fill(np.zeros(1))))
+        self._rewind()
+        self._card.launch_all(self._update(self._second_half, self.results.fill(np.zeros(1))))
         return float(self._card.read(self.results.array, 0, 1)[0])
 
-    def _backward(self, index: int) -> Launch:
-        if isinstance(layer := self._blocks[index].layer, Pooling):
-            kernel = images.unpool(self._real, layer.averages, SHAPES.block)
-            return self._by_pixel(kernel, index, self.slice_rows * self._layers[index].inputs)
-        return self._by_line(norms.backward, index) if index in self._norms else self._product(BACKWARD, index, None)
+    def _plan(self, job: Job, places: int) -> list[Launch]:
+        arrays = self._arrays._replace(job=job)
+        losses = self.results.hold(places)
+        compare = tiled.compare(self._source, self._net.network.objective, self._labelled, TUNING.block)
+        launches = [*self._forward(job), self._a_thread_each_row(compare, self._scores, job, losses)]
+        for node in self._step.backward:
+            launches += self._lowerings[node.number].backward(arrays)
+        for node in self._step.gradients:
+            launches += self._lowerings[node.number].gradient(arrays)
+        return launches + self._update(self._step, losses)
 
-    def _gradient_of(self, index: int, job: Job) -> list[Launch]:
-        if index in self._norms:
-            return [self._a_warp_each(norms.gradient(self._real, SHAPES.warp), index, self._norms[index].channels)]
-        if isinstance((block := self._blocks[index]).layer, Convolution):
-            add_up = images.add_parts(self._real, SHAPES.block)
-            size = math.prod(block.matrix)
-            return [self._product(UPDATE, index, None), self._by_pixel(add_up, index, size, self._parameters())]
-        if self._sparse and not index:
-            blocks = 1 << (2 * self._card.processors).bit_length() - 1
-            arguments = self._stage(self._layers[0]), self._parameters(), job
-            return [Launch(kernels.sparse_gradient(self._source, SHAPES.block), blocks, arguments)]
-        return [] if block.window else [self._product(UPDATE, index, self._net.descent.rule)]
-
-    def _whole_gradient(self, last: Layer, losses: Any) -> list[Launch]:
-        descent = self._net.descent
-        stage = self._stage(last)
+    def _update(self, step: Step, losses: Array) -> list[Launch]:
+        """All that is done with the stored gradient: penalties, clipping and the optimiser's rule."""
+        real = self._source.real
+        stage = self._stage(self._scores)
+        parameters = self._arrays.parameters(self._net)
         launches = []
-        if descent.needs_whole_gradient:
-            launches.append(
-                Launch(
-                    whole.measure(self._real, SHAPES.block),
-                    self._measuring_blocks,
-                    (stage, self._parameters(), self._whole),
-                )
-            )
-            launches.append(Launch(whole.tally(self._real, SHAPES.warp), 1, (stage, self._whole, losses)))
-        if self._mode == Mode.LEARNING:
-            step = whole.step(self._real, descent.rule, SHAPES.block)
-            launches.append(self._striding(step, self._whole.size, last, self._parameters(), self._whole))
+        factor = self.gradient  # any array will do where the gradient is not clipped
+        if step.adjusts_gradient:
+            full = self._full_gradient
+            factor = full.sums
+            measure = full_gradient.measure(real, TUNING.block)
+            launches.append(Launch(measure, self._measuring_blocks, (stage, parameters, full)))
+            launches.append(Launch(full_gradient.tally(real, TUNING.warp), 1, (stage, full, losses)))
+        for start, stop in merged(map(self._net.layout.span, step.updates)):
+            kernel = full_gradient.step(real, self._net.descent.rule, step.adjusts_gradient, TUNING.block)
+            blocks = blocks_for(self._card, stop - start)
+            launches.append(Launch(kernel, blocks, (stage, parameters, factor, start, stop)))
         return launches
 
+    def _describe_full_gradient(self) -> full_gradient.FullGradient:
+        net = self._net
+        real = self._source.real
+        dtype = net.optimizer_state.dtype
+        return full_gradient.FullGradient(
+            size=net.layout.trained_size,
+            penalised=net.card.upload(net.layout.pack(net.network.penalty_mask(), dtype)),
+            l1=real(net.descent.l1),
+            l2=real(net.descent.l2),
+            l2_per_row=int(net.descent.l2_per_row),
+            loss_divisor=net.descent.loss_divisor,
+            clip_norm=real(net.descent.clip_norm or 0),
+            sums=net.card.upload(np.ones(1 + 2 * self._measuring_blocks * TUNING.block, dtype)),
+        )
 
-class Answering(Chain):
-    def __init__(self, net: Net, source: Source, rows: int, kind: str, depth: int) -> None:
-        super().__init__(net, source, rows, Mode.ANSWERING)
-        self._kind = kind
-        self._depth = depth
-        units = net.network.widths[depth]
-        self.width = 1 if kind == "best" else max(units, 2) if kind == "probabilities" else units
+
+class Predicting(Chain):
+    def __init__(self, net: Net, source: Source, rows: int, output: Output, layers: int) -> None:
+        graph = net.network.graph
+        super().__init__(net, source, prediction_step(graph, layers), rows)
+        self._output = output
+        self._last = graph.nodes_up_to(layers)[-1].output
+        self.width = {"best": 1, "probabilities": max(self._last.size, 2), "values": self._last.size}[output]
 
     def runs_over(self, slices: int) -> Iterator[tuple[int, int]]:
         """Its results hold one slice."""
@@ -291,14 +173,10 @@ class Answering(Chain):
         return 0, (stop - start) * self.width
 
     def _plan(self, job: Job, places: int) -> list[Launch]:
-        launches, last = self._forward(job, self._depth)
-        write = tiled.answer(self._real, self._kind, self._net.network.objective.link, SHAPES.block)
-        return [
-            *launches,
-            self._a_thread_each(
-                write, self.slice_rows, last, job.alarm, self.results.hold(self.slice_rows * self.width)
-            ),
-        ]
+        link = self._net.network.objective.link
+        write = tiled.write_predictions(self._source.real, self._output, link, TUNING.block)
+        results = self.results.hold(self.slice_rows * self.width)
+        return [*self._forward(job), self._a_thread_each_row(write, self._last, job.alarm, results)]
 
 
 def _identity(value: Any) -> Any:

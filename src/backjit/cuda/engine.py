@@ -1,23 +1,22 @@
 """What the GPU's engines share: the card, the data that is on it, and the walk through a job."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.card import Card, card_holding, open_card
-from backjit.cuda.chains import Answering
-from backjit.cuda.feed import Feed, windows
+from backjit.cuda.chains import Predicting
+from backjit.cuda.feed import Feed, chunks
 from backjit.cuda.kernels.rows import ROWS, START
 from backjit.cuda.programs import Net, Program
 from backjit.cuda.running import slice_table
-from backjit.data.dataset import Dataset
-from backjit.data.remote import RemoteRows
+from backjit.data.dataset import Dataset, without_targets
+from backjit.data.gpu_arrays import GpuRows
 from backjit.data.sparse import Rows
-from backjit.data.targets import Meaning
-from backjit.devices import Setup
 from backjit.errors import DeviceError
+from backjit.graph.engines import Output, Setup
 
 
 class CudaEngine:
@@ -30,11 +29,10 @@ class CudaEngine:
             )
         self._kept: Feed | None = None
 
-    def feeder(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
-        """There is no short way to a GPU."""
-        return lambda *_: False
+    def online_step(self, data: Dataset, batch_size: int) -> None:
+        """A GPU has no fast path for a few rows."""
 
-    def rest(self) -> None:
+    def free_buffers(self) -> None:
         self._kept = None
 
     def feed_for(self, data: Dataset, keep: bool = False, rows: int | None = None) -> Feed:
@@ -49,16 +47,16 @@ class CudaEngine:
 
 
 def make_feed(card: Card, setup: Setup, data: Dataset, rows: int) -> Feed:
-    if isinstance(data.inputs, RemoteRows) and (holder := card_holding(data.inputs.address)) != card.number:
+    if isinstance(data.inputs, GpuRows) and (holder := card_holding(data.inputs.address)) != card.number:
         raise ValueError(f"X is on cuda:{holder}, but the model is on cuda:{card.number}")
     with card.current():
         return Feed(card, setup, data, rows)
 
 
 def feed_of_rows(card: Card, setup: Setup, X: Rows, rows: NDArray[np.int64] | None) -> tuple[Feed, NDArray[np.int64]]:
-    """For answers, which have no targets."""
+    """For predictions, which have no targets."""
     order = np.arange(len(X), dtype=np.int64) if rows is None else rows
-    data = Dataset(Meaning("regression", "identity", 0), X, np.empty(0, np.int32))
+    data = without_targets(X)
     return make_feed(card, setup, data, len(order)), order
 
 
@@ -71,9 +69,9 @@ def walk(
     coefficients: NDArray[Any] | None,
 ) -> Iterator[tuple[int, NDArray[Any]]]:
     """Run these slices. After each run, give its first place and its places' results."""
-    for window in windows(slices[:, START], slices[:, ROWS], feed.window_rows):
-        table = slices[window].copy()
-        offset = int(slices[window.start, START])
+    for chunk in chunks(slices[:, START], slices[:, ROWS], feed.chunk_rows):
+        table = slices[chunk].copy()
+        offset = int(slices[chunk.start, START])
         table[:, START] -= offset
         starts = np.append(table[:, START], table[-1, START] + table[-1, ROWS]).tolist()
         with card.current():
@@ -86,14 +84,14 @@ def walk(
             yield offset + starts[first], results
 
 
-def answer_by_chain(
-    net: Net, setup: Setup, X: Rows, kind: str, depth: int, rows: NDArray[np.int64] | None
+def predict_by_chain(
+    net: Net, setup: Setup, X: Rows, output: Output, depth: int, rows: NDArray[np.int64] | None
 ) -> NDArray[Any]:
     feed, order = feed_of_rows(net.card, setup, X, rows)
     with net.card.current():
-        program = Answering(net, feed.source, len(order), kind, depth)
-    answers = np.empty((len(order), program.width), np.int32 if kind == "best" else setup.dtype)
+        program = Predicting(net, feed.source, len(order), output, depth)
+    predictions = np.empty((len(order), program.width), np.int64 if output == "best" else setup.dtype)
     slices = slice_table(1, len(order), len(order), program.slice_rows)
     for start, results in walk(net.card, program, feed, order, slices, None):
-        answers[start : start + len(results) // program.width] = results.reshape(-1, program.width)
-    return answers[:, 0] if kind == "best" else answers
+        predictions[start : start + len(results) // program.width] = results.reshape(-1, program.width)
+    return predictions[:, 0] if output == "best" else predictions

@@ -1,4 +1,4 @@
-"""Getting the caller's data to the card: left there if it is there, copied once if it fits, else in windows."""
+"""Getting the caller's data to the card: left there if it is there, copied once if it fits, else in chunks."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,17 +8,17 @@ from numpy.typing import NDArray
 
 from backjit.cuda.card import Array, Card, Launch, card_holding, open_card
 from backjit.cuda.kernels.rows import Inputs, Job, Source, copy_rows
-from backjit.cuda.shapes import SHAPES
+from backjit.cuda.tuning import TUNING
 from backjit.data.dataset import Dataset, of_rows
-from backjit.data.remote import RemoteRows
+from backjit.data.gpu_arrays import GpuRows
 from backjit.data.sparse import Rows, SparseRows
-from backjit.devices import Setup
 from backjit.errors import NotFiniteError
+from backjit.graph.engines import Setup
 
 
 def blocks_for(card: Card, count: int) -> int:
     """Enough blocks to give each thread an element, or to fill the card."""
-    return max(1, min(-(-count // SHAPES.block), 16 * card.processors))
+    return max(1, min(-(-count // TUNING.block), 16 * card.processors))
 
 
 class Buffer:
@@ -54,27 +54,24 @@ class Feed:
         names = "values", "columns", "row_starts", "scaling", "labels", "targets", "row_weights", "order"
         self._buffers = {name: Buffer(card, kind) for name, kind in zip(names, kinds, strict=True)}
         self._alarm = card.upload(np.zeros(1, np.int32))
-        held = (
-            0
-            if isinstance(X, RemoteRows)
-            else X.values.nbytes + X.columns.nbytes
-            if isinstance(X, SparseRows)
-            else X.nbytes
-        )
+        held = 0
+        if isinstance(X, SparseRows):
+            held = X.values.nbytes + X.columns.nbytes
+        elif not isinstance(X, GpuRows):
+            held = X.nbytes
         size = held + data.targets.nbytes + 16 * len(X)
-        room = SHAPES.resident_share * card.free_bytes()
-        stays = isinstance(X, RemoteRows) or (size <= room and 2 * rows_wanted > len(X))
+        room = TUNING.resident_share * card.free_bytes()
+        stays = isinstance(X, GpuRows) or (size <= room and 2 * rows_wanted > len(X))
         self._whole = self._load(X, data.targets, data.row_weights) if stays else None
-        self.window_rows = 1 << 62 if stays else int(max(1, min(1 << 62, room / 2 * len(X) / size)))
+        self.chunk_rows = 1 << 62 if stays else int(max(1, min(1 << 62, room / 2 * len(X) / size)))
 
     def job(self, order: NDArray[np.int64]) -> Job:
-        """A job whose places are those of `order`, which has at most `window_rows`, or one slice."""
+        """A job whose places are those of `order`, which has at most `chunk_rows`, or one slice."""
         data = self.data
         job = self._whole
         if job is None:
             X = data.inputs.take(order) if isinstance(data.inputs, SparseRows) else data.inputs[order]
-            targets = data.targets[order] if len(data.targets) else data.targets
-            job = self._load(X, targets, of_rows(data.row_weights, order))
+            job = self._load(X, data.targets[order], of_rows(data.row_weights, order))
             order = np.arange(len(order))
         return job._replace(order=self._buffers["order"].fill(order))
 
@@ -86,7 +83,7 @@ class Feed:
 
     def _load(self, X: Rows, targets: NDArray[Any], row_weights: NDArray[Any] | None) -> Job:
         buffers = self._buffers
-        if isinstance(X, RemoteRows):
+        if isinstance(X, GpuRows):
             values, steps = _borrow(self._card, X)
         elif isinstance(X, SparseRows):
             buffers["columns"].fill(X.columns)
@@ -119,7 +116,7 @@ def scaling_table(scaling: NDArray[np.float64], source: Source) -> NDArray[Any]:
     return np.stack([high, centres - high, factors]).astype(source.wide)
 
 
-def windows(starts: NDArray[np.int64], rows: NDArray[np.int64], most_rows: int) -> Iterator[slice]:
+def chunks(starts: NDArray[np.int64], rows: NDArray[np.int64], most_rows: int) -> Iterator[slice]:
     """Runs of whole slices that have at most this many rows, unless one slice has more."""
     first = 0
     stops = starts + rows
@@ -129,7 +126,7 @@ def windows(starts: NDArray[np.int64], rows: NDArray[np.int64], most_rows: int) 
         first = stop
 
 
-def _borrow(card: Card, X: RemoteRows) -> tuple[Array, tuple[int, int, int]]:
+def _borrow(card: Card, X: GpuRows) -> tuple[Array, tuple[int, int, int]]:
     """The memory that the rows span, with the place of the first and the steps."""
     row_step, column_step = (stride // X.dtype.itemsize for stride in X.strides)
     reaches = (len(X) - 1) * row_step, (X.shape[1] - 1) * column_step
@@ -142,7 +139,7 @@ def _borrow(card: Card, X: RemoteRows) -> tuple[Array, tuple[int, int, int]]:
     )
 
 
-def fetch_rows(X: RemoteRows, rows: NDArray[np.int64]) -> NDArray[Any]:
+def fetch_rows(X: GpuRows, rows: NDArray[np.int64]) -> NDArray[Any]:
     """Copy some of another library's rows to the host."""
     card = open_card(card_holding(X.address))
     size = len(rows) * X.shape[1]
@@ -150,5 +147,5 @@ def fetch_rows(X: RemoteRows, rows: NDArray[np.int64]) -> NDArray[Any]:
         (values, steps) = _borrow(card, X)
         target = card.empty(size, X.dtype)
         arguments = values, *steps, card.upload(rows), X.shape[1], target
-        card.launch(Launch(copy_rows(X.dtype.type, SHAPES.block), blocks_for(card, size), arguments))
+        card.launch(Launch(copy_rows(X.dtype.type, TUNING.block), blocks_for(card, size), arguments))
         return card.read(target, 0, size).reshape(len(rows), -1)

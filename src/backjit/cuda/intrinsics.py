@@ -11,16 +11,16 @@ from llvmlite import ir
 from numba.cuda import cgutils, types
 from numba.cuda.extending import intrinsic
 
-from backjit.lanes import I32, Lanes, maximum, where
+from backjit.compiler.ir import I32, IRFloat, maximum, where
 
 F32 = ir.FloatType()
 
 
-def _libdevice(name: str) -> Callable[[Lanes], Lanes]:
-    def call(x: Lanes) -> Lanes:
+def _libdevice(name: str) -> Callable[[IRFloat], IRFloat]:
+    def call(x: IRFloat) -> IRFloat:
         kind = ir.FunctionType(x.value.type, [x.value.type])
         symbol = f"__nv_{name}{'f' if x.format.bits == 32 else ''}"
-        return Lanes(
+        return IRFloat(
             x.builder, x.builder.call(cgutils.get_or_insert_function(x.builder.module, kind, symbol), [x.value])
         )
 
@@ -50,7 +50,7 @@ def lift(formula: Callable[..., Any], results: int) -> Any:
         result = types.UniTuple(numbers[0], results)
 
         def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-            traced = [Lanes(builder, value) for value in cgutils.unpack_tuple(builder, values[0])]
+            traced = [IRFloat(builder, value) for value in cgutils.unpack_tuple(builder, values[0])]
             return context.make_tuple(builder, result, [traced[0].like(x).value for x in formula(MATH, *traced)])
 
         return result(types.StarArgTuple.from_types([numbers[0]] * len(numbers))), codegen

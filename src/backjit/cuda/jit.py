@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from numba import config, cuda
 
-from backjit.caching import Function, before_compiling, once, open_entry
+from backjit.compiler.cache import Function, before_compiling, once, open_entry
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 ALIGNED = None if SIMULATED else 16

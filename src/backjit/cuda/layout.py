@@ -1,81 +1,107 @@
-"""Where a network's weights and buffers lie on the card."""
+"""Where a network's parameters and buffers lie on the card. A place counts elements from the start of an array."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.cuda.kernels.dense import Layer
-from backjit.layers import BatchNorm, Weighted
-from backjit.network import Block, Network, Weights
+from backjit.cuda.kernels.dense import Addresses
+from backjit.graph.network import Network
+from backjit.graph.nodes import Node, Tensor
+from backjit.graph.parameters import Group, Weights, groups_of, join_groups, split_into_groups
 
 SMALL = 1 << 17
 """A network of fewer weights may live in shared memory, where odd pitches avoid conflicts between banks."""
 
 
+class Table(NamedTuple):
+    """The place of a group of parameters. A product's has a row for each input, and then the biases."""
+
+    start: int
+    rows: int
+    pitch: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.rows * self.pitch
+
+
+class Buffers(NamedTuple):
+    """The places of a tensor's rows."""
+
+    values: int
+    deltas: int
+    pitch: int
+
+
 class Layout:
-    """Each block has a table: (inputs + 1, units), or a norm's scale and shift. Running statistics follow them all."""
+    """The parameters are one flat array, with the trained ones first. The rest of the optimiser's state follows it."""
 
     def __init__(self, network: Network) -> None:
-        self._blocks = blocks = network.blocks
-        self._widths = [network.inputs, *(network.widths[block.number + 1] for block in blocks)]
-        tables = [_table_of(block) for block in blocks]
-        self._heights = [height for height, _ in tables]
-        self._columns = [columns for _, columns in tables]
-        self._small = sum(map(math.prod, tables)) < SMALL
-        self.pitches = [self._pitch(columns) for columns in self._columns]
-        *self.starts, self.stepped = accumulate(
-            (h * p for h, p in zip(self._heights, self.pitches, strict=True)), initial=0
-        )
-        sizes = (
-            2 * pitch * isinstance(block.layer, BatchNorm) for block, pitch in zip(blocks, self.pitches, strict=True)
-        )
-        *self.running, self.plane = accumulate(sizes, initial=self.stepped)
+        self._buffer_sizes = network.graph.buffer_sizes
+        self._groups = groups_of(network.nodes_with_parameters)
+        trained = [group for group in self._groups if group.trained]
+        self._is_small = sum(group.rows * group.columns for group in trained) < SMALL
+        self._tables: dict[tuple[int, str], Table] = {}
+        self.trained_size = self._place(trained, 0)
+        self.state_stride = self._place([group for group in self._groups if not group.trained], self.trained_size)
+
+    def table(self, node: Node, name: str) -> Table:
+        """That of the group that starts with this parameter."""
+        return self._tables[node.number, name]
+
+    def span(self, node: Node) -> tuple[int, int]:
+        """Where a node's trained parameters start and stop."""
+        own = [self._tables[group.key] for group in self._groups if group.node == node.number and group.trained]
+        return own[0].start, own[-1].stop
 
     def pack(self, weights: Iterable[tuple[NDArray[Any], ...]], dtype: np.dtype[Any]) -> NDArray[Any]:
-        plane = np.zeros(self.plane, dtype)
-        for views, arrays in zip(self._views(plane), weights, strict=True):
-            for view, array in zip(views, arrays, strict=True):
-                view[...] = array
-        return plane
+        flat = np.zeros(self.state_stride, dtype)
+        for group, arrays in zip(self._groups, split_into_groups(weights, self._groups), strict=True):
+            for rows, array in zip(self._rows(flat, group), arrays, strict=True):
+                rows[...] = array.reshape(rows.shape)
+        return flat
 
-    def unpack(self, plane: NDArray[Any]) -> Weights:
-        return [tuple(view.copy() for view in views) for views in self._views(plane)]
+    def unpack(self, flat: NDArray[Any]) -> Weights:
+        arrays = []
+        for group in self._groups:
+            pairs = zip(self._rows(flat, group), group.parameters, strict=True)
+            arrays.append([rows.copy().reshape(parameter.shape) for rows, parameter in pairs])
+        return join_groups(arrays, self._groups)
 
-    def layers(self, rows: int, start: int = 0, sparse: bool = False) -> tuple[list[Layer], int]:
-        """Each block's places, for buffers of this many rows from `start` on; and where those end."""
-        pitches = [
-            0 if sparse else self._pitch(self._widths[0] + 1),
-            *(self._pitch(width + 1) for width in self._widths[1:]),
-        ]
+    def buffers(self, rows: int, start: int = 0, sparse: bool = False) -> tuple[list[Buffers], int]:
+        """Each buffer's places, for this many rows from `start` on; and where the last ends.
+
+        A row has room for a 1 after its last column, which makes a bias one more weight.
+        """
+        pitches = [self._pitch(size + 1) for size in self._buffer_sizes]
+        if sparse:
+            pitches[0] = 0
         *places, end = accumulate((rows * pitch for pitch in pitches + pitches[1:]), initial=start)
         values = places[: len(pitches)]
-        deltas = [0, *places[len(pitches) :]]
-        sides = list(zip(values, deltas, pitches, strict=True))
-        return [
-            Layer(block.inputs, self._widths[i + 1], self.starts[i], self.pitches[i], *sides[i], *sides[i + 1])
-            for i, block in enumerate(self._blocks)
-        ], end
+        deltas = [0, *places[len(pitches) :]]  # the input has none
+        return list(map(Buffers, values, deltas, pitches)), end
+
+    def addresses(self, buffers: list[Buffers], source: Tensor, target: Tensor, node: Node | None = None) -> Addresses:
+        """What a kernel needs to go from one tensor to another, with the first parameters of a node."""
+        table = self.table(node, node.parameters[0].name) if node and node.parameters else Table(0, 0, 0)
+        sides = *buffers[source.buffer], *buffers[target.buffer]
+        return Addresses(source.size, target.size, table.start, table.pitch, *sides)
+
+    def _place(self, groups: list[Group], start: int) -> int:
+        """Lay these groups one after another, and return where they end."""
+        for group in groups:
+            self._tables[group.key] = Table(start, group.rows, self._pitch(group.columns))
+            start = self._tables[group.key].stop
+        return start
 
     def _pitch(self, width: int) -> int:
-        return width | 1 if self._small or width < 8 else -(-width // 8) * 8
+        return width | 1 if self._is_small or width < 8 else -(-width // 8) * 8
 
-    def _views(self, plane: NDArray[Any]) -> Iterator[tuple[NDArray[Any], ...]]:
-        for i, block in enumerate(self._blocks):
-            size = self._heights[i] * self.pitches[i]
-            pitch = self.pitches[i]
-            starts = (self.starts[i], self.running[i]) if isinstance(block.layer, BatchNorm) else (self.starts[i],)
-            tables = [plane[start : start + size].reshape(-1, pitch)[:, : self._columns[i]] for start in starts]
-            if isinstance(block.layer, Weighted):
-                yield tables[0][:-1].reshape(block.shapes[0]), tables[0][-1]
-            elif size:
-                yield tuple(row for table in tables for row in table)
-
-
-def _table_of(block: Block) -> tuple[int, int]:
-    if isinstance(block.layer, Weighted):
-        return block.matrix[0] + 1, block.matrix[1]
-    return 2 * bool(block.shapes), block.before[-1]
+    def _rows(self, flat: NDArray[Any], group: Group) -> list[NDArray[Any]]:
+        """A view for each of the group's parameters."""
+        table = self._tables[group.key]
+        matrix = flat[table.start : table.stop].reshape(table.rows, table.pitch)[:, : group.columns]
+        return [matrix[:-1], matrix[-1]] if group.is_product else list(matrix)

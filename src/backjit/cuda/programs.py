@@ -6,16 +6,17 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.activations import Nonlinearity
 from backjit.cuda.card import Array, Card, Launch
 from backjit.cuda.feed import Buffer
 from backjit.cuda.kernels import persistent
 from backjit.cuda.kernels.rows import Job, Source
 from backjit.cuda.layout import Layout
 from backjit.cuda.running import Runs
-from backjit.cuda.shapes import SHAPES
-from backjit.descent import Descent
-from backjit.layers import Dense
-from backjit.network import Network
+from backjit.cuda.tuning import TUNING
+from backjit.graph.descent import Descent
+from backjit.graph.network import Network
+from backjit.graph.step import training_step
 
 
 class Net(NamedTuple):
@@ -25,23 +26,23 @@ class Net(NamedTuple):
     network: Network
     descent: Descent
     layout: Layout
-    planes: Array
+    optimizer_state: Array
     precision: str | None
 
 
 class Program:
-    """`prepare` takes a window's job and tables. `run` then only launches: no allocation, no copy and no wait."""
+    """`prepare` takes a chunk's job and tables. `run` then only launches: no allocation, no copy and no wait."""
 
     slice_rows: int
 
     def __init__(self, net: Net) -> None:
         self._net = net
         self._card = net.card
-        dtype = net.planes.dtype
+        dtype = net.optimizer_state.dtype
         self._slices = Buffer(net.card, np.int64)
         self._coefficients = Buffer(net.card, dtype)
         self.results = Buffer(net.card, dtype)
-        """Each place's loss, or a slice's answers."""
+        """Each place's loss, or a slice's predictions."""
         self._runs = Runs(first=16)
 
     def prepare(self, job: Job, places: int, slices: NDArray[np.int64], coefficients: NDArray[Any] | None) -> None:
@@ -65,7 +66,7 @@ class Program:
 
 
 class Persistent(Program):
-    """`net.planes` may hold several nets. The job's order and the coefficients then have a part for each."""
+    """`net.optimizer_state` may hold several nets. The job's order and the coefficients then have a part for each."""
 
     strides = (0, 0, 0, 0)
     """As in `persistent.Nets`."""
@@ -73,28 +74,31 @@ class Persistent(Program):
     def __init__(self, net: Net, source: Source, labelled: bool, batch_size: int, resident: int) -> None:
         super().__init__(net)
         rule = net.descent.rule
-        layers = cast(tuple[Dense, ...], net.network.layers)
+        nodes = net.network.nodes_with_parameters
         self.slice_rows = batch_size
-        self._nets = net.planes.size // (rule.states * net.layout.plane)
-        places, end = net.layout.layers(batch_size, resident * net.layout.plane)
-        formulas = [layer.nonlinearity.formula for layer in layers]
+        self._nets = net.optimizer_state.size // (rule.states * net.layout.state_stride)
+        buffers, end = net.layout.buffers(batch_size, resident * net.layout.state_stride)
+        places = [net.layout.addresses(buffers, node.input, node.output, node) for node in nodes]
+        formulas = [cast(Nonlinearity, node.layer.nonlinearity).formula for node in nodes]
         distinct = tuple(sorted(set(formulas), key=lambda formula: getattr(formula, "__name__", repr(formula))))
         self._tables = tuple(
             net.card.upload(np.array(table, np.int64)) for table in (places, [*map(distinct.index, formulas)])
         )
         self._kernel = persistent.train(
-            source, distinct, net.network.objective, labelled, rule, resident, SHAPES.persistent_block
+            source, distinct, net.network.objective, labelled, rule, resident, TUNING.persistent_block
         )
-        self._shared_bytes = end * net.planes.dtype.itemsize
+        self._shared_bytes = end * net.optimizer_state.dtype.itemsize
 
     @staticmethod
-    def planes_that_fit(net: Net, source: Source, batch_size: int) -> int | None:
-        """How many planes share a block's memory with the buffers. None if the step is not for one block."""
-        plain = all(isinstance(layer, Dense) for layer in net.network.layers) and not net.descent.needs_whole_gradient
-        room = net.card.shared_bytes // net.planes.dtype.itemsize - net.layout.layers(batch_size)[1]
-        if not plain or source.columns or room < 0 or 3 * batch_size * net.layout.plane > SHAPES.persistent_multiplies:
+    def states_that_fit(net: Net, source: Source, batch_size: int) -> int | None:
+        """How many arrays of the optimiser's state fit in shared memory. None if the step is not for one block."""
+        stride = net.layout.state_stride
+        if not training_step(net.network.graph, net.descent).is_plain or source.columns:
             return None
-        return next(count for count in (net.descent.rule.states, 1, 0) if count * net.layout.plane <= room)
+        room = net.card.shared_bytes // net.optimizer_state.dtype.itemsize - net.layout.buffers(batch_size)[1]
+        if room < 0 or 3 * batch_size * stride > TUNING.persistent_multiplies:
+            return None
+        return next(count for count in (net.descent.rule.states, 1, 0) if count * stride <= room)
 
     def run(self, first: int, stop: int) -> None:
         self._card.launch(Launch(self._kernel, self._nets, (*self._arguments, first, stop), self._shared_bytes))
@@ -103,5 +107,12 @@ class Persistent(Program):
         net = self._net
         layers, activations = self._tables
         losses = self.results.hold(self._nets * places)
-        own = net.planes, net.layout.plane, self._coefficients.array, steps // self._nets, losses, places
+        own = (
+            net.optimizer_state,
+            net.layout.state_stride,
+            self._coefficients.array,
+            steps // self._nets,
+            losses,
+            places,
+        )
         self._arguments = job, persistent.Nets(layers, activations, self._slices.array, *own, self.strides)

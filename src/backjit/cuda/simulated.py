@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from backjit.cuda.shapes import SHAPES
-from backjit.formulas import on_numpy
+from backjit.compiler.formulas import on_numpy
+from backjit.cuda.tuning import TUNING
 
 _OFFERS: dict[int, Any] = {}
 
@@ -51,7 +51,7 @@ class raw:
 
 
 def warp_sum(number: Any) -> Any:
-    return sum(_exchange(number, SHAPES.warp)[1])
+    return sum(_exchange(number, TUNING.warp)[1])
 
 
 def prefetch(array: Any, index: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.data.remote import RemoteRows, as_remote
+from backjit.data.gpu_arrays import GpuRows, as_gpu_rows
 
 CHUNK = 1 << 16
 """Whole arrays are searched this many numbers at a time, to bound memory."""
@@ -27,9 +27,9 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     """An array of any dtype, without a copy where there is one already."""
     if type(value) is np.ndarray:
         return value
-    if (remote := as_remote(name, value)) is not None and len(remote.shape) in (1, 2) and all(remote.shape):
-        table = replace(remote, shape=(*remote.shape, 1)[:2], strides=(*remote.strides, 0)[:2])
-        return table[:].reshape(remote.shape).view(np.dtype(str(value.__cuda_array_interface__["typestr"])))
+    if (on_gpu := as_gpu_rows(name, value)) is not None and len(on_gpu.shape) in (1, 2) and all(on_gpu.shape):
+        table = replace(on_gpu, shape=(*on_gpu.shape, 1)[:2], strides=(*on_gpu.strides, 0)[:2])
+        return table[:].reshape(on_gpu.shape).view(np.dtype(str(value.__cuda_array_interface__["typestr"])))
     if hasattr(value, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix, but a dense array is needed here: pass {name}.toarray()")
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -63,7 +63,7 @@ def as_numbers(name: str, value: Any) -> NDArray[Any]:
 
 
 def require_finite(
-    name: str, array: NDArray[Any] | RemoteRows, dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None
+    name: str, array: NDArray[Any] | GpuRows, dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None
 ) -> None:
     """Refuse NaN, infinity and numbers too large for `dtype`, in these rows or in all."""
     if array.dtype.kind != "f":

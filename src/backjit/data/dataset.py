@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from backjit.data.arrays import as_array, as_finite, first_true, place, require_finite
 from backjit.data.sparse import Rows, SparseRows
-from backjit.data.targets import Meaning
+from backjit.data.targets import NO_TARGETS, TargetSpec
 from backjit.errors import NotFiniteError
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    meaning: Meaning
+    spec: TargetSpec
     inputs: Rows  # as the user holds them
-    targets: NDArray[Any]  # as `Meaning.targets` gives them
+    targets: NDArray[Any]  # as `TargetSpec.targets` gives them
     row_weights: NDArray[Any] | None = None  # (rows,): the user's, until `Weighting.apply` readies them for a device
     kept: NDArray[np.int64] | None = None  # the rows in use, unless that is all of them
 
@@ -38,6 +38,10 @@ class Dataset:
         return self.rows_at(evenly_spaced(len(self), count))
 
 
+def without_targets(inputs: Rows) -> Dataset:
+    return Dataset(NO_TARGETS, inputs, np.empty((len(inputs), 0), np.float32))
+
+
 def evenly_spaced(rows: int, at_most: int) -> NDArray[np.int64]:
     count = min(rows, at_most)
     return np.arange(count, dtype=np.int64) * rows // count
@@ -50,13 +54,15 @@ def of_rows(array: Any, rows: NDArray[np.int64] | None) -> Any:
 def make_dataset(
     inputs: Rows,
     y: Any,
-    meaning: Meaning | Callable[[NDArray[Any]], Meaning],
+    spec: TargetSpec | Callable[[NDArray[Any]], TargetSpec],
     dtype: np.dtype[Any],
     sample_weight: Any = None,
     may_be_empty: bool = False,
     rows: Any = None,
 ) -> Dataset:
-    """`meaning` is that of a model, or a function that finds it from `y`. Rows of weight zero are dropped."""
+    """`spec` is that of a model, or a function that finds it from `y`. Rows of weight zero are dropped."""
+    if y is None and isinstance(spec, TargetSpec) and spec.task == "unsupervised":
+        y = np.empty((len(inputs), 0))
     y = as_array("y", y)
     if y.ndim not in (1, 2):
         raise ValueError(f"y must have 1 or 2 dimensions, but its shape is {y.shape}")
@@ -74,9 +80,9 @@ def make_dataset(
         y[dropped] = y[dropped.argmin()]
         if isinstance(inputs, SparseRows) and not np.isfinite(inputs.values).all():
             inputs = replace(inputs, values=np.where(dropped.repeat(np.diff(inputs.row_starts)), 0, inputs.values))
-    if not isinstance(meaning, Meaning):
-        meaning = meaning(y)
-    return Dataset(meaning, inputs, meaning.targets(y, dtype), weights, kept)
+    if not isinstance(spec, TargetSpec):
+        spec = spec(y)
+    return Dataset(spec, inputs, spec.targets(y, dtype), weights, kept)
 
 
 def _row_numbers(value: Any, count: int) -> NDArray[np.int64]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.arguments import real_number
 from backjit.data.dataset import Dataset
-from backjit.teams import ALONE, Team
+from backjit.utils.arguments import real_number
+from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Fold:
     seed: int
     number: int = 0
 
-    def split(self, data: Dataset, team: Team = ALONE) -> tuple[Dataset, Dataset]:
+    def split(self, data: Dataset, comm: Communicator = SINGLE_PROCESS) -> tuple[Dataset, Dataset]:
         """The rows for training and for validation. Each class gives its share, but never its last row."""
         rows = np.random.default_rng([self.seed, 1]).permutation(len(data))
         groups = data.targets[data.rows_at(rows)] if data.labelled else np.zeros(len(rows), np.int32)
@@ -30,7 +30,7 @@ class Fold:
         taken = np.minimum(np.diff(np.round(self.share * ends).astype(int), prepend=0), sizes - 1)
         starts = ends - sizes + np.round(self.number * self.share * sizes).astype(int)
         held = (np.arange(len(rows)) - starts.repeat(sizes)) % sizes.repeat(sizes) < taken.repeat(sizes)
-        if not any(team.gather(held.any())):
+        if not any(comm.gather(held.any())):
             raise ValueError(f"validation={self.share:g} of {len(rows)} rows holds none out: raise it, or pass (X, y)")
         training, validation = (replace(data, kept=data.rows_at(np.sort(part))) for part in (rows[~held], rows[held]))
         return training, validation
@@ -43,7 +43,7 @@ class Split:
     training: NDArray[np.int64]
     held: NDArray[np.int64]
 
-    def split(self, data: Dataset, team: Team = ALONE) -> tuple[Dataset, Dataset]:
+    def split(self, data: Dataset, comm: Communicator = SINGLE_PROCESS) -> tuple[Dataset, Dataset]:
         return replace(data, kept=self.training), replace(data, kept=self.held)
 
 

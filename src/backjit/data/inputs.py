@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from backjit.data.arrays import as_numbers
-from backjit.data.remote import as_remote
+from backjit.data.gpu_arrays import as_gpu_rows
 from backjit.data.sparse import Rows, as_sparse_rows, is_sparse
-from backjit.windows import Shape
+from backjit.layers.base import Shape
 
 Columns: TypeAlias = tuple[Hashable, ...] | None
 
@@ -22,18 +22,18 @@ def column_names(X: Any) -> Columns:
     return names if names and len(set(names)) == len(names) else None
 
 
-def as_pictures(X: Any) -> tuple[Rows, Shape]:
+def as_shaped_inputs(X: Any) -> tuple[Rows, Shape]:
     """The rows, and the shape of each if it is an image or a sequence."""
     X = as_numbers("X", X) if isinstance(X, list | tuple) else X
     shape = tuple(getattr(X, "__cuda_array_interface__", {}).get("shape") or np.shape(X))
-    picture = shape[1:] if len(shape) in (3, 4) else ()
-    return as_inputs(X, pictures=[picture]), picture
+    input_shape = shape[1:] if len(shape) in (3, 4) else ()
+    return as_inputs(X, input_shapes=[input_shape]), input_shape
 
 
-def as_inputs(X: Any, width: int | None = None, columns: Columns = None, pictures: Sequence[Shape] = ()) -> Rows:
+def as_inputs(X: Any, width: int | None = None, columns: Columns = None, input_shapes: Sequence[Shape] = ()) -> Rows:
     """Check the shape and the type. The values of dense rows are checked by the device, as it reads them.
 
-    Rows that have the shape of one of the `pictures` are flattened.
+    Rows that have the shape of one of the `input_shapes` are flattened.
     """
     if (
         type(X) is np.ndarray
@@ -44,19 +44,19 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None, picture
         and X.flags.aligned
     ):
         return X
-    if type(X) is not np.ndarray and (remote := as_remote("X", X)) is not None:
-        remote = remote.flattened() if _is_pictures(remote.shape, pictures) else remote
-        check_shape(remote.shape, width)
-        return remote
+    if type(X) is not np.ndarray and (on_gpu := as_gpu_rows("X", X)) is not None:
+        on_gpu = on_gpu.flattened() if _is_shaped(on_gpu.shape, input_shapes) else on_gpu
+        check_shape(on_gpu.shape, width)
+        return on_gpu
     if is_sparse(X):
         check_shape(X.shape, width)
         return as_sparse_rows(X)
     if columns is not None and hasattr(X, "columns"):
         X = in_order(X, columns)
     array = as_numbers("X", X)
-    if array.ndim > 2 and _is_pictures(array.shape, pictures):
+    if array.ndim > 2 and _is_shaped(array.shape, input_shapes):
         array = array.reshape(len(array), math.prod(array.shape[1:]))
-    elif array.ndim == 2 and array.shape[1] != width and {array.shape, (*array.shape, 1)} & {*pictures}:
+    elif array.ndim == 2 and array.shape[1] != width and {array.shape, (*array.shape, 1)} & {*input_shapes}:
         raise ValueError(f"X has the shape {array.shape} of one image or sequence: pass X[None]")
     check_shape(array.shape, width)
     if array.dtype in READABLE and array.flags.aligned:
@@ -67,12 +67,14 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None, picture
         return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, order="C")
 
 
-def _is_pictures(shape: Shape, pictures: Sequence[Shape]) -> bool:
+def _is_shaped(shape: Shape, input_shapes: Sequence[Shape]) -> bool:
     """A lone channel may be left out."""
-    if len(shape) <= 2 or not any(pictures):
+    if len(shape) <= 2 or not any(input_shapes):
         return False
-    if not any(picture in (shape[1:], (*shape[1:], 1)) or shape[1:] == (*picture, 1) for picture in pictures):
-        raise ValueError(f"X has rows of shape {shape[1:]}, but the model takes {next(filter(None, pictures))}")
+    if not any(
+        input_shape in (shape[1:], (*shape[1:], 1)) or shape[1:] == (*input_shape, 1) for input_shape in input_shapes
+    ):
+        raise ValueError(f"X has rows of shape {shape[1:]}, but the model takes {next(filter(None, input_shapes))}")
     return True
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.arrays import refuse_value
-from backjit.data.remote import RemoteRows
+from backjit.data.gpu_arrays import GpuRows
 
 SCALED_AT_ONCE = 1 << 13
 """Few enough values that NumPy's temporaries stay in the cache."""
@@ -52,7 +52,7 @@ class SparseRows:
         return replace(self, values=values)
 
 
-Rows: TypeAlias = NDArray[Any] | SparseRows | RemoteRows
+Rows: TypeAlias = NDArray[Any] | SparseRows | GpuRows
 
 
 def is_sparse(X: Any) -> bool:

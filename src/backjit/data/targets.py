@@ -1,6 +1,8 @@
 """`y`: what a model's outputs stand for, and the targets that follow from that."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -9,28 +11,37 @@ from numpy.typing import NDArray
 from backjit.data.arrays import as_finite, first_true, place
 from backjit.data.labels import as_labels, class_numbers, find_classes
 from backjit.losses import Link
-from backjit.teams import ALONE, Team
+from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 
 MOST_CLASSES = 2**24
 """Kernels hold a class's number in a float32."""
 
 
 @dataclass(frozen=True, eq=False)
-class Meaning:
+class TargetSpec:
     """What the outputs stand for. With two classes and one output, that output stands for the second class."""
 
-    task: Literal["classification", "multilabel", "regression"]
+    task: Literal["classification", "multilabel", "regression", "unsupervised"]
     link: Link
     outputs: int
     classes: NDArray[Any] | None = None
-    indicator: str = "int64"  # the dtype in which multilabel answers go back
+    indicator: str = "int64"  # the dtype in which multilabel predictions go back
+
+    @cached_property
+    def picks_best(self) -> bool:
+        """Whether a prediction is the class with the highest of several scores."""
+        return self.task == "classification" and self.outputs > 1
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.link in ("softmax", "sigmoid")
 
     def targets(self, y: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-        """Class numbers as int32 (rows,), or wanted answers as floats (rows, outputs)."""
+        """Class numbers as int32 (rows,), or wanted predictions as floats (rows, outputs)."""
         if self.task == "classification" and not _is_table(y):
             assert self.classes is not None
             return class_numbers(as_labels("y", y), self.classes)
-        table = as_finite("y", y, dtype).reshape(len(y), -1)
+        table = as_finite("y", y, dtype).reshape(len(y), math.prod(y.shape[1:]))
         if table.shape[1] != self.outputs:
             raise ValueError(f"y has {table.shape[1]} columns, but the last layer has {self.outputs} units")
         if self.link == "exp" and table.min() < 0:
@@ -42,14 +53,14 @@ class Meaning:
             _require_probabilities(table, sum_to_one=self.link == "softmax")
         return table
 
-    def decode(self, answers: NDArray[Any]) -> NDArray[Any]:
+    def decode(self, predictions: NDArray[Any]) -> NDArray[Any]:
         """Class numbers, a yes or no for each label, or regressed numbers, in the form that `y` had."""
         if self.classes is None:
-            return answers[:, 0] if answers.shape[1] == 1 else answers
-        return answers.astype(self.indicator) if self.task == "multilabel" else self.classes.take(answers)
+            return predictions[:, 0] if predictions.shape[1] == 1 else predictions
+        return predictions.astype(self.indicator) if self.task == "multilabel" else self.classes.take(predictions)
 
-    def with_classes_of(self, y: NDArray[Any]) -> "Meaning":
-        """This meaning, or one with an output for each class if `y` has new ones."""
+    def with_classes_of(self, y: NDArray[Any]) -> "TargetSpec":
+        """This spec, or one with an output for each class if `y` has new ones."""
         if self.task != "classification" or _is_table(y):
             return self
         assert self.classes is not None
@@ -65,9 +76,9 @@ class Meaning:
         with np.errstate(all="ignore"):
             if (narrowed := classes.astype(self.classes.dtype)).tolist() == classes.tolist():
                 classes = narrowed
-        return Meaning(self.task, "softmax" if self.link == "sigmoid" else self.link, len(classes), classes)
+        return TargetSpec(self.task, "softmax" if self.link == "sigmoid" else self.link, len(classes), classes)
 
-    def with_room_for(self, y: NDArray[Any]) -> "Meaning":
+    def with_room_for(self, y: NDArray[Any]) -> "TargetSpec":
         """For scoring: labels that the model does not know are numbered after its own, and so count as wrong."""
         if (wider := self.with_classes_of(y)) is self or self.classes is None or wider.classes is None:
             return self
@@ -76,13 +87,19 @@ class Meaning:
         return replace(self, classes=np.concatenate([self.classes, unknown]))
 
 
-def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any, team: Team = ALONE) -> Meaning:
+NO_TARGETS = TargetSpec("unsupervised", "identity", 0)
+"""For rows that are only predicted from, and for models that learn without `y`."""
+
+
+def find_target_spec(
+    y: NDArray[Any], link: Link, outputs: int, classes: Any, comm: Communicator = SINGLE_PROCESS
+) -> TargetSpec:
     """Work out the task from the loss's link, the shape of `y`, and the user's `classes`."""
     if link == "exp" and classes is not None:
         raise ValueError("loss='poisson' regresses counts, so it takes no classes")
     if link in ("identity", "exp") and classes is None:
-        return Meaning("regression", link, outputs)
-    team.require_same("whether y has several columns", _is_table(y))
+        return TargetSpec("regression", link, outputs)
+    comm.require_same("whether y has several columns", _is_table(y))
     if outputs > MOST_CLASSES:
         raise ValueError(f"the last layer has {outputs} units, but a classifier may have at most {MOST_CLASSES}")
     if _is_table(y):
@@ -90,12 +107,12 @@ def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any, team: 
         if len(names) != y.shape[1] or len(find_classes(names)) != len(names):
             raise ValueError(f"classes must name each of the {y.shape[1]} columns of y once, but is {names!r:.200}")
         if link in ("sigmoid", "sign"):
-            return Meaning(
+            return TargetSpec(
                 "multilabel", link, outputs, names.copy(), y.dtype.name if y.dtype.kind in "biuf" else "int64"
             )
-        return Meaning("classification", link, outputs, names.copy())
+        return TargetSpec("classification", link, outputs, names.copy())
     source = "y" if classes is None else "classes"
-    found = classes_of(source, y if classes is None else classes, team)
+    found = classes_of(source, y if classes is None else classes, comm)
     count = len(found)
     if link == "sigmoid" and count > 2:
         raise ValueError(
@@ -110,16 +127,16 @@ def find_meaning(y: NDArray[Any], link: Link, outputs: int, classes: Any, team: 
         elif link == "softmax" and count == 2:
             advice += ", or use loss='binary_cross_entropy'"
         raise ValueError(f"the last layer has {outputs} units, but {source} has {count} classes: {advice}")
-    return Meaning("classification", link, outputs, found)
+    return TargetSpec("classification", link, outputs, found)
 
 
-def classes_of(name: str, value: Any, team: Team = ALONE) -> NDArray[Any]:
+def classes_of(name: str, value: Any, comm: Communicator = SINGLE_PROCESS) -> NDArray[Any]:
     """The two or more classes among some labels, sorted."""
     labels = as_labels(name, value)
     classes = find_classes(labels) if len(labels) else labels
-    if team.size > 1:
-        team.require_same("whether the labels are numbers", classes.dtype.kind in "biuf")
-        classes = find_classes(np.concatenate(team.gather(classes)))
+    if comm.size > 1:
+        comm.require_same("whether the labels are numbers", classes.dtype.kind in "biuf")
+        classes = find_classes(np.concatenate(comm.gather(classes)))
     if len(classes) < 2:
         advice = ": name the others in `classes`" if name == "y" else ""
         raise ValueError(f"{name} has only one class or none, {classes.tolist()}, but a classifier needs two{advice}")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.arguments import real_number
 from backjit.data.dataset import Dataset, of_rows
-from backjit.teams import ALONE, Team
+from backjit.utils.arguments import real_number
+from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 
 
 @dataclass(frozen=True)
@@ -35,32 +35,32 @@ class Weighting:
         used = of_rows(weights, data.kept) > 0
         return replace(data, row_weights=factors, kept=data.kept if used.all() else data.rows_at(np.flatnonzero(used)))
 
-    def centred_on(self, data: Dataset, team: Team = ALONE) -> "Weighting":
+    def centred_on(self, data: Dataset, comm: Communicator = SINGLE_PROCESS) -> "Weighting":
         """With the mean that gives these rows' factors a mean of 1."""
         if (weights := of_rows(self._raw(data), data.kept)) is None:
             return replace(self, mean=1.0)
-        if not (largest := max(team.gather(weights.max(initial=0)))):
+        if not (largest := max(comm.gather(weights.max(initial=0)))):
             raise ValueError("class_weight leaves every row with a weight of zero")
-        total, count = team.total(np.array([(weights / largest).sum(), np.count_nonzero(weights)]))
+        total, count = comm.total(np.array([(weights / largest).sum(), np.count_nonzero(weights)]))
         return replace(self, mean=float(largest * (total / count)))
 
     def _raw(self, data: Dataset) -> NDArray[np.float64] | None:
-        if not self.by_class or data.meaning.classes is None:
+        if not self.by_class or data.spec.classes is None:
             return data.row_weights
         if not data.labelled:
             raise ValueError("class_weight needs one label for each row: use sample_weight instead")
-        weights: NDArray[np.float64] = self.of_classes(data.meaning.classes)[data.targets]
+        weights: NDArray[np.float64] = self.of_classes(data.spec.classes)[data.targets]
         return weights if data.row_weights is None else weights * data.row_weights
 
 
-def find_weighting(data: Dataset, class_weight: Any = None, team: Team = ALONE) -> Weighting:
-    return Weighting({} if class_weight is None else _class_weights(class_weight, data, team)).centred_on(data, team)
+def find_weighting(data: Dataset, class_weight: Any = None, comm: Communicator = SINGLE_PROCESS) -> Weighting:
+    return Weighting({} if class_weight is None else _class_weights(class_weight, data, comm)).centred_on(data, comm)
 
 
-def _class_weights(value: Any, data: Dataset, team: Team) -> dict[Any, float]:
-    if data.meaning.classes is None or not data.labelled:
+def _class_weights(value: Any, data: Dataset, comm: Communicator) -> dict[Any, float]:
+    if data.spec.classes is None or not data.labelled:
         raise ValueError("class_weight needs one label for each row: use sample_weight instead")
-    classes = data.meaning.classes.tolist()
+    classes = data.spec.classes.tolist()
     if isinstance(value, Mapping):
         if unknown := [label for label in value if label not in classes]:
             raise ValueError(f"class_weight names {unknown!r:.200}, but the classes are {classes!r:.200}")
@@ -68,7 +68,7 @@ def _class_weights(value: Any, data: Dataset, team: Team) -> dict[Any, float]:
     if not (isinstance(value, str) and value == "balanced"):
         raise ValueError(f"class_weight must be a dict from label to weight, or 'balanced', not {value!r:.80}")
     weights = of_rows(data.row_weights, data.kept)
-    weights = None if weights is None else weights / max(team.gather(weights.max()))
-    totals = team.total(np.bincount(of_rows(data.targets, data.kept), weights, minlength=len(classes))).tolist()
+    weights = None if weights is None else weights / max(comm.gather(weights.max()))
+    totals = comm.total(np.bincount(of_rows(data.targets, data.kept), weights, minlength=len(classes))).tolist()
     usual = sum(totals) / np.count_nonzero(totals)
     return {label: float(usual / total) if total else 1.0 for label, total in zip(classes, totals, strict=True)}

@@ -1,4 +1,4 @@
-"""One epoch across a team. Every rank ends it with the same weights and the same totals."""
+"""One epoch across ranks. Every rank ends it with the same weights and the same totals."""
 
 from itertools import pairwise
 from typing import Any
@@ -7,23 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset
-from backjit.devices import PerceptronState
-from backjit.layers import BatchNorm
-from backjit.learners.base import Learner
-from backjit.learners.network import NetworkLearner
-from backjit.learners.perceptron import PerceptronLearner
-from backjit.network import flatten, unflatten
-from backjit.teams import Team
-
-
-def learn_across(
-    team: Team, learner: Learner, data: Dataset, order: NDArray[np.int64], sync_every: int
-) -> NDArray[np.float64]:
-    """`order` holds this rank's rows. Returns the whole team's totals."""
-    if isinstance(learner, PerceptronLearner):
-        return _mix_perceptrons(team, learner, data, order)
-    assert isinstance(learner, NetworkLearner)
-    return np.array([_descend(team, learner, data, order, sync_every)])
+from backjit.devices.protocols import NetworkEngine, PerceptronEngine
+from backjit.graph.engines import PerceptronState
+from backjit.graph.parameters import flatten, unflatten
+from backjit.utils.communicator import Communicator
 
 
 def batch_bounds(sizes: list[int], batch_size: int, rank: int) -> list[int]:
@@ -40,16 +27,23 @@ def batch_bounds(sizes: list[int], batch_size: int, rank: int) -> list[int]:
     return own
 
 
-def _descend(team: Team, learner: NetworkLearner, data: Dataset, order: NDArray[np.int64], sync_every: int) -> float:
-    engine = learner.engine
-    sizes = team.gather(len(order))
+def descend_across(
+    comm: Communicator,
+    engine: NetworkEngine,
+    data: Dataset,
+    order: NDArray[np.int64],
+    batch_size: int | None,
+    sync_every: int,
+) -> float:
+    """A network's epoch, of which `order` holds this rank's rows. Returns the sum of all ranks' losses."""
+    sizes = comm.gather(len(order))
     rows = sum(sizes)
-    batch_size = learner.batch_size(sum(sizes))
-    bounds = batch_bounds(sizes, batch_size, team.rank)
-    stepper = engine.stepper(data, max(stop - start for start, stop in pairwise(bounds)))
-    coefficients = engine.descent.table(engine.steps, len(bounds) - 1, learner.dtype)
-    team.require_same("how weights lie in memory", stepper.layout)
-    shared = gradient = stepper.gradient
+    batch_size = batch_size or rows
+    bounds = batch_bounds(sizes, batch_size, comm.rank)
+    split_step = engine.split_step(data, max(stop - start for start, stop in pairwise(bounds)))
+    coefficients = engine.descent.table(engine.steps, len(bounds) - 1, engine.setup.dtype)
+    comm.require_same("how weights lie in memory", split_step.layout)
+    shared = gradient = split_step.gradient
     loss = 0.0
     failure = None
     for step, (start, stop) in enumerate(pairwise(bounds)):
@@ -58,13 +52,13 @@ def _descend(team: Team, learner: NetworkLearner, data: Dataset, order: NDArray[
         try:
             if failure is None:
                 if stop > start:
-                    loss += stepper.measure(order[start:stop], among, key=engine.steps * team.size + team.rank)
+                    loss += split_step.measure(order[start:stop], among, key=engine.steps * comm.size + comm.rank)
                 else:
                     gradient.fill(0)
                 if sync_every > 1:
-                    loss += stepper.step(coefficients[step]) * (stop - start)
+                    loss += split_step.step(coefficients[step]) * (stop - start)
                     if syncs:
-                        shared = stepper.weights()
+                        shared = split_step.weights()
                         shared *= len(order) / rows
         except BaseException as error:
             failure = error
@@ -73,55 +67,59 @@ def _descend(team: Team, learner: NetworkLearner, data: Dataset, order: NDArray[
             continue
         if failure:
             shared[0] = np.nan
-        team.add_up(shared)
+        comm.add_up(shared)
         if np.isnan(shared[0]):  # all ranks see this, whether one failed or training blew up
             loss = np.nan
             break
         try:
             if sync_every == 1:
-                loss += stepper.step(coefficients[step]) * (stop - start)
+                loss += split_step.step(coefficients[step]) * (stop - start)
             else:
-                stepper.set_weights(shared)
+                split_step.set_weights(shared)
         except BaseException as error:
             failure = error
         engine.steps += 1
     if failure:
         raise failure
-    if sync_every > 1 or engine.network.has(BatchNorm):
-        _average_state(team, learner, len(order) / rows, whole=sync_every > 1)
-    return float(team.total(loss))
+    has_statistics = any(not parameter.trained for layer in engine.network.parameters for parameter in layer)
+    if sync_every > 1 or has_statistics:
+        _average_state(comm, engine, len(order) / rows, whole=sync_every > 1)
+    return float(comm.total(loss))
 
 
-def _average_state(team: Team, learner: NetworkLearner, share: float, whole: bool) -> None:
-    """Batch norm's running statistics, or the optimiser's whole state."""
-    engine = learner.engine
+def _average_state(comm: Communicator, engine: NetworkEngine, share: float, whole: bool) -> None:
+    """The parameters that are not trained, such as batch norm's statistics; or the optimiser's whole state too."""
+    parameters = engine.network.parameters
     state = engine.state() if whole else [engine.weights()]
-    means = [unflatten(_weighted_sum(team, flatten(plane), share), engine.network.shapes) for plane in state]
-    # The weights are equal already, and their mean would round them.
-    means[0] = [(*own[:2], *mean[2:]) for own, mean in zip(state[0], means[0], strict=True)]
+    means = [unflatten(_weighted_sum(comm, flatten(weights), share), parameters) for weights in state]
+    # The trained ones are equal already, and their mean would round them.
+    means[0] = [
+        tuple(own if parameter.trained else mean for parameter, own, mean in zip(*layer, strict=True))
+        for layer in zip(parameters, state[0], means[0], strict=True)
+    ]
     engine.load(*means)
 
 
-def _mix_perceptrons(
-    team: Team, learner: PerceptronLearner, data: Dataset, order: NDArray[np.int64]
+def mix_perceptrons(
+    comm: Communicator, engine: PerceptronEngine, data: Dataset, order: NDArray[np.int64]
 ) -> NDArray[np.float64]:
     """Iterative parameter mixing (McDonald, Hall and Mann, 2010), with each rank's say in proportion to its rows."""
-    engine = learner.engine
-    totals = np.zeros((1, learner.total_count))
-    seen = learner.engine.steps
-    for _ in learner.learn(data, order[None], totals):
+    totals = np.zeros((1, 3))
+    seen = engine.steps
+    for _ in engine.learn(data, order[None], 1, totals):
         pass
-    rows = team.total(len(order))
-    averages = engine.perceptron.averages
-    tables = [engine.table(averaged=False), *([engine.table()] if averages else [])]
-    latest, *average = (_weighted_sum(team, table, len(order) / rows) for table in tables)
-    seen += -(-rows // team.size)
-    engine.load(PerceptronState([latest, *((latest - mean) * seen for mean in average)], seen))
-    return np.array(team.total(totals[0]))
+    rows = comm.total(len(order))
+    share = len(order) / rows
+    seen += -(-rows // comm.size)
+    tables = [_weighted_sum(comm, engine.table(averaged=False), share)]
+    if engine.perceptron.averages:
+        tables.append((tables[0] - _weighted_sum(comm, engine.table(), share)) * seen)
+    engine.load(PerceptronState(tables, seen))
+    return np.array(comm.total(totals[0]))
 
 
-def _weighted_sum(team: Team, array: NDArray[Any], share: float) -> NDArray[np.float64]:
+def _weighted_sum(comm: Communicator, array: NDArray[Any], share: float) -> NDArray[np.float64]:
     total: NDArray[np.float64] = np.multiply(array, share, dtype=np.float64, order="C")
-    team.gather(None)
-    team.add_up(total)
+    comm.gather(None)
+    comm.add_up(total)
     return total

@@ -1,4 +1,4 @@
-"""A team of MPI ranks. Nothing else imports mpi4py."""
+"""A communicator of MPI ranks. Nothing else imports mpi4py."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from backjit.errors import DeviceError, DivergenceError
-from backjit.teams import Item, Team
+from backjit.utils.communicator import Communicator, Item
 
 PASSED_ON = (ValueError, TypeError, DivergenceError, DeviceError, OSError, MemoryError, KeyboardInterrupt)
 """Other ranks raise these kinds of error as they are, and any other as a `RuntimeError`."""
@@ -17,7 +17,7 @@ class _Failure(NamedTuple):
     message: str
 
 
-class MpiTeam(Team):
+class MpiCommunicator(Communicator):
     """A rank that fails makes one last `gather`, which meets the next that the others make."""
 
     def __init__(self, comm: Any) -> None:

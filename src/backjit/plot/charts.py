@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from backjit.arguments import whole_number
 from backjit.model import Model
 from backjit.plot.common import axes_or_new, legend
+from backjit.utils.arguments import whole_number
 
 MOST_NAMES = 40
 
@@ -70,7 +70,7 @@ def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = Non
     )  # so that a few outliers do not wash out the rest
     style: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "interpolation": "nearest"}
     if shape is None:
-        picture = ax.imshow(units, aspect="auto", **style)
+        input_shape = ax.imshow(units, aspect="auto", **style)
         ax.set(xlabel="input", ylabel="class" if names else "unit")
         for axis, labels in ((ax.xaxis, model.columns if layer % len(layers) == 0 else None), (ax.yaxis, names)):
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -92,7 +92,7 @@ def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = Non
             sheet[top : top + shape[0], left : left + shape[1]] = unit.reshape(shape)
             if names:
                 ax.text(left + (shape[1] - 1) / 2, top - 0.5, names[number], ha="center", va="bottom", parse_math=False)
-        picture = ax.imshow(sheet, **style)
+        input_shape = ax.imshow(sheet, **style)
         ax.set_axis_off()
-    ax.figure.colorbar(picture, ax=ax, label="weight", shrink=0.7)
+    ax.figure.colorbar(input_shape, ax=ax, label="weight", shrink=0.7)
     return ax

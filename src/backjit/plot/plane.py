@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from numpy.typing import NDArray
 
-from backjit.arguments import whole_number
 from backjit.data.arrays import as_finite
 from backjit.data.inputs import as_inputs, column_names
 from backjit.data.labels import as_labels, class_numbers
@@ -18,6 +17,7 @@ from backjit.data.sparse import SparseRows
 from backjit.model import Model
 from backjit.plot.common import axes_or_new, legend
 from backjit.training.replay import replay
+from backjit.utils.arguments import whole_number
 
 GRID = 400
 MOST_IN_LEGEND = 12
@@ -86,11 +86,18 @@ def boundary(model: Model, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
         raise ValueError(f"the model gives {answers.shape[1]} answers for each row, but boundary draws one")
     if classes is None:
         targets = as_finite("y", y, np.dtype(float)).ravel()
-        picture = plane.paint(answers, vmin=min(answers.min(), targets.min()), vmax=max(answers.max(), targets.max()))
-        plane.ax.scatter(
-            plane.points[:, 0], plane.points[:, 1], c=targets, cmap=picture.cmap, norm=picture.norm, edgecolors="white"
+        input_shape = plane.paint(
+            answers, vmin=min(answers.min(), targets.min()), vmax=max(answers.max(), targets.max())
         )
-        plane.ax.figure.colorbar(picture, ax=plane.ax, label="prediction")
+        plane.ax.scatter(
+            plane.points[:, 0],
+            plane.points[:, 1],
+            c=targets,
+            cmap=input_shape.cmap,
+            norm=input_shape.norm,
+            edgecolors="white",
+        )
+        plane.ax.figure.colorbar(input_shape, ax=plane.ax, label="prediction")
         return plane.ax
     regions, marks, numbers = plane.draw_classes(classes, y)
     regions.set_data(class_numbers(answers, classes).reshape(GRID, GRID))

@@ -12,17 +12,15 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from backjit.caching import Function
+from backjit.compiler.cache import Function
 from backjit.data.arrays import as_numbers
 from backjit.data.folds import Split
 from backjit.data.labels import as_labels, find_classes
-from backjit.devices import Setup
-from backjit.learners.base import Learner
-from backjit.learners.stream import Stream
+from backjit.graph.parameters import Weights
+from backjit.learning.learner import Learner
+from backjit.learning.options import TrainingOptions
 from backjit.model import Model
-from backjit.network import Weights
 from backjit.scaling import SCALINGS
-from backjit.training.fitting import make_setup
 
 ADDED_CONSTRAINTS = {
     "scaling": [StrOptions(set(SCALINGS)), None],
@@ -51,6 +49,8 @@ class Twin:
     """Coefficients are worked out when they are first read. From then on the model follows any change to them."""
 
     device: str
+    scaling: str | None
+    shuffle: bool
     threads: int | None
     n_features_in_: int
     _model: Model
@@ -58,10 +58,6 @@ class Twin:
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
-
-    def __getstate__(self) -> dict[str, Any]:
-        state: Any = super().__getstate__()
-        return {name: value for name, value in state.items() if name != "_stream"}
 
     def _fold(self) -> Weights:
         """The model's weights, as they act on raw inputs and give raw targets."""
@@ -80,34 +76,40 @@ class Twin:
         self._require_model()
         return self._fold()
 
-    @cached_property
-    def _stream(self) -> Stream:
-        return Stream(self._model._learner)
-
     def _require_model(self) -> None:
         if "_model" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet: call fit first.")
 
     def _current_model(self) -> Model:
         self._require_model()
-        if not vars(self).keys().isdisjoint(self._coefficient_names) and not _same(
-            shown := self._shown(), self._folded
-        ):
-            learner = self._model._learner
-            learner.start_from(self._unfold(learner, shown))
-            vars(self).pop("_stream", None)
+        was_read = not vars(self).keys().isdisjoint(self._coefficient_names)
+        if was_read and not _same(shown := self._shown(), self._folded):
+            self._model._versions.change(self._with_coefficients, shown)
             self._folded = [tuple(map(np.array, arrays)) for arrays in shown]
         return self._model
 
+    def _with_coefficients(self, draft: Learner, _: Learner, coefficients: Weights) -> Learner:
+        draft.initialize(self._unfold(draft, coefficients))
+        draft.limits = None
+        return draft
+
     def _keep(self, model: Model) -> None:
         """The model is new, or has learned."""
-        stale = (*self._coefficient_names, "_folded", *(() if model is vars(self).get("_model") else ("_stream",)))
-        for name in stale:
+        for name in (*self._coefficient_names, "_folded"):
             vars(self).pop(name, None)
         self._model = model
 
-    def _setup(self, X: Any) -> Setup:
-        return make_setup(self.device, np.float32 if X.dtype == np.float32 else np.float64, self.threads)
+    def _options(self, X: Any, sample_weight: Any, random: np.random.RandomState, **own: Any) -> TrainingOptions:
+        return TrainingOptions(
+            shuffle=self.shuffle,
+            seed=int(random.randint(2**31)),
+            sample_weight=sample_weight,
+            scaling=self.scaling,
+            dtype=np.float32 if X.dtype == np.float32 else np.float64,
+            threads=self.threads,
+            device=self.device,
+            **own,
+        )
 
     def _check_rows(self, X: Any, reset: bool = False) -> Any:
         """Kernels check the values as they read them. Rows that need nothing else skip scikit-learn's checks."""
@@ -123,7 +125,7 @@ class Twin:
                 return X
         return validate_data(self, X, reset=reset, accept_sparse=("csr", "csc", "coo"), ensure_all_finite=False)
 
-    def _answering(self, X: Any) -> tuple[Model, Any]:
+    def _predicting(self, X: Any) -> tuple[Model, Any]:
         return self._current_model(), self._check_rows(X)
 
 

@@ -1,12 +1,11 @@
 """`MLPClassifier` and `MLPRegressor`."""
 
 import warnings
-from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,16 +16,21 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from backjit.data.inputs import as_inputs
-from backjit.data.targets import classes_of, find_meaning
-from backjit.descent import Descent
+from backjit.data.targets import classes_of
+from backjit.graph.descent import Descent
+from backjit.graph.network import Network
+from backjit.graph.parameters import Weights
 from backjit.layers import Dense, Dropout, Layer
-from backjit.learners.base import Learner
-from backjit.learners.network import NetworkLearner
-from backjit.limits import require_memory
+from backjit.learning.assembly import assemble
+from backjit.learning.lbfgs import LbfgsTrainer
+from backjit.learning.learner import Learner
+from backjit.learning.network_learner import NetworkLearner
+from backjit.learning.online import learn_chunk
+from backjit.learning.progress import Progress
+from backjit.learning.trainer import Trainer
 from backjit.model import Model
-from backjit.network import Network, Weights
 from backjit.optimizers import LBFGS, Optimizer, Rate
-from backjit.scaling import SETTLED_ROWS, Scaler
+from backjit.scaling import Scaler
 from backjit.sklearn.base import (
     ADDED_CONSTRAINTS,
     Twin,
@@ -35,13 +39,11 @@ from backjit.sklearn.base import (
     early_stopping_split,
     stream_classes,
 )
+from backjit.sklearn.blueprints import MlpBlueprint
 from backjit.sklearn.folding import absorb_targets, fold, scale_targets, unfold
 from backjit.sklearn.solvers import BoldLBFGS, CoastingSGD, InverseScaling, PlainAdam
-from backjit.training.epochs import Training
-from backjit.training.fitting import gather_material, make_course
-from backjit.training.lbfgs import LbfgsTraining
-from backjit.training.progress import Progress
 from backjit.training.stalls import SlowingStall, Stall
+from backjit.utils.limits import require_memory
 
 MLP_CONSTRAINTS = ADDED_CONSTRAINTS | {
     "dropout": [Interval(Real, 0, 1, closed="left")],
@@ -104,20 +106,21 @@ class _MLP(Twin):
         warm = self.warm_start and hasattr(self, "coefs_")
         X = self._check_rows(X, reset=not warm)
         y = check_targets(self, y, self._classifies)
-        training, targets = self._prepare(X, y, sample_weight, self._classes_for_fit(y, warm), warm, self.max_iter)
-        training.run(Progress(None))
-        self._adopt(training, targets, warm)
-        history = training.model.history
-        self.n_iter_ = training.done
-        if isinstance(training, LbfgsTraining):
-            self.loss_ = float(training.result.fun)
-            if not training.result.success:
-                reason = "max_iter was reached" if training.is_over else training.result.message
+        trainer, targets, stall = self._prepare(
+            X, y, sample_weight, self._classes_for_fit(y, warm), warm, self.max_iter
+        )
+        history = trainer.run(Progress(None)).metadata.history
+        self._adopt(trainer, targets, stall, warm)
+        self.n_iter_ = trainer.epochs_done
+        if isinstance(trainer, LbfgsTrainer):
+            self.loss_ = float(trainer.result.fun)
+            if not trainer.result.success:
+                reason = "max_iter was reached" if trainer.is_over else trainer.result.message
                 message = f"lbfgs failed to converge after {self.n_iter_} iteration(s): {reason}"
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
             return self
-        self._note_epochs(history["loss"], len(training.data), history.get(self._stall.name))
-        if not training.model.converged:
+        self._note_epochs(history["loss"], len(trainer.data), history.get(self._stall.name))
+        if not trainer.has_converged:
             message = f"Maximum iterations ({self.max_iter}) reached and the optimization hasn't converged yet."
             warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=3)
         return self
@@ -135,18 +138,30 @@ class _MLP(Twin):
             warm = "coefs_" in vars(self)
             X = self._check_rows(X, reset=True)
             self._adopt(*self._prepare(X, y, sample_weight, classes, warm, epochs=0), warm=False)
-        model, X = self._answering(X)
-        learner = self._retuned(cast(NetworkLearner, model._learner))
-        targets = self._targets and self._targets_after(X, y, sample_weight, deepcopy(self._targets))
-        loss = self._stream.learn(X, scale_targets(targets, y), sample_weight, self.shuffle)
+        model, X = self._predicting(X)
+        targets = self._targets and self._targets_after(X, y, sample_weight, self._targets.copy())
+        losses: list[float] = []
+        model._versions.change(self._learn_chunk, X, scale_targets(targets, y), sample_weight, losses)
         self._targets = targets
         self.n_iter_ = 1
-        self._keep(self._model)
-        if loss is not None:
-            learner.memory.history["loss"] = losses = [loss / learner.engine.descent.loss_divisor]
-            self._stall.ends(learner, 1)
+        self._keep(model)
+        if losses:
             self._note_epochs(losses, len(y))
         return self
+
+    def _learn_chunk(self, draft: Any, before: Learner, X: Any, y: Any, weights: Any, losses: list[float]) -> Learner:
+        """Adds the chunk's loss to `losses`, if it has one."""
+        learner: Learner = self._retuned(draft)
+        learner, loss, _ = learn_chunk(
+            learner, before if learner is draft else learner.copy(), X, y, weights, self.shuffle
+        )
+        if self._stall is None or self._stall.name != "loss":
+            self._stall = self._make_stall("loss")
+        if loss is not None:
+            losses.append(loss / learner.traits.loss_divisor)
+            learner.metadata.history["loss"] = losses.copy()
+            self._stall.ends(learner, 1, len(y))
+        return learner
 
     # From parameters to training.
 
@@ -166,10 +181,9 @@ class _MLP(Twin):
 
     def _prepare(
         self, X: Any, y: NDArray[Any], sample_weight: Any, classes: NDArray[Any] | None, warm: bool, epochs: int
-    ) -> tuple[Training, Scaler | None]:
-        """The training, and the scaling of its targets."""
+    ) -> tuple[Trainer, Scaler | None, Stall | None]:
+        """The trainer, the scaling of its targets, and its stopping rule."""
         random = check_random_state(self.random_state)
-        setup = self._setup(X)
         searches = self.solver == "lbfgs"
         loss, outputs = self._loss_and_outputs(y, classes)
         network = Network(X.shape[1], (*self._hidden_layers(), Dense(outputs)), loss)
@@ -177,45 +191,35 @@ class _MLP(Twin):
         targets = self._targets_after(X, y, sample_weight, None)
         y = scale_targets(targets, y)
         split = None
+        metric = None
         if self.early_stopping and not searches:
             split = early_stopping_split(X, y, sample_weight, self.validation_fraction, random, classes)
-        batch_size = "full" if searches else self._batch_rows
-        material = gather_material(
-            as_inputs(X),
-            None,
-            y,
-            lambda y: find_meaning(y, network.objective.link, outputs, classes),
-            make_course(batch_size, self.shuffle, int(random.randint(2**31))),
-            setup.dtype,
-            sample_weight=sample_weight,
-            class_weight=self.class_weight,
-            scaling=self.scaling,
-            validation=split,
-        )
-        rows = len(material.training)
-        memory = material.memory
-        if epochs and not searches and isinstance(self.batch_size, int) and self.batch_size > rows:
-            warnings.warn("Got `batch_size` larger than sample size. It is going to be clipped", stacklevel=4)
-        rate: Rate = self.learning_rate_init
-        if self._schedule == "invscaling":
-            rate = InverseScaling(self.learning_rate_init, self.power_t, rows, getattr(self, "t_", 0) if warm else 0)
-        descent = Descent(
-            self._optimizer_at(rate),
-            l2=self.alpha / memory.weighting.mean,
-            l2_per_row=True,
-            loss_divisor=outputs if loss == "squared" else 1,
-            seed=memory.course.seed,
-            epoch_steps=memory.course.steps(rows),
-        )
-        learner = NetworkLearner(network, descent, memory, setup)
-        start = unfold(learner, targets, start) if warm else start
-        metric = material.held_out and ("accuracy" if self._classifies else "r2")
+            metric = "accuracy" if self._classifies else "r2"
         stall = None if searches else self._make_stall(f"validation_{metric}" if metric else "loss")
-        training = (LbfgsTraining if searches else Training)(
-            learner, learner.prepared(material.training), material.held_out, start, epochs=epochs, metric=metric,
-            stall=stall, callback=_report if self.verbose else None,
-        )  # fmt: skip
-        return training, targets
+        options = self._options(
+            X,
+            sample_weight,
+            random,
+            epochs=epochs,
+            batch_size="full" if searches else self._batch_rows,
+            classes=classes,
+            class_weight=self.class_weight,
+            validation=split,
+            metric=metric,
+            initial_weights=start,
+            callback=_report if self.verbose else None,
+            stopping_rule=stall,
+        )
+        rate: Rate = self.learning_rate_init
+        if self._schedule == "invscaling":  # the blueprint fills in the rows of an epoch
+            rate = InverseScaling(self.learning_rate_init, self.power_t, 0, getattr(self, "t_", 0) if warm else 0)
+        descent = Descent(
+            self._optimizer_at(rate), l2=self.alpha, l2_per_row=True, loss_divisor=outputs if loss == "squared" else 1
+        )
+        [trainer] = assemble(MlpBlueprint(network, descent, targets, warm), as_inputs(X), None, y, options)
+        if epochs and not searches and isinstance(self.batch_size, int) and self.batch_size > trainer.rows:
+            warnings.warn("Got `batch_size` larger than sample size. It is going to be clipped", stacklevel=4)
+        return trainer, targets, stall
 
     def _hidden_layers(self) -> list[Layer]:
         sizes = list(self.hidden_layer_sizes) if np.iterable(self.hidden_layer_sizes) else [self.hidden_layer_sizes]
@@ -229,9 +233,9 @@ class _MLP(Twin):
         require_memory(16 * sum(a * b for a, b in pairwise(network.widths)), f"layers of widths {network.widths}")
         spread = 2 if self.activation == "logistic" else 6
         weights = Weights()
-        for shapes in network.shapes:
-            bound = np.sqrt(spread / sum(shapes[0]))
-            weights.append(tuple(random.uniform(-bound, bound, shape) for shape in shapes))
+        for weight, bias in network.parameters:
+            bound = np.sqrt(spread / sum(weight.shape))
+            weights.append((random.uniform(-bound, bound, weight.shape), random.uniform(-bound, bound, bias.shape)))
         return weights
 
     @property
@@ -247,33 +251,30 @@ class _MLP(Twin):
 
     def _make_stall(self, name: str) -> Stall:
         if self._schedule == "adaptive":
-            return SlowingStall(name, self.tol, self.n_iter_no_change + 1, rate=self.learning_rate_init)
-        return Stall(name, self.tol, self.n_iter_no_change + 1)
+            return SlowingStall(self.n_iter_no_change + 1, name=name, tolerance=self.tol, rate=self.learning_rate_init)
+        return Stall(self.n_iter_no_change + 1, name=name, tolerance=self.tol)
 
     def _retuned(self, learner: NetworkLearner) -> NetworkLearner:
         """With the parameters as they are set now."""
         slowing = (self.t_ + 1) ** self.power_t if self._schedule == "invscaling" else 1
         optimizer = self._optimizer_at(self.learning_rate_init / slowing)
         old = learner.engine
-        l2 = self.alpha / learner.memory.weighting.mean
+        l2 = self.alpha / learner.metadata.weighting.mean
         network = replace(old.network, layers=(*self._hidden_layers(), old.network.layers[-1]))
         if not isinstance(self.class_weight, str):
-            learner.memory.weighting = replace(learner.memory.weighting, by_class=dict(self.class_weight or {}))
+            learner.metadata.weighting = replace(learner.metadata.weighting, by_class=dict(self.class_weight or {}))
         if (type(optimizer), l2, network) == (type(old.descent.optimizer), old.descent.l2, old.network):
-            old.descent.optimizer = optimizer
+            old.descent = replace(old.descent, optimizer=optimizer)
         else:
             self._validate_params()
-            if network.shapes != old.network.shapes:
+            if network.parameters != old.network.parameters:
                 raise ValueError("hidden_layer_sizes has changed since the model was made: call fit to start afresh")
             descent = replace(old.descent, optimizer=optimizer, l2=l2)
-            learner = NetworkLearner(network, descent, learner.memory, learner.setup)
+            learner = NetworkLearner(network, descent, learner.metadata, learner.setup)
             same_rule = descent.rule == old.descent.rule
-            learner.engine.load(*old.state()[: None if same_rule else 1])
+            learner.engine.load(*(old.state() if same_rule else [old.weights()]))
             learner.engine.steps = old.steps if same_rule else 0
-            self._keep(Model(learner))
-        learner.memory.course = replace(learner.memory.course, batch_size=self._batch_rows)
-        if self._stall is None or self._stall.name != "loss":
-            self._stall = self._make_stall("loss")
+        learner.metadata.batching = replace(learner.metadata.batching, batch_size=self._batch_rows)
         return learner
 
     @property
@@ -282,16 +283,16 @@ class _MLP(Twin):
 
     # From training to attributes.
 
-    def _adopt(self, training: Training, targets: Scaler | None, warm: bool) -> None:
-        self._keep(training.model)
+    def _adopt(self, trainer: Trainer, targets: Scaler | None, stall: Stall | None, warm: bool) -> None:
+        self._keep(Model(trainer.learner))
         self._targets = targets
-        self._stall = training.stall
-        meaning = training.learner.memory.meaning
-        self.n_outputs_ = meaning.outputs
-        self.out_activation_ = OUT_ACTIVATIONS[meaning.link]
-        self.n_layers_ = len(cast(NetworkLearner, training.learner).engine.network.blocks) + 1
-        if meaning.classes is not None:
-            self.classes_ = meaning.classes.copy()
+        self._stall = stall
+        spec = trainer.learner.metadata.spec
+        self.n_outputs_ = spec.outputs
+        self.out_activation_ = OUT_ACTIVATIONS[spec.link]
+        self.n_layers_ = len(trainer.learner.traits.parameters) + 1
+        if spec.classes is not None:
+            self.classes_ = spec.classes.copy()
         if not warm or not hasattr(self, "t_"):
             self.t_ = 0
             for name in ("loss_curve_", "validation_scores_", "best_loss_", "best_validation_score_"):
@@ -314,10 +315,10 @@ class _MLP(Twin):
         return list(zip(self.coefs_, self.intercepts_, strict=True))
 
     def _fold(self) -> Weights:
-        return fold(self._model._learner, self._targets)
+        return self._model._versions.read(fold, self._targets)
 
     def _unfold(self, learner: Learner, weights: Weights) -> Weights:
-        return unfold(cast(NetworkLearner, learner), self._targets, weights)
+        return unfold(learner, self._targets, weights)
 
 
 @dataclass(repr=False, eq=False)
@@ -333,10 +334,10 @@ class MLPClassifier(_MLP, neural_network.MLPClassifier):
         return self._partial_fit(X, y, sample_weight, stream_classes(getattr(self, "classes_", None), classes, y))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return Model.predict(*self._answering(X))
+        return Model.predict(*self._predicting(X))
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
-        return Model.predict_proba(*self._answering(X))
+        return Model.predict_proba(*self._predicting(X))
 
     def _classes_for_fit(self, y: NDArray[Any], warm: bool) -> NDArray[Any] | None:
         classes = np.arange(y.shape[1]) if y.ndim == 2 else classes_of("y", y)
@@ -378,14 +379,14 @@ class MLPRegressor(_MLP, _Loss, neural_network.MLPRegressor):
         return self._partial_fit(X, check_targets(self, y, classifies=False), sample_weight, None)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        answers = Model.predict(*self._answering(X))
+        answers = Model.predict(*self._predicting(X))
         return answers if self._targets is None else self._targets.unscale(answers).astype(answers.dtype, copy=False)
 
     def _loss_and_outputs(self, y: NDArray[Any], classes: Any) -> tuple[str, int]:
         return "poisson" if self.loss == "poisson" else "squared", y.shape[1] if y.ndim == 2 else 1
 
     def _targets_after(self, X: Any, y: NDArray[Any], sample_weight: Any, scaler: Scaler | None) -> Scaler | None:
-        if self.scaling is None if scaler is None else scaler.rows >= SETTLED_ROWS:
+        if (scaler is None and self.scaling is None) or (scaler is not None and scaler.is_settled):
             return scaler
         loss, outputs = self._loss_and_outputs(y, None)
         return absorb_targets(
@@ -393,8 +394,8 @@ class MLPRegressor(_MLP, _Loss, neural_network.MLPRegressor):
         )
 
 
-def _report(model: Model) -> None:
-    history = model.history
+def _report(learner: Learner) -> None:
+    history = learner.metadata.history
     print(f"Iteration {len(history['loss'])}, loss = {history['loss'][-1]:.8f}")
     for name in history.keys() & {"validation_accuracy", "validation_r2"}:
         print(f"Validation score: {history[name][-1]:f}")

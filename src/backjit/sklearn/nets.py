@@ -10,9 +10,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from backjit.layers import Dense
+from backjit.graph.nodes import build_graph
+from backjit.layers.base import check_layers
 from backjit.sklearn.base import all_or_nothing, check_targets
-from backjit.training.mlp import train_mlp, usual_loss
+from backjit.tables.training import train_mlp, usual_loss
 from backjit.training.network import train
 
 FOR_TABLES = ("hidden", "activation", "dropout", "ensemble", "bins")
@@ -61,7 +62,7 @@ class _Net(BaseEstimator):
         elif clashing := options.keys() & FOR_TABLES:
             raise ValueError(f"layers spells out the network, so {clashing.pop()} must be None")
         else:
-            outputs = next((layer.units for layer in reversed(layers) if isinstance(layer, Dense)), 1)
+            outputs = _outputs_of(layers, X)
             classes = np.unique(y) if task == "classification" else None
             usual: dict[str, Any] = {"loss": usual_loss(task, outputs), "scaling": "standard", "classes": classes}
             self.model_ = train(layers, X, y, **usual | options)
@@ -125,3 +126,8 @@ class NetRegressor(RegressorMixin, _Net):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         column = np.asarray(y).shape[1:] == (1,)
         return super().fit(X, np.asarray(y)[:, 0] if column else y, sample_weight)
+
+
+def _outputs_of(layers: Any, X: Any) -> int:
+    graph = build_graph(X.shape[1:], check_layers("layers", layers))
+    return graph.nodes[-1].output.size if graph.nodes else 0

@@ -2,8 +2,8 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, ClassVar, Self, cast
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +11,18 @@ from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, compute_class_weight
 
-from backjit import rules
 from backjit.data.inputs import as_inputs
 from backjit.data.targets import classes_of
-from backjit.learners.base import Learner
-from backjit.learners.memory import Memory
-from backjit.learners.perceptron import PerceptronLearner
+from backjit.graph import perceptron_rules
+from backjit.graph.parameters import Weights
+from backjit.learning.assembly import assemble
+from backjit.learning.learner import Learner
+from backjit.learning.metadata import Metadata
+from backjit.learning.online import learn_chunk
+from backjit.learning.perceptron_learner import PerceptronLearner
+from backjit.learning.progress import Progress
+from backjit.learning.trainer import Trainer
 from backjit.model import Model
-from backjit.network import Weights
 from backjit.sklearn.base import (
     ADDED_CONSTRAINTS,
     Twin,
@@ -27,10 +31,7 @@ from backjit.sklearn.base import (
     early_stopping_split,
     stream_classes,
 )
-from backjit.training.epochs import Training
-from backjit.training.fitting import check_weights, gather_material, make_course
-from backjit.training.perceptron import perceptron_meaning
-from backjit.training.progress import Progress
+from backjit.sklearn.blueprints import PerceptronTwinBlueprint, check_coefficients
 from backjit.training.stalls import MistakesStall, Stall
 
 LEAST_DECAY = 1e-3
@@ -90,12 +91,12 @@ class Perceptron(Twin, linear_model.Perceptron):
             neurons = 1 if len(classes) == 2 else len(classes)
             W = np.zeros((X.shape[1], neurons)) if coef_init is None else np.atleast_2d(coef_init).T
             start = [(W, np.zeros(neurons) if intercept_init is None else np.atleast_1d(intercept_init))]
-        training = self._prepare(X, y, sample_weight, classes, start, self.max_iter)
-        self._keep(training.run(Progress(None)))
+        trainer = self._prepare(X, y, sample_weight, classes, start, self.max_iter)
+        self._keep(Model(trainer.run(Progress(None))))
         self.classes_ = classes
-        self.n_iter_ = training.done
-        self.t_ = 1.0 + training.done * len(y)
-        if self.tol is not None and not training.model.converged:
+        self.n_iter_ = trainer.epochs_done
+        self.t_ = 1.0 + trainer.epochs_done * len(y)
+        if self.tol is not None and not trainer.has_converged:
             message = "Maximum number of iteration reached before convergence. Consider increasing max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
@@ -111,91 +112,90 @@ class Perceptron(Twin, linear_model.Perceptron):
                 raise ValueError("class_weight 'balanced' is not supported for partial_fit: pass a dict of weights")
             start = self._shown() if "coef_" in vars(self) else []
             X = self._check_rows(X, reset=True)
-            self._keep(self._prepare(X, y, sample_weight, classes, start, epochs=0).model)
+            self._keep(Model(self._prepare(X, y, sample_weight, classes, start, epochs=0).learner))
             self.classes_ = classes
             self.t_ = 1.0
-        model, X = self._answering(X)
-        learner = cast(PerceptronLearner, model._learner)
-        old = learner.engine.perceptron
-        gains = old.gains
-        memory = learner.memory
-        if self.class_weight != "balanced":
-            by_class, gains = self._class_weights(classes, y)
-            memory.weighting = replace(memory.weighting, by_class=by_class or {})
-        if (new := replace(old, gains=gains, **self._rates(learner.memory, old.averages))) != old or old.owes:
-            self._validate_params()
-            state = learner.state()
-            latest = learner.engine.table(averaged=False)
-            learner = PerceptronLearner(new, learner.memory, learner.setup)
-            if new.averages and new.shrinks == old.shrinks:
-                learner.put(state)
-            else:  # cumulative L1 starts afresh at each call
-                learner.take(latest)
-            self._keep(Model(learner))
-        self._stream.learn(X, y, sample_weight, self.shuffle)
-        self._keep(self._model)
+        model, X = self._predicting(X)
+        model._versions.change(self._learn_chunk, X, y, sample_weight, classes)
+        self._keep(model)
         self.n_iter_ = 1
         self.t_ = self.t_ + len(y)
         return self
 
     def decision_function(self, X: Any) -> NDArray[Any]:
-        return Model.decision_function(*self._answering(X))
+        return Model.decision_function(*self._predicting(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        model, X = self._answering(X)
+        model, X = self._predicting(X)
         labels: NDArray[Any] = (
             model.predict(X) if len(self.classes_) > 2 else self.classes_.take(model.decision_function(X) > 0)
         )
         return labels
 
+    def _learn_chunk(self, draft: Any, before: Learner, X: Any, y: Any, sample_weight: Any, classes: Any) -> Learner:
+        """With the parameters as they are set now."""
+        old = draft.perceptron
+        metadata = draft.metadata
+        gains = old.gains
+        if self.class_weight != "balanced":
+            by_class, gains = self._class_weights(classes, y)
+            metadata.weighting = replace(metadata.weighting, by_class=by_class or {})
+        new = replace(old, gains=gains, **self._rates(metadata, old.averages))
+        if new != old or old.owes:
+            self._validate_params()
+            retuned = PerceptronLearner(new, metadata, draft.setup)
+            if new.averages and new.shrinks == old.shrinks:
+                retuned.import_state(draft.export_state())
+            else:  # cumulative L1 starts afresh at each call
+                retuned.load_table(draft.engine.table(averaged=False))
+            draft = retuned
+        return learn_chunk(draft, before, X, y, sample_weight, self.shuffle).learner
+
     def _prepare(
         self, X: Any, y: NDArray[Any], sample_weight: Any, classes: NDArray[Any], start: Weights, epochs: int
-    ) -> Training:
+    ) -> Trainer:
         random = check_random_state(self.random_state)
-        setup = self._setup(X)
         split = None
         if self.early_stopping:
             split = early_stopping_split(X, y, sample_weight, self.validation_fraction, random, classes)
         class_weight, gains = self._class_weights(classes, y)
-        material = gather_material(
-            as_inputs(X),
-            None,
-            y,
-            partial(perceptron_meaning, classes=classes),
-            make_course(1, self.shuffle, int(random.randint(2**31))),
-            setup.dtype,
-            sample_weight=sample_weight,
-            class_weight=class_weight,
-            scaling=self.scaling,
-            centred=self.fit_intercept,
-            validation=split,
-        )
-        memory = material.memory
-        rows = len(material.training)
         stall = None
         if self.tol is not None and self.early_stopping:
-            stall = Stall("validation_accuracy", self.tol, self.n_iter_no_change)
+            stall = Stall(self.n_iter_no_change, name="validation_accuracy", tolerance=self.tol)
         elif self.tol is not None:
-            stall = MistakesStall("mistakes", self.tol, self.n_iter_no_change, rows=rows)
-        averages = stall is not None and epochs > 0
-        perceptron = rules.Perceptron(
-            inputs=X.shape[1],
-            neurons=memory.meaning.outputs,
-            sparse=memory.sparse,
-            rule="auto" if averages else "classic",
-            multiclass="ovr",
-            init="zeros",
-            margin=float(np.finfo(setup.dtype).tiny),  # so that a score of exactly 0 is wrong for either class
-            gains=gains,
-            persists=self.tol is None,
-            **self._rates(memory, averages),
+            stall = MistakesStall(self.n_iter_no_change, name="mistakes", tolerance=self.tol)
+        options = self._options(
+            X,
+            sample_weight,
+            random,
+            epochs=epochs,
+            batch_size=1,
+            classes=classes,
+            class_weight=class_weight,
+            validation=split,
+            initial_weights=start or None,
+            callback=_report if self.verbose else None,
+            stopping_rule=stall,
+            centred=self.fit_intercept,
         )
-        learner = PerceptronLearner(perceptron, memory, setup)
-        begun = self._unfold(learner, start) if start else None
-        return Training(
-            learner, learner.prepared(material.training), material.held_out, begun,
-            epochs=epochs, stall=stall, callback=_report if self.verbose else None,
-        )  # fmt: skip
+        averages = stall is not None and epochs > 0
+
+        def describe(metadata: Metadata, dtype: np.dtype[Any]) -> perceptron_rules.Perceptron:
+            return perceptron_rules.Perceptron(
+                inputs=X.shape[1],
+                neurons=metadata.spec.outputs,
+                sparse=metadata.sparse,
+                rule="auto" if averages else "classic",
+                multiclass="ovr",
+                init="zeros",
+                margin=float(np.finfo(dtype).tiny),  # so that a score of exactly 0 is wrong for either class
+                gains=gains,
+                persists=self.tol is None,
+                **self._rates(metadata, averages),
+            )
+
+        [trainer] = assemble(PerceptronTwinBlueprint(describe), as_inputs(X), None, y, options)
+        return trainer
 
     def _class_weights(
         self, classes: NDArray[Any], y: NDArray[Any]
@@ -206,16 +206,16 @@ class Perceptron(Twin, linear_model.Perceptron):
         factors = compute_class_weight(self.class_weight, classes=classes, y=y).tolist()
         return (dict(zip(classes.tolist(), factors, strict=True)), ()) if len(classes) == 2 else (None, tuple(factors))
 
-    def _rates(self, memory: Memory, averages: bool) -> dict[str, Any]:
+    def _rates(self, metadata: Metadata, averages: bool) -> dict[str, Any]:
         """scikit-learn decays the weights before it adds a row, and we after. A larger step makes up for that."""
         l1_share = {None: 0.0, "l2": 0.0, "l1": 1.0, "elasticnet": self.l1_ratio}[self.penalty]
-        strength = self.eta0 * self.alpha * (self.penalty is not None)
+        strength = 0.0 if self.penalty is None else self.eta0 * self.alpha
         share = strength * (1 - l1_share)
         decay = 1 - share if 1 - share > LEAST_DECAY else 1.0
-        rate = self.eta0 * memory.weighting.mean / decay
+        rate = self.eta0 * metadata.weighting.mean / decay
         return {
             "rate": rate,
-            "bias_rate": decay * self.fit_intercept,
+            "bias_rate": decay if self.fit_intercept else 0.0,
             "l1": strength * l1_share / rate,
             "l2": share / rate,
             "owes": strength * l1_share > 0 and not averages,
@@ -226,13 +226,14 @@ class Perceptron(Twin, linear_model.Perceptron):
         return [(np.transpose(coef.toarray() if hasattr(coef, "toarray") else coef), self.intercept_)]
 
     def _fold(self) -> Weights:
-        return [tuple(array.astype(self._model._learner.dtype, copy=False) for array in self._model.weights[0])]
+        return self._model._versions.read(
+            lambda learner: [tuple(array.astype(learner.setup.dtype, copy=False) for array in learner.weights()[0])]
+        )
 
     def _unfold(self, learner: Learner, weights: Weights) -> Weights:
-        neurons = learner.memory.meaning.outputs
-        shapes = [((learner.width, neurons), (neurons,))]
-        return check_weights(weights, list(shapes), np.dtype(np.float64), "coef_.T and intercept_") or []
+        return check_coefficients(learner, weights)
 
 
-def _report(model: Model) -> None:
-    print(f"-- Epoch {len(model.history['mistakes'])}: {model.history['mistakes'][-1]} mistakes")
+def _report(learner: Learner) -> None:
+    mistakes = learner.metadata.history["mistakes"]
+    print(f"-- Epoch {len(mistakes)}: {mistakes[-1]} mistakes")

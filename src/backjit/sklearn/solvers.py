@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.formulas import Math, Value
+from backjit.compiler.formulas import Math, Value
 from backjit.optimizers import LBFGS, Adam, ByStep, Optimizer, Rule, Values
 from backjit.schedules import Clock, Schedule
 

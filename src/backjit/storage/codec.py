@@ -1,38 +1,25 @@
-"""A model's state as JSON and tensors. Decoding builds only the descriptions listed here, and runs no stored code."""
+"""A model's state as JSON and tensors. Decoding builds only the classes that `keys` lists, and runs no stored code."""
 
 import math
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit import layers, optimizers, schedules
+from backjit import schedules
 from backjit.custom import CustomActivation, CustomLoss, restore_custom
-from backjit.limits import require_memory
-from backjit.losses import Quantile
-from backjit.tables.encoding import Encoder
-from backjit.tables.features import Features
-from backjit.tables.schema import Column, Schema
-from backjit.tables.trend import Trend
-from backjit.tracing import Recorded
-
-KINDS: dict[str, type] = {
-    kind.__name__: kind
-    for kind in (
-        *(getattr(layers, name) for name in layers.__all__),
-        *(getattr(optimizers, name) for name in optimizers.__all__),
-        *(getattr(schedules, name) for name in schedules.__all__),
-        *(CustomActivation, CustomLoss, Recorded, Quantile, Features, Schema, Column, Encoder, Trend),
-    )
-}
+from backjit.storage.keys import DESCRIPTIONS
+from backjit.utils.limits import require_memory
 
 
 def encode(value: Any, name: str, tensors: dict[str, NDArray[Any]]) -> Any:
     """Arrays of numbers go into `tensors`, each named by its path through the state."""
     if isinstance(value, np.generic):
-        value = value.item() if value.dtype.kind in "biuUS" else float(value) if value.dtype.kind == "f" else value
+        if value.dtype.kind == "f":
+            value = float(value)
+        elif value.dtype.kind in "biuUS":
+            value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": repr(value)}
     if value is None or isinstance(value, bool | int | float | str):
@@ -54,14 +41,11 @@ def encode(value: Any, name: str, tensors: dict[str, NDArray[Any]]) -> Any:
         return {"pairs": encode([*map(list, value.items())], name, tensors)}
     if isinstance(value, schedules.FromFunction):
         return {"function": repr(value)}
-    if KINDS.get(type(value).__name__) is not type(value):
+    keys = DESCRIPTIONS.get(type(value).__name__)
+    if keys is None or keys.owner is not type(value):
         raise TypeError(f"a model's file cannot hold {value!r:.80}, at {name}: name columns by text or numbers")
-    own = {key: encode(getattr(value, key), f"{name}.{key}", tensors) for key in field_names(type(value))}
+    own = {key: encode(item, f"{name}.{key}", tensors) for key, item in keys.write(value).items()}
     return {"kind": type(value).__name__, "fields": own}
-
-
-def field_names(kind: Any) -> list[str]:
-    return [field.name for field in fields(kind)]
 
 
 def decode(value: Any, tensors: dict[str, NDArray[Any]], schedule: Callable[[int], float] | None) -> Any:
@@ -89,9 +73,10 @@ def decode(value: Any, tensors: dict[str, NDArray[Any]], schedule: Callable[[int
         case {"function": str(name)}:
             return schedules.FromFunction(schedule or _Absent(name))
         case {"kind": str(name), "fields": dict(items)}:
-            kind = KINDS[name]
+            keys = DESCRIPTIONS[name]
             own = {key: inner(item) for key, item in items.items()}
-            return restore_custom(kind, **own) if kind in (CustomActivation, CustomLoss) else kind(**own)
+            is_custom = keys.owner in (CustomActivation, CustomLoss)
+            return restore_custom(keys.owner, **keys.arguments(own)) if is_custom else keys.read(own)
         case dict():
             raise ValueError(f"{value!r:.80} has no meaning")
     return value

@@ -1,35 +1,27 @@
-"""`save` and `load`. docs/saving.md describes the format."""
+"""Writing a model's state to a file, and reading it back. docs/saving.md describes the format."""
 
 import os
 from collections.abc import Callable
 from typing import Any
 
-from backjit.arguments import device_name
-from backjit.model import FORMAT, Model
 from backjit.storage import codec, files
-from backjit.storage.checks import check_features, check_model
-from backjit.tables.ensemble import Ensemble
+from backjit.storage.kinds import FORMAT, from_saved, kind_of
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    plain = model.__getstate__()
-    tensors = dict[str, Any]()
-    for own in plain.get("members", [plain]):
+def write(saved: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    """A file opens anywhere, so it names no device."""
+    for own in saved.get("members", [saved]):
         del own["setup"]["device"], own["setup"]["threads"]
-    description = codec.encode(plain, "model", tensors)
+    tensors: dict[str, Any] = {}
+    description = codec.encode(saved, "model", tensors)
     files.write_atomically(path, files.pack(FORMAT, description, tensors))
 
 
-def load(path: str | os.PathLike[str], device: str, schedule: Callable[[int], float] | None) -> Model:
-    device_name(device)
-    if schedule is not None and not callable(schedule):
-        raise TypeError(f"schedule must be a function of the step's number, not {schedule!r:.80}")
+def read(path: str | os.PathLike[str], device: str = "cpu", schedule: Callable[[int], float] | None = None) -> Any:
     description, tensors = files.unpack(path, newest=FORMAT)
     try:
-        plain = codec.decode(description, tensors, schedule)
-        check_features(plain["features"], plain["members"]) if "members" in plain else check_model(plain)
-        for own in plain.get("members", [plain]):
-            own["setup"] |= {"device": device, "threads": None}
-        return (Ensemble if "members" in plain else Model)._from_plain(plain, device)
+        saved = codec.decode(description, tensors, schedule)
+        kind_of(saved).check(saved)
+        return from_saved(saved, device)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"{path} does not describe a sound model: {type(error).__name__}: {error}") from None

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.cpu.scans import ROUNDING
-from backjit.limits import require_memory
+from backjit.cpu.kernels.scans import ROUNDING
 from backjit.scaling import NORMAL_IQR
 from backjit.tables.schema import Table
-from backjit.teams import Team
+from backjit.utils.communicator import Communicator
+from backjit.utils.limits import require_memory
 
 FILL, LOW, HIGH, CENTRE, FACTOR, MEAN = range(6)
 """The rows of `Encoder.numbers`."""
@@ -101,12 +101,17 @@ class Encoder:
 
 
 def find_encoder(
-    table: Table, sample: NDArray[np.float64], categories: tuple[int, ...], scaling: str | None, bins: int, team: Team
+    table: Table,
+    sample: NDArray[np.float64],
+    categories: tuple[int, ...],
+    scaling: str | None,
+    bins: int,
+    comm: Communicator,
 ) -> Encoder:
     """`sample` has rows of numbers from the whole team. Numbers are held within the range that training had."""
     numbers = table.numbers
     count = table.numbers.shape[1]
-    ends = team.gather((np.fmin.reduce(numbers), np.fmax.reduce(numbers), np.isnan(numbers.min(axis=0))))
+    ends = comm.gather((np.fmin.reduce(numbers), np.fmax.reduce(numbers), np.isnan(numbers.min(axis=0))))
     lows, highs, lacks = (np.array(part, np.float64) for part in zip(*ends, strict=True))
     stats = np.zeros((6, count))  # missing ones come last
     ordered = np.sort(sample.T)

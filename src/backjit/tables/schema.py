@@ -13,7 +13,7 @@ from backjit.data.arrays import CHUNK, as_array, first_true, refuse_value
 from backjit.data.inputs import check_shape, in_order
 from backjit.data.sparse import is_sparse
 from backjit.tables.cells import Cells, Kind, alias_of, cells_of_array, cells_of_series
-from backjit.teams import Team
+from backjit.utils.communicator import Communicator
 
 MOST_CATEGORIES = 10_000
 FEW_CATEGORIES = 8
@@ -126,17 +126,17 @@ def split_columns(X: Any, width: int | None = None) -> NDArray[Any] | list[Cells
     return array
 
 
-def find_schema(cells: NDArray[Any] | list[Cells], named: bool, rows: Any, team: Team) -> Schema:
+def find_schema(cells: NDArray[Any] | list[Cells], named: bool, rows: Any, comm: Communicator) -> Schema:
     """`rows` are those whose categories count."""
     if isinstance(cells, np.ndarray):
         described: list[tuple[Hashable, Kind | None]] = [(number, "number") for number in range(cells.shape[1])]
     else:
         described = [(held.name, held.find_kind()) for held in cells]
-    team.require_same("the columns of X", [name for name, _ in described])
-    found = [{kind for _, kind in kinds} - {None} for kinds in zip(*team.gather(described), strict=True)]
+    comm.require_same("the columns of X", [name for name, _ in described])
+    found = [{kind for _, kind in kinds} - {None} for kinds in zip(*comm.gather(described), strict=True)]
     kinds: list[Any] = ["category" if len(kinds) > 1 else next(iter(kinds), None) for kinds in found]
     counts = [_count(cells, number, rows) if kind == "category" else Counter() for number, kind in enumerate(kinds)]
-    totals = [sum(parts, Counter[str | None]()) for parts in zip(*team.gather(counts), strict=True)]
+    totals = [sum(parts, Counter[str | None]()) for parts in zip(*comm.gather(counts), strict=True)]
     columns = zip(described, kinds, totals, strict=True)
     return Schema(tuple(Column(name, kind, _usual(total)) for (name, _), kind, total in columns), named)
 

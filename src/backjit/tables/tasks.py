@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from backjit.data.arrays import as_numbers, require_finite
 from backjit.tables.cells import AMOUNT, NEARLY_ALL
-from backjit.teams import Team
+from backjit.utils.communicator import Communicator
 
 TASKS = ("auto", "classification", "regression", "multilabel")
 MOST_LABELS = 1000
@@ -22,14 +22,14 @@ def is_categorical(y: Any) -> bool:
     return str(dtype).lower().startswith(("categor", "enum"))
 
 
-def find_task(y: NDArray[Any], team: Team) -> str:
+def find_task(y: NDArray[Any], comm: Communicator) -> str:
     """Whole numbers may be classes, ratings or counts, so they are taken for one only in the plain cases."""
     text = y.dtype.kind in "USTb" or (y.dtype.kind == "O" and any(isinstance(label, str | bytes) for label in y.flat))
-    if any(team.gather(text)) and y.ndim == 1:
-        _require_labels(y, team)
+    if any(comm.gather(text)) and y.ndim == 1:
+        _require_labels(y, comm)
         return "classification"
     require_finite("y", y := as_numbers("y", y), np.dtype(np.float64))
-    parts: list[Any] = team.gather(np.unique(y, return_counts=True) if (y == np.floor(y.astype(float))).all() else None)
+    parts: list[Any] = comm.gather(np.unique(y, return_counts=True) if (y == np.floor(y.astype(float))).all() else None)
     if any(part is None for part in parts):
         return "regression"
     values, places = np.unique(np.concatenate([values for values, _ in parts]).astype(float), return_inverse=True)
@@ -37,7 +37,7 @@ def find_task(y: NDArray[Any], team: Team) -> str:
     if y.ndim == 2:
         if not set(values.tolist()) <= {0, 1}:
             return "regression"
-        if not all(team.gather(bool((y.sum(axis=1) == 1).all()))):
+        if not all(comm.gather(bool((y.sum(axis=1) == 1).all()))):
             return "multilabel"
         raise ValueError("y has one 1 in each row: pass task='classification' for classes, or task='multilabel'")
     span = values[-1] - values[0] + 1
@@ -54,11 +54,11 @@ def find_task(y: NDArray[Any], team: Team) -> str:
     )
 
 
-def _require_labels(y: NDArray[Any], team: Team) -> None:
+def _require_labels(y: NDArray[Any], comm: Communicator) -> None:
     """Amounts that were read as text would each become a class."""
-    texts = sorted(set().union(*team.gather({label for label in y.tolist() if isinstance(label, str)})))
+    texts = sorted(set().union(*comm.gather({label for label in y.tolist() if isinstance(label, str)})))
     amounts = [*filter(AMOUNT.fullmatch, texts)]
-    rows = team.total(len(y))
+    rows = comm.total(len(y))
     fractions = len(amounts) > NEARLY_ALL * len(texts) and not all(map(str.isdigit, amounts))
     if len(texts) > MANY_LABELS and (fractions or len(texts) > rows / 2):
         raise ValueError(

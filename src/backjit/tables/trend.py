@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.cpu.scans import ROUNDING
+from backjit.cpu.kernels.scans import ROUNDING
 
 RIDGES = np.logspace(-6, 4, 21)
 """The penalties that are tried, for each row."""

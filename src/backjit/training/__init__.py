@@ -1,1 +1,1 @@
-"""The training functions, and the loop over epochs that they share."""
+"""The training functions. They check their own arguments, and leave the rest to `learning.assembly`."""

@@ -1,28 +1,33 @@
 """`train_many`: seeds, rates, folds and bags over one copy of the data."""
 
-import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import fields, replace
 from itertools import islice
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from backjit.arguments import whole_number
 from backjit.data.dataset import Dataset
-from backjit.data.inputs import as_pictures, column_names
+from backjit.data.inputs import as_shaped_inputs, column_names
 from backjit.data.sparse import SparseRows
+from backjit.distributed.ranks import communicating
 from backjit.distributed.sweeps import spread
+from backjit.errors import DivergenceError
 from backjit.layers import Layer
-from backjit.teams import ALONE, Team, teamwork
-from backjit.training.checkpoints import checkpoint_of
-from backjit.training.epochs import Training
-from backjit.training.network import prepare, train
-from backjit.training.progress import Progress, showing_progress
-from backjit.training.together import Outcome, best_of, run_together
+from backjit.learning.parallel import Outcome, best_of, run_together
+from backjit.learning.progress import Progress, showing_progress
+from backjit.learning.trainer import Trainer
+from backjit.model import Model
+from backjit.storage.checkpoints import checkpoint_file
+from backjit.training.network import NetworkOptions, assemble_network
+from backjit.utils.arguments import whole_number
+from backjit.utils.communicator import SINGLE_PROCESS, Communicator
+
+FOR_THE_WHOLE_CALL = {"X", "threads", "comm", "progress"}
+KEYWORDS = {field.name for field in fields(NetworkOptions)} - {"as_model", "stopping_rule", "centred"}
 
 
 def train_many(
@@ -33,7 +38,7 @@ def train_many(
     *,
     executor: Executor | None = None,
     **shared: Any,
-) -> list[Outcome]:
+) -> list[Model | DivergenceError]:
     """Train a network for each run, a net to a core or to a block of the GPU. Each is what `train` gives alone.
 
     Args:
@@ -46,104 +51,111 @@ def train_many(
     Returns:
         A model for each run, or the `DivergenceError` of a run that diverged.
     """
-    with teamwork(shared.pop("comm", None)) as team, showing_progress(shared.pop("progress", "auto"), team) as progress:
-        sweep = _Sweep(layers, X, y, _checked(runs, shared), shared, users_runs=True)
+    progress = shared.pop("progress", "auto")
+    with communicating(shared.pop("comm", None)) as comm, showing_progress(progress, comm) as bar:
+        threads = shared.pop("threads", None if executor is None else 1)
+        threads = None if threads is None else whole_number("threads", threads, at_least=1)
+        sweep = Sweep(X, _read_runs(runs, {"layers": layers, "y": y} | shared), threads, names_runs=True)
+        count = len(sweep.runs)
         if executor is None:
-            team.require_same("the number of runs", len(sweep.runs))
-            return _train(sweep, range(len(sweep.runs)), team, progress)
-        if team.size > 1:
+            comm.require_same("the number of runs", count)
+            return _as_models(train_sweep(sweep, range(count), comm, bar))
+        if comm.size > 1:
             raise ValueError("executor spreads the runs and comm spreads the rows: pass one of them")
-        sweep.shared.setdefault("threads", 1)
-        progress.epochs = len(sweep.runs)
-        progress.unit = "net"
-        return spread(executor, _train_quietly, sweep, len(sweep.runs), lambda done: progress.show(done, {}))
+        bar.epochs = count
+        bar.unit = "net"
+        return spread(executor, _train_on_a_worker, sweep, count, lambda done: bar.show(done, {}))
 
 
-def train_members(
-    layers: Sequence[Layer], X: Any, y: Any, runs: Sequence[Mapping[str, Any]], team: Team, **shared: Any
-) -> list[Outcome]:
-    """As `train_many`, for runs that the user did not write, and that errors therefore do not name."""
-    with showing_progress(shared.pop("progress", "auto"), team) as progress:
-        return _train(_Sweep(layers, X, y, [*runs], shared, users_runs=False), range(len(runs)), team, progress)
-
-
-class _Sweep(NamedTuple):
-    layers: Sequence[Layer]
-    X: Any
+class Run(NamedTuple):
     y: Any
-    runs: list[Mapping[str, Any]]
-    shared: dict[str, Any]
-    users_runs: bool
+    options: NetworkOptions
 
 
-def _checked(runs: Any, shared: dict[str, Any]) -> list[Mapping[str, Any]]:
+class Sweep(NamedTuple):
+    X: Any
+    runs: list[Run]
+    threads: int | None
+    names_runs: bool  # whether an error says which run it is from. It does if the user wrote them.
+
+
+def network_options(keywords: Mapping[str, Any]) -> NetworkOptions:
+    """From keywords of `train`."""
+    if unknown := keywords.keys() - KEYWORDS:
+        raise TypeError(f"train got an unexpected keyword argument {min(unknown)!r}")
+    if "loss" not in keywords:
+        raise TypeError("train is missing a required argument: 'loss'")
+    return NetworkOptions(**{**keywords, "checkpoint": checkpoint_file(keywords.get("checkpoint"))})
+
+
+def train_sweep(sweep: Sweep, numbers: Sequence[int], comm: Communicator, progress: Progress) -> list[Outcome]:
+    """The outcomes of the runs of these numbers."""
+    inputs, input_shape = as_shaped_inputs(sweep.X)
+    columns = column_names(sweep.X)
+    one_at_a_time = len(numbers) == 1 or comm.size > 1
+    restarts: list[list[Trainer]] = []
+    for number in numbers:
+        y, options = sweep.runs[number]
+        options = replace(options, threads=sweep.threads if one_at_a_time else None)
+        with _naming_run(number if sweep.names_runs else None):
+            restarts.append(assemble_network(inputs, input_shape, columns, y, options, comm))
+        for trainer in restarts[-1]:
+            trainer.share(_without_twins(trainer.data, restarts[0][0].data))
+    outcomes = iter(run_together([trainer for own in restarts for trainer in own], sweep.threads, progress))
+    return [best_of(own, list(islice(outcomes, len(own)))) for own in restarts]
+
+
+def _read_runs(runs: Any, shared: dict[str, Any]) -> list[Run]:
     runs = list(runs)
     if not all(isinstance(run, Mapping) for run in runs):
         raise TypeError(
             f"runs must be a list of dicts of keywords, such as [{{'seed': 0}}, {{'seed': 1}}], not {runs!r:.80}"
         )
+    checked = []
     for number, run in enumerate(runs):
-        if barred := {"X", "threads", "comm", "progress"} & run.keys():
-            raise TypeError(f"in runs[{number}], {barred.pop()} is for the whole call, not for one run")
-    paths = [
-        os.path.realpath(found.path)
-        for run in runs
-        if (found := checkpoint_of(run.get("checkpoint", shared.get("checkpoint"))))
-    ]
+        with _naming_run(number):
+            if barred := FOR_THE_WHOLE_CALL & run.keys():
+                raise TypeError(f"{barred.pop()} is for the whole call, not for one run")
+            keywords = shared | dict(run)
+            checked.append(Run(keywords.pop("y"), network_options(keywords)))
+    paths = [os.path.realpath(options.checkpoint.path) for _, options in checked if options.checkpoint]
     if len(set(paths)) < len(paths):
         raise ValueError("each run needs a checkpoint of its own: give the paths in runs")
-    return [*runs]
+    return checked
 
 
-def _train_quietly(sweep: _Sweep, numbers: Sequence[int]) -> list[Outcome]:
+@contextmanager
+def _naming_run(number: int | None) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if number is None:
+            raise
+        raise type(error)(f"in runs[{number}], {error}") from None
+
+
+def _train_on_a_worker(sweep: Sweep, numbers: Sequence[int]) -> list[Model | DivergenceError]:
     with showing_progress(False) as progress:
-        return _train(sweep, numbers, ALONE, progress)
+        return _as_models(train_sweep(sweep, numbers, SINGLE_PROCESS, progress))
 
 
-def _train(sweep: _Sweep, numbers: Sequence[int], team: Team, progress: Progress) -> list[Outcome]:
-    shared = sweep.shared | {"comm": team}
-    threads = shared.pop("threads", None)
-    threads = None if threads is None else whole_number("threads", threads, at_least=1)
-    (inputs, picture) = as_pictures(sweep.X)
-    columns = column_names(sweep.X)
-    groups = list[list[Training]]()
-    signature = inspect.signature(train)
-    alone = threads is not None and (len(numbers) == 1 or team.size > 1)
-    given = {"layers": sweep.layers, "X": inputs, "y": sweep.y, "threads": threads if alone else None} | shared
-    for number in numbers:
-        try:
-            keywords = signature.bind(**given | dict(sweep.runs[number]))
-            keywords.apply_defaults()
-            groups.append(prepare(SimpleNamespace(**keywords.arguments), columns, picture))
-        except (TypeError, ValueError) as error:
-            if not sweep.users_runs:
-                raise
-            raise type(error)(f"in runs[{number}], {error}") from None
-        for training in groups[-1]:
-            training.share(_without_twins(training.data, groups[0][0].data))
-    outcomes = iter(run_together([training for group in groups for training in group], threads, progress))
-    return [best_of(group, list(islice(outcomes, len(group)))) for group in groups]
+def _as_models(outcomes: list[Outcome]) -> list[Model | DivergenceError]:
+    return [outcome if isinstance(outcome, DivergenceError) else Model(outcome) for outcome in outcomes]
 
 
 def _without_twins(data: Dataset, first: Dataset) -> Dataset:
     """With the first run's arrays in place of equal ones, so that memory does not grow with runs times rows."""
-    names = ("targets", "row_weights", "kept")
-    data = replace(
-        data, **{name: getattr(first, name) for name in names if _equal(getattr(data, name), getattr(first, name))}
-    )
-    if (
-        isinstance(data.inputs, SparseRows)
-        and isinstance(first.inputs, SparseRows)
-        and _equal(data.inputs.values, first.inputs.values)
-    ):
-        return replace(data, inputs=first.inputs)
+    for name in ("targets", "row_weights", "kept"):
+        if _equal(getattr(data, name), getattr(first, name)):
+            data = replace(data, **{name: getattr(first, name)})
+    ours = data.inputs
+    theirs = first.inputs
+    if isinstance(ours, SparseRows) and isinstance(theirs, SparseRows) and _equal(ours.values, theirs.values):
+        data = replace(data, inputs=theirs)
     return data
 
 
 def _equal(one: Any, other: Any) -> bool:
-    return (
-        one is not None
-        and other is not None
-        and one.dtype == other.dtype
-        and (one is other or np.array_equal(one, other))
-    )
+    if one is None or other is None or one.dtype != other.dtype:
+        return False
+    return one is other or np.array_equal(one, other)

@@ -2,34 +2,35 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from types import SimpleNamespace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
-from backjit.arguments import real_number, whole_number
-from backjit.data.inputs import Columns, as_pictures, column_names
-from backjit.data.targets import find_meaning
-from backjit.descent import Descent
-from backjit.errors import DivergenceError
-from backjit.layers import BatchNorm, Conv2D, Layer
-from backjit.learners.network import NetworkLearner
+from backjit.data.dataset import Dataset
+from backjit.data.inputs import Columns, as_shaped_inputs, column_names
+from backjit.data.sparse import Rows
+from backjit.data.targets import TargetSpec, find_target_spec
+from backjit.distributed.ranks import communicating, require_agreement
+from backjit.graph.descent import Descent
+from backjit.graph.engines import Setup
+from backjit.graph.network import Network, make_network
+from backjit.layers.base import Layer, Shape
+from backjit.learning.assembly import Blueprint, assemble
+from backjit.learning.metadata import Metadata
+from backjit.learning.network_learner import NetworkLearner
+from backjit.learning.options import TrainingOptions
+from backjit.learning.parallel import train_best
+from backjit.learning.progress import showing_progress
+from backjit.learning.trainer import Trainer
 from backjit.losses import LossChoice
 from backjit.model import Model
-from backjit.network import make_network
 from backjit.optimizers import LBFGS, Adam, Optimizer
-from backjit.teams import teamwork
-from backjit.training.checkpoints import checkpoints_for
-from backjit.training.epochs import Training
-from backjit.training.fitting import check_weights, gather_material, make_course, make_setup, require_agreement
-from backjit.training.lbfgs import LbfgsTraining
-from backjit.training.progress import showing_progress
-from backjit.training.together import best_of, run_together
-from backjit.windows import Shape
+from backjit.storage.checkpoints import checkpoint_file
+from backjit.utils.arguments import real_number
+from backjit.utils.communicator import Communicator
 
-SMALLEST_PICTURE = 8
+SMALLEST_IMAGE = 8
 
 
 def train(
@@ -104,80 +105,105 @@ def train(
             gradients.
         checkpoint: The model is saved here after each epoch. If the file is there, the same call goes on from it.
         progress: "auto" shows a bar once a call passes two seconds, in a terminal or notebook.
-        callback: Called with the model after each epoch. A true result stops training.
+        callback: Called after each epoch with a copy of the model as it is then. A true result stops training.
 
     Raises:
         ValueError, TypeError: The message names the argument and the cause.
         DivergenceError: The loss is not finite, or is many times that of the untrained model.
     """
-    options = SimpleNamespace(**locals())
-    with teamwork(comm) as options.comm, showing_progress(progress, options.comm) as bar:
-        options.X, picture = as_pictures(X)
-        trainings = prepare(options, column_names(X), picture)
-        outcome = best_of(trainings, run_together(trainings, threads, bar))
-    if isinstance(outcome, DivergenceError):
-        raise outcome
-    return outcome
-
-
-def prepare(options: SimpleNamespace, columns: Columns, picture: Shape) -> list[Training]:
-    """A training for each restart. `options` has the arguments of `train`, with `X` checked and a team as `comm`."""
-    require_agreement(vars(options) | {"picture": picture}, team := options.comm)
-    _refuse_channels_first(options.layers, picture)
-    network = make_network(options.X.shape[1], options.layers, options.loss, picture)
-    epochs = whole_number("epochs", options.epochs, at_least=0)
-    outputs = network.widths[-1]
-    searches = isinstance(options.optimizer, LBFGS)
-    setup = make_setup(options.device, options.dtype, options.threads, options.precision, team)
-    course = make_course("full" if searches else options.batch_size, options.shuffle, options.seed, team)
-    if course.batch_size == 1 and network.has(BatchNorm):
-        raise ValueError("BatchNorm needs a batch_size of at least 2: use LayerNorm for single rows")
-    descent = _make_descent(options)
-    restarts = whole_number("restarts", options.restarts, at_least=1)
-    start = check_weights(options.initial_weights, network.shapes, setup.dtype)
-    if start and restarts > 1:
-        raise ValueError("restarts begin from random weights, so they cannot go with initial_weights")
-    material = gather_material(
-        options.X,
-        columns,
-        options.y,
-        partial(find_meaning, link=network.objective.link, outputs=outputs, classes=options.classes, team=team),
-        course,
-        setup.dtype,
-        pictures=(network.image, picture),
-        team=team,
-        **{name: getattr(options, name) for name in ("sample_weight", "class_weight", "validation", "scaling", "rows")},
+    options = NetworkOptions(
+        layers=layers,
+        loss=loss,
+        optimizer=optimizer,
+        epochs=epochs,
+        batch_size=batch_size,
+        shuffle=shuffle,
+        seed=seed,
+        classes=classes,
+        sample_weight=sample_weight,
+        class_weight=class_weight,
+        validation=validation,
+        patience=patience,
+        metric=metric,
+        scaling=scaling,
+        l1=l1,
+        l2=l2,
+        clip_norm=clip_norm,
+        restarts=restarts,
+        rows=rows,
+        initial_weights=initial_weights,
+        dtype=dtype,
+        precision=precision,
+        threads=threads,
+        device=device,
+        sync_every=sync_every,
+        callback=callback,
+        checkpoint=checkpoint_file(checkpoint),
     )
-    rows = team.total(len(material.training))
-    steps = course.steps(rows)
-    descent = replace(descent, epoch_steps=steps, total_steps=steps * epochs)
-    descent.rates(0, 1)  # a schedule that cannot work says so now
-    learners = [
-        NetworkLearner(network, replace(descent, seed=memory.course.seed), memory, setup)
-        for memory in map(material.restarted, range(restarts))
-    ]
-    data = learners[0].prepared(material.training)
-    shared = {name: getattr(options, name) for name in ("patience", "metric", "callback", "sync_every")}
-    make: Any = partial(LbfgsTraining if searches else Training, epochs=epochs, team=team, **shared)
-    checkpoints = checkpoints_for(options.checkpoint, restarts, material, team)
-    return [
-        make(learner, data, material.held_out, start, checkpoint=checkpoint)
-        for learner, checkpoint in zip(learners, checkpoints, strict=True)
-    ]
+    with communicating(comm) as ranks, showing_progress(progress, ranks) as bar:
+        inputs, input_shape = as_shaped_inputs(X)
+        trainers = assemble_network(inputs, input_shape, column_names(X), y, options, ranks)
+        return Model(train_best(trainers, threads, bar))
 
 
-def _refuse_channels_first(layers: Any, picture: Shape) -> None:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NetworkOptions(TrainingOptions):
+    """With the keywords of `train` that only networks have."""
+
+    layers: Sequence[Layer]
+    loss: LossChoice
+    optimizer: Optimizer | LBFGS = Adam()  # noqa: RUF009 (it is frozen)
+    l1: float = 0
+    l2: float = 0
+    clip_norm: float | None = None
+    as_model: Callable[[Any], Any] = Model
+
+
+class NetworkBlueprint(Blueprint):
+    def __init__(self, network: Network, descent: Descent) -> None:
+        self.network = network
+        self.descent = descent
+        self.row_shapes = network.image_shape, network.input_shape
+
+    def target_spec(self, y: NDArray[Any], classes: Any, comm: Communicator) -> TargetSpec:
+        return find_target_spec(y, self.network.objective.link, self.network.widths[-1], classes, comm)
+
+    def build(self, metadata: Metadata, setup: Setup, data: Dataset, epochs: int, comm: Communicator) -> NetworkLearner:
+        steps = metadata.batching.steps(comm.total(len(data)))
+        descent = replace(self.descent, seed=metadata.batching.seed, epoch_steps=steps, total_steps=steps * epochs)
+        descent.rates(0, 1)  # a schedule that cannot work says so now
+        return NetworkLearner(self.network, descent, metadata, setup)
+
+
+def assemble_network(
+    inputs: Rows, input_shape: Shape, columns: Columns, y: Any, options: NetworkOptions, comm: Communicator
+) -> list[Trainer]:
+    """A trainer for each restart."""
+    require_agreement(vars(options) | {"the shape of a row": input_shape}, comm)
+    _refuse_channels_first(options.layers, input_shape)
+    network = make_network(inputs.shape[1], options.layers, options.loss, input_shape)
+    if not isinstance(options.optimizer, Optimizer | LBFGS):
+        raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {options.optimizer!r}")
+    if isinstance(options.optimizer, LBFGS):
+        options = replace(options, batch_size="full")
+    if options.batch_size == 1 and network.needs_whole_batch:
+        raise ValueError("BatchNorm needs a batch_size of at least 2: use LayerNorm for single rows")
+    if options.initial_weights is not None and options.restarts != 1:
+        raise ValueError("restarts begin from random weights, so they cannot go with initial_weights")
+    clip_norm = None if options.clip_norm is None else real_number("clip_norm", options.clip_norm, positive=True)
+    descent = Descent(options.optimizer, real_number("l1", options.l1), real_number("l2", options.l2), clip_norm)
+    return assemble(NetworkBlueprint(network, descent), inputs, columns, y, options, comm)
+
+
+def _refuse_channels_first(layers: Any, shape: Shape) -> None:
     """PyTorch's order would pass for three rows of pixels with many channels."""
-    convolves = isinstance(layers, Sequence) and len(layers) > 0 and isinstance(layers[0], Conv2D)
-    if convolves and len(picture) == 3 and picture[0] in (1, 3) and picture[1] == picture[2] >= SMALLEST_PICTURE:
+    looks_turned = len(shape) == 3 and shape[0] in (1, 3) and shape[1] == shape[2] >= SMALLEST_IMAGE
+    if looks_turned and isinstance(layers, Sequence) and layers and _convolves_images(layers[0]):
         raise ValueError(
-            f"X has rows of shape {picture}, but channels come last: pass X.transpose(0, 2, 3, 1). "
-            f"If they do have {picture[2]} channels, start with Reshape({picture})"
+            f"X has rows of shape {shape}, but channels come last: pass X.transpose(0, 2, 3, 1). "
+            f"If they do have {shape[2]} channels, start with Reshape({shape})"
         )
 
 
-def _make_descent(options: SimpleNamespace) -> Descent:
-    if not isinstance(optimizer := options.optimizer, Optimizer | LBFGS):
-        raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {optimizer!r}")
-    clip_norm = None if options.clip_norm is None else real_number("clip_norm", options.clip_norm, positive=True)
-    return Descent(optimizer, real_number("l1", options.l1), real_number("l2", options.l2), clip_norm)
+def _convolves_images(layer: Any) -> bool:
+    return getattr(layer, "axes", 0) == 2 and layer.nonlinearity is not None

@@ -2,28 +2,33 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from backjit.arguments import one_of, real_number, whole_number
 from backjit.data.dataset import Dataset, of_rows, require_finite_rows
 from backjit.data.inputs import as_inputs, column_names
 from backjit.data.sparse import SparseRows
-from backjit.data.targets import Meaning, classes_of, require_one_label
-from backjit.errors import DivergenceError
-from backjit.learners.perceptron import PerceptronLearner
+from backjit.data.targets import TargetSpec, classes_of, require_one_label
+from backjit.distributed.ranks import communicating, require_agreement
+from backjit.graph.engines import Setup
+from backjit.graph.parameters import Weights
+from backjit.graph.perceptron_rules import RULES, Perceptron
+from backjit.learning.assembly import Blueprint, assemble
+from backjit.learning.learner import Learner
+from backjit.learning.metadata import Metadata
+from backjit.learning.options import TrainingOptions
+from backjit.learning.parallel import train_best
+from backjit.learning.perceptron_learner import PerceptronLearner
+from backjit.learning.prepared_data import check_weights
+from backjit.learning.progress import showing_progress
 from backjit.model import Model
-from backjit.rules import RULES, Perceptron
-from backjit.scaling import SETTLED_ROWS, Scaler
-from backjit.teams import ALONE, Team, teamwork
-from backjit.training.checkpoints import checkpoints_for
-from backjit.training.epochs import Training
-from backjit.training.fitting import check_weights, gather_material, make_course, make_setup, require_agreement
-from backjit.training.progress import showing_progress
-from backjit.training.together import best_of, run_together
+from backjit.scaling import Scaler
+from backjit.storage.checkpoints import checkpoint_file
+from backjit.utils.arguments import one_of, real_number
+from backjit.utils.communicator import Communicator
 
 WORK_BUDGET = 2e10
 """Without `epochs`, training ends after about this many multiplies, or as much in other work."""
@@ -88,78 +93,96 @@ def train_perceptron(
 
     The other keywords are those of `train`.
     """
-    options = dict(locals())
-    with teamwork(comm) as team, showing_progress(progress, team) as bar:
-        require_agreement(options, team)
-        one_of("rule", rule, RULES)
-        one_of("multiclass", multiclass, ["ovr", "joint"])
-        one_of("init", init, ["zeros", "random"])
-        margin = real_number("margin", margin)
-        l1 = real_number("l1", l1)
-        l2 = real_number("l2", l2)
-        if rule == "delta" and (margin or multiclass == "joint"):
+    options = TrainingOptions(
+        batch_size=1,
+        epochs=epochs,
+        shuffle=shuffle,
+        seed=seed,
+        classes=classes,
+        sample_weight=sample_weight,
+        class_weight=class_weight,
+        validation=validation,
+        patience=patience,
+        metric=metric,
+        scaling=scaling,
+        restarts=restarts,
+        initial_weights=initial_weights,
+        dtype=dtype,
+        threads=threads,
+        device=device,
+        callback=callback,
+        checkpoint=checkpoint_file(checkpoint),
+        as_model=Model,
+    )
+    with communicating(comm) as ranks, showing_progress(progress, ranks) as bar:
+        blueprint = PerceptronBlueprint(rule, multiclass, init, learning_rate, margin, l1, l2)
+        require_agreement(vars(options) | vars(blueprint), ranks)
+        trainers = assemble(blueprint, as_inputs(X), column_names(X), y, options, ranks)
+        return Model(train_best(trainers, threads, bar))
+
+
+@dataclass
+class PerceptronBlueprint(Blueprint):
+    rule: str = "auto"
+    multiclass: str = "ovr"
+    init: str = "zeros"
+    learning_rate: float | None = None
+    margin: float = 0
+    l1: float = 0
+    l2: float = 0
+
+    def __post_init__(self) -> None:
+        one_of("rule", self.rule, RULES)
+        one_of("multiclass", self.multiclass, ["ovr", "joint"])
+        one_of("init", self.init, ["zeros", "random"])
+        self.margin = real_number("margin", self.margin)
+        self.l1 = real_number("l1", self.l1)
+        self.l2 = real_number("l2", self.l2)
+        if self.rule == "delta" and (self.margin or self.multiclass == "joint"):
             raise ValueError(
                 "rule='delta' learns from every row and neuron, so it takes no margin and no multiclass='joint'"
             )
-        restarts = whole_number("restarts", restarts, at_least=1)
-        setup = make_setup(device, dtype, threads, team=team)
-        course = make_course(1, shuffle, seed, team)
-        material = gather_material(
-            as_inputs(X),
-            column_names(X),
-            y,
-            partial(perceptron_meaning, classes=classes, team=team),
-            course,
-            setup.dtype,
-            sample_weight=sample_weight,
-            class_weight=class_weight,
-            validation=validation,
-            scaling=scaling,
-            team=team,
+
+    def target_spec(self, y: NDArray[Any], classes: Any, comm: Communicator) -> TargetSpec:
+        require_one_label(y)
+        found = classes_of("y", y, comm) if classes is None else classes_of("classes", classes)
+        return TargetSpec("classification", "identity", 1 if len(found) == 2 else len(found), found)
+
+    def build(self, metadata: Metadata, setup: Setup, data: Dataset, epochs: int, comm: Communicator) -> Learner:
+        rate = self.learning_rate
+        if rate is None:
+            rate = min(comm.gather(_stable_rate(data, metadata.scaler))) if self.rule == "delta" else 1.0
+        perceptron = Perceptron(
+            inputs=data.inputs.shape[1],
+            neurons=data.spec.outputs,
+            sparse=metadata.sparse,
+            rule=self.rule,
+            multiclass=self.multiclass,
+            init=self.init,
+            rate=real_number("learning_rate", rate, positive=True),
+            margin=self.margin,
+            l1=self.l1,
+            l2=self.l2,
         )
-        data = material.training
-        memory = material.memory
-        if learning_rate is None:
-            learning_rate = min(team.gather(_stable_rate(data, memory.scaler))) if rule == "delta" else 1.0
-        width = data.inputs.shape[1]
-        neurons = data.meaning.outputs
-        rate = real_number("learning_rate", learning_rate, positive=True)
-        perceptron = Perceptron(width, neurons, memory.sparse, rule, multiclass, init, rate, margin, l1, l2)
-        learners = [PerceptronLearner(perceptron, material.restarted(number), setup) for number in range(restarts)]
-        data = learners[0].prepared(data)
-        if epochs is None:
-            epochs = min(team.gather(_epochs_in_budget(data, perceptron)))
-        start = check_weights(initial_weights, [((width, neurons), (neurons,))], np.dtype(np.float64))
-        epochs = whole_number("epochs", epochs, at_least=0)
-        make = partial(Training, epochs=epochs, patience=patience, metric=metric, callback=callback, team=team)
-        trainings = [
-            make(learner, data, material.held_out, start, checkpoint=own)
-            for learner, own in zip(learners, checkpoints_for(checkpoint, restarts, material, team), strict=True)
-        ]
-        if isinstance(model := best_of(trainings, run_together(trainings, threads, bar)), DivergenceError):
-            raise model
-        model._learner.conclude(data, team)
-    return model
+        return PerceptronLearner(perceptron, metadata, setup)
 
+    def starting_weights(self, learner: Learner, given: Any) -> Weights:
+        """They act on raw inputs, where float32 might not do."""
+        return check_weights(given, learner.traits.parameters, np.dtype(np.float64))
 
-def perceptron_meaning(y: NDArray[Any], classes: Any, team: Team = ALONE) -> Meaning:
-    require_one_label(y)
-    found = classes_of("y", y, team) if classes is None else classes_of("classes", classes)
-    return Meaning("classification", "identity", 1 if len(found) == 2 else len(found), found)
-
-
-def _epochs_in_budget(data: Dataset, perceptron: Perceptron) -> int:
-    """It follows from the data's shape, not from a clock, so that a seed always gives the same model."""
-    X = data.inputs
-    neurons = perceptron.neurons
-    per_row = (
-        SPARSE_WORK * len(X.values) / len(X) * -(-neurons // 16)
-        if isinstance(X, SparseRows)
-        else X.shape[1] * (neurons + 4)
-    )
-    work = len(data) * (ROW_WORK + 40 * neurons + per_row * (8 if perceptron.shrinks else 1))
-    passes = 3 if perceptron.rule in ("pocket", "delta") else 1
-    return int(np.clip(WORK_BUDGET / (passes * work), FEWEST_EPOCHS, MOST_EPOCHS[perceptron.rule]))
+    def default_epochs(self, data: Dataset, comm: Communicator) -> int:
+        """It follows from the data's shape, not from a clock, so that a seed always gives the same model."""
+        X = data.inputs
+        neurons = data.spec.outputs
+        if isinstance(X, SparseRows):
+            multiplies = SPARSE_WORK * len(X.values) / len(X) * -(-neurons // 16)
+        else:
+            multiplies = X.shape[1] * (neurons + 4)
+        if self.l1 or self.l2:
+            multiplies *= 8
+        work = len(data) * (ROW_WORK + 40 * neurons + multiplies)
+        passes = 3 if self.rule in ("pocket", "delta") else 1
+        return min(comm.gather(int(np.clip(WORK_BUDGET / (passes * work), FEWEST_EPOCHS, MOST_EPOCHS[self.rule]))))
 
 
 def _stable_rate(data: Dataset, scaler: Scaler | None) -> float:
@@ -173,7 +196,7 @@ def _stable_rate(data: Dataset, scaler: Scaler | None) -> float:
     else:
         require_finite_rows(X, np.dtype(np.float64), rows)
         sizes = (((X[rows] - (0 if scaler is None else scaler.centres)) * factors) ** 2).sum(axis=1)
-        if scaler is not None and scaler.rows < SETTLED_ROWS:  # a stream's rows will come to this size
+        if scaler is not None and not scaler.is_settled:  # a stream's rows will come to this size
             sizes = np.maximum(sizes, X.shape[1])
     sizes = (sizes + 1) * (1 if data.row_weights is None else of_rows(data.row_weights, rows))
     return float(min(0.02 / sizes.mean(), 0.5 / sizes.max()))

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import make_dataset
-from backjit.learners.perceptron import PerceptronLearner
-from backjit.rules import CHANGES
-from backjit.training.epochs import orders_of
+from backjit.graph.perceptron_rules import CHANGES
+from backjit.learning.learner import Learner
+from backjit.learning.perceptron_learner import PerceptronLearner
+from backjit.learning.trainer import orders_of
 from backjit.training.perceptron import train_perceptron
 
 MOST_EPOCHS = 1000
@@ -26,19 +27,19 @@ def replay(X: NDArray[Any], y: Any, options: dict[str, Any]) -> tuple[NDArray[An
     if "validation" in options:
         raise ValueError("validation cannot be replayed: pass only the training rows")
     untrained: dict[str, Any] = options | {"epochs": 0}
-    learner = train_perceptron(X, y, **untrained)._learner
+    learner = train_perceptron(X, y, **untrained)._versions.read(Learner.copy)
     assert isinstance(learner, PerceptronLearner)
-    memory = learner.memory
+    metadata = learner.metadata
     epochs = options.get("epochs")
-    data = memory.weighting.apply(
-        make_dataset(X, y, memory.meaning, learner.dtype, options.get("sample_weight")), learner.dtype
+    data = metadata.weighting.apply(
+        make_dataset(X, y, metadata.spec, learner.setup.dtype, options.get("sample_weight")), learner.setup.dtype
     )
 
     def updates() -> Iterator[Update]:
         yield Update(0, None, learner.weights(averaged=False)[0])
         for epoch in range(MOST_EPOCHS if epochs is None else epochs):
-            totals = np.zeros((1, learner.total_count))
-            for row in orders_of(learner, data, epoch, 1)[0]:
+            totals = np.zeros((1, learner.traits.totals))
+            for row in orders_of(metadata.batching, data, epoch, 1, len(data))[0]:
                 changes = totals[0, CHANGES]
                 list(learner.learn(data, np.array([[row]], np.int64), totals))
                 if totals[0, CHANGES] > changes:
@@ -46,5 +47,5 @@ def replay(X: NDArray[Any], y: Any, options: dict[str, Any]) -> tuple[NDArray[An
             if not totals[0, CHANGES]:
                 return
 
-    assert memory.meaning.classes is not None
-    return memory.meaning.classes, updates()
+    assert metadata.spec.classes is not None
+    return metadata.spec.classes, updates()

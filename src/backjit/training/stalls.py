@@ -1,10 +1,15 @@
-"""Stopping once a measure no longer improves by a tolerance."""
+"""scikit-learn's stopping rules: training ends once a measure no longer improves by a tolerance.
+
+Pickled estimators hold these, under this module's name and with these attributes.
+"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
-from backjit.learners.base import Learner
-from backjit.learners.network import NetworkLearner
+from backjit.learning.learner import Learner
+from backjit.learning.network_learner import NetworkLearner
+from backjit.utils.patience import Patience
 
 SMALLEST_RATE = 1e-6
 MANY_MISTAKES = 0.25
@@ -12,30 +17,24 @@ CHEAP_ROWS = 100_000
 """A perceptron goes through this many rows in a few milliseconds, so it never gives up sooner."""
 
 
-@dataclass
-class Stall:
-    """It ends training after `patience` epochs on end in which `history[name]` did not beat its best by `tolerance`."""
+@dataclass(kw_only=True)
+class Stall(Patience):
+    """A `stopping.StoppingRule`. An epoch is an improvement if `history[name]` beats its best by `tolerance`."""
 
     name: str
     tolerance: float
-    patience: float
     best: float = math.inf  # a score's is negated
-    waited: float = 0
 
-    @property
-    def sure_epochs(self) -> float:
-        """How many epochs must pass before it can end training. They may go to the device together."""
+    def sure_epochs(self, rows: int) -> float:
         return max(1, self.patience - self.waited)
 
-    def ends(self, learner: Learner, epochs: int) -> bool:
-        """Take note of the latest epochs."""
-        for value in learner.memory.history[self.name][-epochs:]:
-            self.note(value)
-        return self.waited >= self.patience
+    def ends(self, learner: Learner, epochs: int, rows: int) -> bool:
+        for value in learner.metadata.history[self.name][-epochs:]:
+            self._compare(value if self.name == "loss" else -value)
+        return self.has_run_out
 
-    def note(self, value: float, wait: float = 1) -> None:
-        value = value if self.name in ("loss", "mistakes") else -value
-        self.waited = self.waited + wait if value > self.best - self.tolerance else 0
+    def _compare(self, value: float, cost: float = 1) -> None:
+        self.note(improved=not value > self.best - self.tolerance, cost=cost)
         self.best = min(self.best, value)
 
 
@@ -45,28 +44,22 @@ class SlowingStall(Stall):
 
     rate: float
 
-    def ends(self, learner: Learner, epochs: int) -> bool:
-        assert isinstance(learner, NetworkLearner)
-        stalled = super().ends(learner, epochs)
-        descent = learner.engine.descent
-        if stalled and self.rate * descent.plateau_cut > SMALLEST_RATE:
-            descent.plateau_cut = descent.plateau_cut / 5
+    def ends(self, learner: Learner, epochs: int, rows: int) -> bool:
+        engine = cast(NetworkLearner, learner).engine
+        if super().ends(learner, epochs, rows) and self.rate * engine.descent.plateau_cut > SMALLEST_RATE:
+            engine.descent = replace(engine.descent, plateau_cut=engine.descent.plateau_cut / 5)
             self.waited = 0
-            return False
-        return stalled
+        return self.has_run_out
 
 
 @dataclass(kw_only=True)
 class MistakesStall(Stall):
     """A perceptron that makes few mistakes may be about to make none, so such an epoch uses up little patience."""
 
-    rows: int
+    def sure_epochs(self, rows: int) -> float:
+        return max(super().sure_epochs(rows), CHEAP_ROWS / rows)
 
-    @property
-    def sure_epochs(self) -> float:
-        return max(super().sure_epochs, CHEAP_ROWS / self.rows)
-
-    def ends(self, learner: Learner, epochs: int) -> bool:
-        for mistakes in learner.memory.history[self.name][-epochs:]:
-            self.note(mistakes / self.rows, wait=min(1, mistakes / self.rows / MANY_MISTAKES))
-        return self.waited >= self.patience
+    def ends(self, learner: Learner, epochs: int, rows: int) -> bool:
+        for mistakes in learner.metadata.history[self.name][-epochs:]:
+            self._compare(mistakes / rows, cost=min(1, mistakes / rows / MANY_MISTAKES))
+        return self.has_run_out

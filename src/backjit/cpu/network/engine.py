@@ -1,56 +1,56 @@
 """The CPU's `devices.NetworkEngine`."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Job
 from backjit.cpu.engine import CpuEngine, job_on, size_of
-from backjit.cpu.feeding import Feeder
+from backjit.cpu.lowering.base import Workspace
 from backjit.cpu.machine import SLICE_ROWS, TILE_ROWS, UNIT
-from backjit.cpu.memory import address, padded, parts
+from backjit.cpu.memory import address
 from backjit.cpu.network.coefficients import Coefficients
-from backjit.cpu.network.parameters import Parameters
 from backjit.cpu.network.planning import NetworkPlanner
+from backjit.cpu.online_step import OnlineStep
+from backjit.cpu.packing import PackedParameters
 from backjit.cpu.planning import Source
 from backjit.cpu.program import Plan, Program
+from backjit.cpu.sizes import padded, parts
 from backjit.data.dataset import Dataset
-from backjit.data.sparse import Rows
-from backjit.descent import Descent
-from backjit.devices import Setup
-from backjit.layers import BatchNorm
-from backjit.network import Mode, Network, Weights
+from backjit.graph.descent import Descent
+from backjit.graph.engines import Output, Setup
+from backjit.graph.network import Network
+from backjit.graph.parameters import Weights
+from backjit.graph.step import gradient_step, prediction_step, split_training_step, training_step
 
 
 class CpuNetwork(CpuEngine):
     def __init__(self, network: Network, descent: Descent, setup: Setup) -> None:
-        super().__init__(setup, network.widths)
+        super().__init__(setup, network.widths, network.graph.buffer_sizes)
         self.network = network
         self.descent = descent
         self.steps = 0
-        self._parameters = Parameters(network, setup.dtype, descent.rule.states)
-        self.coefficients = Coefficients(descent, setup.dtype)
+        self.coefficients = Coefficients(setup.dtype)
+        self._parameters = PackedParameters(network, setup.dtype, descent.rule.states)
 
     def load(self, *state: Iterable[tuple[NDArray[Any], ...]]) -> None:
-        for plane, weights in zip(self._parameters.planes, state, strict=False):
-            self._parameters.pack(plane, weights)
+        for flat, weights in zip(self._parameters.optimizer_state, state, strict=False):
+            self._parameters.pack(flat, weights)
 
     def weights(self) -> Weights:
-        return self._parameters.unpack(self._parameters.planes[0])
+        return self._parameters.unpack(self._parameters.optimizer_state[0])
 
     def state(self) -> list[Weights]:
-        return [self._parameters.unpack(plane) for plane in self._parameters.planes]
+        return [self._parameters.unpack(flat) for flat in self._parameters.optimizer_state]
 
-    def checkpoint(self, X: Rows | None = None) -> Any:
-        return self._parameters.planes.copy(), self.steps
+    def copy_from(self, other: Self, columns: NDArray[np.int64] | None = None) -> None:
+        self._parameters.state_bytes[:] = other._parameters.state_bytes
+        self.steps = other.steps
 
-    def restore(self, checkpoint: Any) -> None:
-        self._parameters.planes[...], self.steps = checkpoint
-
-    def largest(self, X: Rows | None = None, whole_state: bool = False) -> float:
-        return size_of(self._parameters.planes if whole_state else self._parameters.weights)()
+    def largest(self, columns: NDArray[np.int64] | None = None, whole_state: bool = False) -> float:
+        return size_of(self._parameters.optimizer_state if whole_state else self._parameters.trained)
 
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
@@ -58,71 +58,71 @@ class CpuNetwork(CpuEngine):
         epochs, rows = orders.shape
         steps = epochs * parts(rows, batch_size)
         job = job_on(data, rows, min(batch_size, rows), totals, orders)._replace(
-            steps_done=self.steps, coefficients=self.coefficients.address(self.steps, steps)
+            steps_done=self.steps, coefficients=self.coefficients.address(self.descent, self.steps, steps)
         )
-        key, planner = self._planner_for(data, batch_size)
-        if (*key, "stepping") not in self._learning:
-            self._learning[*key, "stepping"] = self._program(planner.learning(data.labelled, Mode.LEARNING, key[-1]))
         try:
-            yield from self._learning[*key, "stepping"].runs(job, epochs)
+            yield from self._kept_program(data, batch_size, trains=True).runs(job, epochs)
         except BaseException:
-            self.rest()  # a batch that was cut short may have left a sparse gradient behind
+            self.free_buffers()  # a batch that was cut short may have left a sparse gradient behind
             raise
         self.steps += steps
 
     def loss(self, data: Dataset, batch_size: int, rows: NDArray[np.int64] | None) -> float:
-        key, planner = self._planner_for(data, batch_size)
-        if (*key, "measuring") not in self._learning:
-            self._learning[*key, "measuring"] = self._program(planner.measuring(data.labelled))
-        return self._mean_loss(self._learning[*key, "measuring"], data, rows)
+        return self._mean_loss(self._kept_program(data, batch_size, trains=False), data, rows)
 
-    def prober(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
+    def gradient_function(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
         planner = self._planner(data, len(data))
-        program = self._program(planner.learning(data.labelled, Mode.PROBING, len(data)))
+        program = self._program(planner.learning(gradient_step(self.network.graph, self.descent), data.labelled))
         gradient = planner.gradient
-        assert gradient is not None
         return lambda: (self._mean_loss(program, data, data.kept), self._parameters.unpack(gradient))
 
-    def stepper(self, data: Dataset, most_rows: int) -> "NetworkStepper":
-        if (key := ("stepper", data, most_rows)) not in self._learning:
+    def split_step(self, data: Dataset, most_rows: int) -> "CpuSplitStep":
+        if (key := ("split", data, most_rows)) not in self._learning:
             planner = self._planner(data, most_rows)
-            halves = planner.learning(data.labelled, Mode.LEARNING, most_rows, halves=True), planner.stepping()
-            self._learning[key] = NetworkStepper(planner, data, *map(self._program, halves))
-        stepper: NetworkStepper = self._learning[key]
-        return stepper
+            first, second = split_training_step(self.network.graph, self.descent)
+            programs = self._program(planner.learning(first, data.labelled)), self._program(planner.updating(second))
+            self._learning[key] = CpuSplitStep(self._parameters.trained, planner.gradient, data, *programs)
+        split_step: CpuSplitStep = self._learning[key]
+        return split_step
 
-    def feeder(self, data: Dataset, batch_size: int) -> Feeder:
+    def online_step(self, data: Dataset, batch_size: int) -> OnlineStep:
         batch_size = min(batch_size, len(data) + 1)
-        program = self._program(self._planner(data, batch_size).learning(data.labelled, Mode.LEARNING, batch_size))
-        return NetworkFeeder(self, program, data, batch_size, self._parameters)
+        step = training_step(self.network.graph, self.descent)
+        program = self._program(self._planner(data, batch_size).learning(step, data.labelled))
+        return NetworkOnlineStep(self, program, data, batch_size, self._parameters)
 
-    def rest(self) -> None:
-        super().rest()
-        self.coefficients = Coefficients(self.descent, self.setup.dtype)
+    def free_buffers(self) -> None:
+        super().free_buffers()
+        self.coefficients = Coefficients(self.setup.dtype)
 
-    def _answering(self, source: Source, slice_rows: int, kind: str, depth: int) -> Plan:
-        return NetworkPlanner(
-            self.network, self.descent, self._parameters, source, slice_rows, wants_slopes=False
-        ).answering(kind, depth)
+    def _predicting(self, source: Source, slice_rows: int, output: Output, depth: int) -> Plan:
+        workspace = Workspace(self.network, self.descent, self._parameters, source, slice_rows, False, None)
+        return NetworkPlanner(workspace, slice_rows).predicting(output, depth)
 
     def _program(self, plan: Plan) -> Program:
         return Program(plan, self.setup.threads)
 
-    def _planner_for(self, data: Dataset, batch_size: int) -> tuple[tuple[Any, ...], NetworkPlanner]:
-        """A planner that is kept, under a key that ends in the largest batch that it serves."""
+    def _kept_program(self, data: Dataset, batch_size: int, trains: bool) -> Program:
+        """One that trains, or one that measures the loss in the same buffers."""
         source = self._source(data.inputs)
-        key = source.dtype, source.sparse, data.labelled, min(batch_size, 1 << len(data).bit_length())
-        if key not in self._learning:
-            self._learning[key] = self._planner(data, key[-1])
-        return key, self._learning[key]
+        largest_batch = min(batch_size, 1 << len(data).bit_length())
+        key = source.dtype, source.sparse, data.labelled, largest_batch
+        if (key, trains) not in self._learning:
+            if key not in self._learning:
+                self._learning[key] = self._planner(data, largest_batch)
+            graph = self.network.graph
+            step = training_step(graph, self.descent) if trains else prediction_step(graph, len(self.network.layers))
+            self._learning[key, trains] = self._program(self._learning[key].learning(step, data.labelled))
+        program: Program = self._learning[key, trains]
+        return program
 
     def _planner(self, data: Dataset, batch_size: int) -> NetworkPlanner:
         source = self._source(data.inputs)
-        slices = 1 if self.network.has(BatchNorm) else parts(batch_size, self._most_rows(SLICE_ROWS, source))
+        slices = 1 if self.network.needs_whole_batch else parts(batch_size, self._most_rows(SLICE_ROWS, source))
         slice_rows = padded(parts(batch_size, slices), TILE_ROWS)
-        return NetworkPlanner(
-            self.network, self.descent, self._parameters, source, slice_rows, True, self.setup.precision
-        )
+        precision = self.setup.precision
+        workspace = Workspace(self.network, self.descent, self._parameters, source, slice_rows, True, precision)
+        return NetworkPlanner(workspace, batch_size)
 
     def _mean_loss(self, program: Program, data: Dataset, order: NDArray[np.int64] | None) -> float:
         total = np.zeros(1)
@@ -131,24 +131,26 @@ class CpuNetwork(CpuEngine):
         return float(total[0]) / rows
 
 
-class NetworkStepper:
-    def __init__(self, planner: NetworkPlanner, data: Dataset, measuring: Program, stepping: Program) -> None:
-        assert planner.gradient is not None
-        self._weights = planner.parameters.weights
+class CpuSplitStep:
+    layout = f"for {UNIT.name}"
+
+    def __init__(
+        self, weights: NDArray[Any], gradient: NDArray[Any], data: Dataset, measuring: Program, updating: Program
+    ) -> None:
+        self.gradient = gradient[: len(weights)]
+        self._weights = weights
         self._data = data
-        self._total = np.zeros(1)
-        self.gradient = planner.gradient[: len(self._weights)]
-        self.layout = f"for {UNIT.name}"
         self._measuring = measuring
-        self._stepping = stepping
+        self._updating = updating
+        self._total = np.zeros(1)
         self._one_row = job_on(data, 1, 1, self._total, None)
 
     def measure(self, rows: NDArray[np.int64], among: int, key: int) -> float:
         job = job_on(self._data, len(rows), len(rows), self._total, rows)
-        return self._run(self._measuring, job._replace(team_rows=among, steps_done=key))
+        return self._run(self._measuring, job._replace(step_rows=among, steps_done=key))
 
     def step(self, coefficients: NDArray[Any]) -> float:
-        return self._run(self._stepping, self._one_row._replace(coefficients=address(coefficients)))
+        return self._run(self._updating, self._one_row._replace(coefficients=address(coefficients)))
 
     def weights(self) -> NDArray[Any]:
         return self._weights
@@ -162,21 +164,20 @@ class NetworkStepper:
         return float(self._total[0])
 
 
-class NetworkFeeder(Feeder):
+class NetworkOnlineStep(OnlineStep):
     def __init__(
-        self, engine: CpuNetwork, program: Program, data: Dataset, batch_size: int, parameters: Parameters
+        self, engine: CpuNetwork, program: Program, data: Dataset, batch_size: int, parameters: PackedParameters
     ) -> None:
-        super().__init__(program, data, batch_size, parameters.planes, parameters.weights, totals=1)
+        super().__init__(program, data, batch_size, parameters.optimizer_state, parameters.trained, totals=1)
         self._engine = engine
         self._last_step = engine.descent.last_step
 
     def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
         engine = self._engine
+        steps_done = engine.steps
         steps = (rows - 1) // self._batch_size + 1
-        if engine.steps + steps > self._last_step:
+        if steps_done + steps > self._last_step:
             return False
-        if sound := self._try(
-            rows, engine.steps, engine.coefficients.address(engine.steps, steps), most_loss, most_size
-        ):
-            engine.steps += steps
-        return sound
+        engine.steps += steps
+        coefficients = engine.coefficients.address(engine.descent, steps_done, steps)
+        return self._run(rows, steps_done, coefficients, most_loss, most_size)

@@ -1,296 +1,161 @@
-"""Which ops a network needs, in what order, on which buffers."""
+"""From a step of the graph to a plan of calls. Each node's lowering adds its own; this adds the loss and the update."""
 
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Call
-from backjit.cpu.machine import (
-    IMAGE_TASK_ROWS,
-    MOST_IMAGE_TASKS,
-    lanes_of,
-)
-from backjit.cpu.memory import address, as_matrix, parts
-from backjit.cpu.network.images import ImagePlanner
-from backjit.cpu.network.parameters import Parameters
-from backjit.cpu.network.products import DensePlanner
-from backjit.cpu.network.stages import Buffers, Phases, Stage
-from backjit.cpu.ops import elementwise, loss, norms, single_row, sparse, whole
-from backjit.cpu.planning import ABSENT, Planner, Source
+from backjit.cpu.kernels import full_gradient, loss
+from backjit.cpu.lowering import LOWERINGS
+from backjit.cpu.lowering.base import StepPlan, Workspace
+from backjit.cpu.lowering.dense import DenseLowering
+from backjit.cpu.machine import IMAGE_TASK_ROWS, MOST_IMAGE_TASKS
+from backjit.cpu.memory import address, as_matrix
+from backjit.cpu.planning import ABSENT
 from backjit.cpu.program import Plan
-from backjit.cpu.vectors import Matrix
-from backjit.descent import Descent
-from backjit.layers import Activation, BatchNorm, Convolution, Dense, Dropout, Flatten, LayerNorm, Reshape
-from backjit.network import Mode, Network
-from backjit.randomness import layer_key
+from backjit.cpu.simd.vectors import Matrix
+from backjit.cpu.sizes import parts
+from backjit.graph.engines import Output
+from backjit.graph.parameters import merged
+from backjit.graph.step import Step, prediction_step
 
 SHARED_WEIGHTS = 1 << 14
 """At a batch size of 1, threads share a first layer that has at least this many weights."""
+MULTIPLIES_PER_MOVE = 8
+"""What moving a number of the optimiser's state costs."""
 
 
-class NetworkPlanner(Planner):
-    def __init__(
-        self,
-        network: Network,
-        descent: Descent,
-        parameters: Parameters,
-        source: Source,
-        slice_rows: int,
-        wants_slopes: bool,
-        precision: str | None = None,
-    ) -> None:
-        widths = (0 if source.sparse else network.inputs, *network.widths[1:])
-        super().__init__(parameters.dtype, source, slice_rows, widths, parameters.planes)
-        self.most_units = max([widths[-1], *(layer.units for layer in network.layers if isinstance(layer, Dense))])
-        self.network = network
-        self.descent = descent
-        self.parameters = parameters
-        self.wants_slopes = wants_slopes
-        slack = lanes_of(self.dtype) * network.has_images  # vectors reach past a pixel
-        self.first = Buffers(self.buffer(widths[0] + slack), ABSENT)
-        self.stages = list[Stage]()
-        for place, block in enumerate(network.blocks):
-            width = widths[block.number + 1] + slack
-            after = Buffers(self.buffer(width), self.buffer(width) if wants_slopes else ABSENT)
-            self.stages.append(Stage(block, place, self.stages[-1].after if place else self.first, after))
-        self.products = [block.multiplies * bool(widths[block.number]) for block in network.blocks]
-        self._dense = DensePlanner(self, network, parameters, wants_slopes, precision)
-        self._images = ImagePlanner(self, parameters, wants_slopes)
-        self.gradient: NDArray[Any] | None = None
-        self._norms: dict[int, norms.Norm] = {}
+class NetworkPlanner:
+    """Makes plans for batches of up to `batch_size` rows. They share the workspace, so only one may run at a time."""
 
-    def plan(self, phases: list[list[Call]], multiplies: int) -> Plan:
-        plan = super().plan(phases, multiplies)
-        task_rows = max(IMAGE_TASK_ROWS, parts(self.slice_rows, MOST_IMAGE_TASKS))
-        return plan._replace(task_rows=task_rows) if self.network.has_images else plan
+    def __init__(self, workspace: Workspace, batch_size: int) -> None:
+        self._workspace = workspace
+        self._network = workspace.network
+        self._batch_size = batch_size
+        working = [node for node in self._network.graph.nodes if node.layer.traits.storage != "view"]
+        self._lowerings = {node.number: LOWERINGS[node.layer](workspace, node) for node in working}
+        self._multiplies = [node.multiplies for node in working]
+        if workspace.source.sparse:
+            self._multiplies[0] = 0
+        self._moves = MULTIPLIES_PER_MOVE * workspace.descent.rule.states * workspace.parameters.trained_size
 
-    def answering(self, kind: str, depth: int) -> Plan:
-        phases, last = self._forward(Mode.ANSWERING, depth)
-        phases.by_rows(self.write(kind, last.values, self.widths[depth], self.network.objective.link))
-        return self.plan(phases, sum(self.products))
+    @cached_property
+    def gradient(self) -> NDArray[Any]:
+        """Where plans store it, laid out like the parameters."""
+        gradient = self._workspace.parameters.new_array()
+        self._workspace.buffers.append(gradient)
+        return gradient
 
-    def measuring(self, labelled: bool) -> Plan:
-        """The loss, without penalties, as prediction would have it."""
-        phases, _ = self._forward(Mode.ANSWERING, len(self.network.layers))
-        compare, tally = self._judge(labelled)
-        phases.by_rows(compare)
-        phases.apart(tally)
-        return self.plan(phases, sum(self.products))
+    def predicting(self, output: Output, layers: int) -> Plan:
+        graph = self._network.graph
+        plan = StepPlan(prediction_step(graph, layers), self._batch_size, gradient=0)
+        self._add_forward(plan)
+        last = graph.nodes_up_to(layers)[-1].output
+        values = self._workspace.tensors[last.buffer].values
+        plan.by_rows(self._workspace.write(output, values, last.size, self._network.objective.link))
+        return self._finish(plan.phases, sum(self._multiplies))
 
-    def learning(self, labelled: bool, mode: Mode, batch_size: int, halves: bool = False) -> Plan:
-        """Rows are shared out for forward and backward, then weights for gradient and update. Probing takes no step.
+    def learning(self, step: Step, labelled: bool) -> Plan:
+        """Tasks share out rows for the forward and backward passes, then weights for the gradient and the update."""
+        workspace = self._workspace
+        if step.is_plain and self._batch_size == 1 and not workspace.source.sparse:
+            return self._finish(self._single_row(step, labelled), self._moves)
+        sums_in_memory = self._batch_size > workspace.slice_rows or workspace.source.sparse
+        stores = step.stores_gradient or (step.gradients and sums_in_memory)
+        plan = StepPlan(step, self._batch_size, address(self.gradient) if stores else 0)
+        compare, tally = self._loss_calls(labelled)
 
-        In `halves` it stops at the gradient, and `stepping` does the rest.
-        """
-        descent = self.descent
-        learns = mode == Mode.LEARNING
-        only_dense = not self.network.has(BatchNorm | LayerNorm | Convolution)
-        fused = learns and not (descent.needs_whole_gradient or halves)
-        moves = 8 * descent.rule.states * self.parameters.stepped  # moving a number costs about as much as 8 multiplies
-        if (
-            fused
-            and batch_size == 1
-            and all(isinstance(layer, Dense) for layer in self.network.layers)
-            and not self.source.sparse
-        ):
-            return self.plan(self._single_row(labelled), moves)
-        if not (fused and only_dense) or batch_size > self.slice_rows or self.source.sparse:
-            self.buffers.append(gradient := self.parameters.new_plane())
-            self.gradient = gradient
-        phases, _ = self._forward(mode, len(self.network.layers))
-        compare, tally = self._judge(labelled)
-        phases.by_rows(compare)
-        updates = [tally]
-        sums = list[Call]()
-        for stage in reversed(self.stages):
-            if stage.has_images:
-                self._images.backward(phases, stage, mode, self._gradient_of(stage))
-                if isinstance(stage.block.layer, Convolution):
-                    update, add_up = self._images.gradient(stage, self._gradient_of(stage), batch_size)
-                    updates = [*updates, update]
-                    sums = [*sums, add_up]
-                continue
-            if stage.place:
-                apart = isinstance(stage.block.layer, BatchNorm)
-                (phases.apart if apart else phases.by_rows)(self._backward(stage, mode))
-            updates[1:1] = self._update(stage, mode, fused)
-        phases.apart(*updates)
-        phases.apart(*sums)
-        if not halves:
-            self._whole_gradient(phases, learns, fused)
-        return self.plan(phases, 3 * sum(self.products) - self.products[0] + moves // min(batch_size, self.slice_rows))
+        self._add_forward(plan)
+        plan.by_rows(compare)
+        for node in step.backward:
+            self._lowerings[node.number].backward(plan)
+        for node in step.gradients:
+            self._lowerings[node.number].gradient(plan)
+        plan.apart(tally, *plan.gradient_calls)
+        plan.apart(*plan.reduction_calls)
+        self._add_update(plan)
 
-    def stepping(self) -> Plan:
-        """For a job of one row."""
-        self._whole_gradient(phases := Phases(), learns=True, fused=False)
-        return self.plan(phases, 8 * self.descent.rule.states * self.parameters.stepped)
+        multiplies = sum(self._multiplies)
+        if step.gradients:  # three products for each layer, but the first has no backward one
+            slice_rows = min(self._batch_size, workspace.slice_rows)
+            multiplies = 3 * multiplies - self._multiplies[0] + self._moves // slice_rows
+        return self._finish(plan.phases, multiplies)
 
-    def _forward(self, mode: Mode, depth: int) -> tuple[Phases, Buffers]:
-        phases = Phases([[] if self.source.sparse else [self.gather(self.first.values)]])
-        buffers = self.first
-        stages = iter(self.stages)
-        for number, layer in enumerate(self.network.layers[:depth]):
-            in_place = elementwise.InPlace(*buffers, self.widths[number], buffers.deltas != ABSENT)
-            if isinstance(layer, Activation):
-                phases.by_rows(Call(elementwise.activate(self.real, layer.nonlinearity.formula), in_place))
-            elif isinstance(layer, Dropout):
-                if mode == Mode.LEARNING:
-                    key = layer_key(self.descent.seed, number)
-                    phases.by_rows(
-                        Call(elementwise.drop(self.real), in_place._replace(key=key, threshold=layer.threshold))
-                    )
-            elif not isinstance(layer, Reshape | Flatten):
-                buffers = (stage := next(stages)).after
-                if stage.has_images:
-                    self._images.forward(phases, stage, mode)
-                elif isinstance(layer, Dense):
-                    phases.by_rows(self._dense_forward(stage, layer, mode))
-                elif isinstance(layer, BatchNorm):
-                    phases.apart(Call(norms.batch_forward(self.real), self._norm(stage, mode)))
-                else:
-                    phases.by_rows(Call(norms.layer_forward(self.real), self._norm(stage, mode)))
-        return phases, buffers
+    def updating(self, step: Step) -> Plan:
+        """The second half of a split step, for a job of one row."""
+        plan = StepPlan(step, self._batch_size, address(self.gradient))
+        self._add_update(plan)
+        return self._finish(plan.phases, self._moves)
 
-    def _dense_forward(self, stage: Stage, layer: Dense, mode: Mode) -> Call:
-        if self.source.sparse and not stage.place:
-            op = sparse.forward(self.real, self.source.dtype.type, layer.nonlinearity.formula)
-            return Call(op, self._sparse(stage, layer))
-        return self._dense.forward(stage, self.stages[stage.place - 1] if stage.place else None, mode)
+    def _add_forward(self, plan: StepPlan) -> None:
+        if not self._workspace.source.sparse:
+            plan.by_rows(self._gather())
+        for node in plan.step.forward:
+            self._lowerings[node.number].forward(plan)
 
-    def _judge(self, labelled: bool) -> tuple[Call, Call]:
-        last = self.stages[-1].after
-        losses = self.buffer(self.slice_rows, rows=1)
-        compare = Call(
-            loss.compare(self.real, self.network.objective, labelled), loss.Compare(*last, losses, self.widths[-1])
-        )
-        return compare, Call(loss.tally(self.real), loss.Tally(losses))
+    def _gather(self) -> Call:
+        return self._workspace.gather(self._workspace.tensors[0].values)
 
-    def _backward(self, stage: Stage, mode: Mode) -> Call:
-        if not isinstance(layer := stage.block.layer, Dense):
-            op = norms.batch_backward if isinstance(layer, BatchNorm) else norms.layer_backward
-            return Call(op(self.real), self._norm(stage, mode))
-        return self._dense.backward(stage, mode)
+    def _loss_calls(self, labelled: bool) -> tuple[Call, Call]:
+        """One that gives each row's loss and deltas, and one that adds the losses to the epoch's."""
+        workspace = self._workspace
+        scores = self._network.graph.nodes[-1].output
+        losses = workspace.buffer(workspace.slice_rows, rows=1)
+        arguments = loss.Compare(*workspace.tensors[scores.buffer], losses, scores.size)
+        compare = Call(loss.compare(workspace.real, self._network.objective, labelled), arguments)
+        return compare, Call(loss.tally(workspace.real), loss.Tally(losses))
 
-    def _update(self, stage: Stage, mode: Mode, applies: bool) -> list[Call]:
-        if not isinstance(layer := stage.block.layer, Dense):
-            return [Call(norms.gradient(self.real), self._norm(stage, mode))]
-        if self.source.sparse and not stage.place:
-            touched = address(self.array((stage.block.inputs,), np.uint8))
-            arguments = self._sparse(stage, layer)._replace(touched=touched, applies=applies)
-            ops = [sparse.scatter(self.real, self.source.dtype.type)]
-            return [
-                Call(op, arguments) for op in ops + ([sparse.step(self.real, self.descent.rule)] if applies else [])
-            ]
-        return [self._dense.update(stage, self._gradient_of(stage), self.descent.rule, mode, applies)]
-
-    def _whole_gradient(self, phases: Phases, learns: bool, fused: bool) -> None:
-        """If dense layers have stepped already, only the other layers are left."""
-        descent = self.descent
-        parameters = self.parameters
-        pairs = zip(self.network.blocks, parameters.packings, strict=True)
-        spans = [(own.start, own.stop) for block, own in pairs if block.shapes and not isinstance(block.layer, Dense)]
-        if fused and not spans:
+    def _add_update(self, plan: StepPlan) -> None:
+        """All that is done with the stored gradient: penalties, clipping and the optimiser's rule."""
+        step = plan.step
+        if not step.adjusts_gradient and not step.updates:
             return
-        arguments = whole.Whole(
-            weights=as_matrix(parameters.planes),
-            gradient=Matrix(address(self.gradient), 0),
-            penalised=self._penalised() if descent.penalises else ABSENT,
-            settings=self.constants([descent.l1, descent.l2, descent.clip_norm or 0]),
-            sums=address(self.array((parts(parameters.stepped, whole.BLOCK), 2), np.float64)),
-            plane=parameters.planes.shape[1],
+        workspace = self._workspace
+        descent = workspace.descent
+        parameters = workspace.parameters
+        arguments = full_gradient.FullGradient(
+            weights=as_matrix(parameters.optimizer_state),
+            gradient=Matrix(plan.gradient, 0),
+            penalised=self._penalty_mask() if descent.penalises else ABSENT,
+            settings=workspace.constants([descent.l1, descent.l2, descent.clip_norm or 0]),
+            sums=address(workspace.array((parts(parameters.trained_size, full_gradient.BLOCK), 2), np.float64)),
+            state_stride=parameters.state_stride,
             start=0,
-            stop=parameters.stepped,
+            stop=parameters.trained_size,
             penalises=descent.penalises,
             clips=descent.clip_norm is not None,
             l2_per_row=descent.l2_per_row,
             loss_divisor=descent.loss_divisor,
         )
-        last = [Call(whole.tally(self.real), arguments)] if descent.penalises else []
-        if descent.needs_whole_gradient:
-            phases.apart(Call(whole.measure(self.real), arguments))
-        if learns:
-            step = whole.step(self.real, descent.rule)
-            last += [
-                Call(step, arguments._replace(start=a, stop=b))
-                for a, b in (spans if fused else [(0, parameters.stepped)])
-            ]
-        phases.apart(*last)
+        if step.adjusts_gradient:
+            plan.apart(Call(full_gradient.measure(workspace.real), arguments))
+        calls = [Call(full_gradient.tally(workspace.real), arguments)] if descent.penalises else []
+        for start, stop in merged(map(parameters.span, step.updates)):
+            op = full_gradient.step(workspace.real, descent.rule)
+            calls.append(Call(op, arguments._replace(start=start, stop=stop)))
+        plan.apart(*calls)
 
-    def _single_row(self, labelled: bool) -> list[list[Call]]:
-        advances = list[Call]()
-        retreats = list[Call]()
-        shared = self.products[0] >= SHARED_WEIGHTS
-        for block, place, before, after in self.stages:
-            layer = cast(Dense, block.layer)
-            weights = self.parameters.matrices[place]
-            advance = single_row.Advance(
-                inputs=before.values,
-                weights=weights,
-                outputs=after.values,
-                deltas=after.deltas,
-                plane=self.parameters.planes.shape[1],
-                depth=block.inputs,
-                units=layer.units,
-                shared=shared and not place,
-                flushes=False,
-                row_bytes=0 if place else self.row_bytes,
-            )
-            retreat = single_row.Retreat(
-                after.deltas, weights, before.deltas, before.values, block.inputs, layer.units, place > 0
-            )
-            advances.append(Call(single_row.advance(self.real, layer.nonlinearity.formula, self.descent.rule), advance))
-            retreats.insert(0, Call(single_row.retreat(self.real), retreat))
-        flushes = [Call(op, cast(Any, arguments)._replace(flushes=True, shared=False)) for op, arguments in advances]
-        phases = [
-            [self.gather(self.first.values)],
-            advances[:1],
-            [*advances[1:], *self._judge(labelled), *retreats, *flushes],
-        ]
-        return phases if shared else [[call for phase in phases for call in phase]]
-
-    def _sparse(self, stage: Stage, layer: Dense) -> sparse.SparseLayer:
-        return sparse.SparseLayer(
-            weights=self.parameters.matrices[0],
-            outputs=stage.after.values,
-            deltas=stage.after.deltas,
-            gradient=self._gradient_of(stage),
-            touched=0,
-            applies=False,
-            plane=self.parameters.planes.shape[1],
-            depth=stage.block.inputs,
-            units=layer.units,
-            wants_slopes=self.wants_slopes,
-        )
-
-    def _norm(self, stage: Stage, mode: Mode) -> norms.Norm:
-        layer = stage.block.layer
-        width = stage.block.inputs
-        lanes = lanes_of(self.dtype)
-        weights = self.parameters.matrices[stage.place]
-        if stage.place not in self._norms:
-            self._norms[stage.place] = norms.Norm(
-                inputs=stage.before.values,
-                standardised=self.buffer(width) if self.wants_slopes else ABSENT,
-                outputs=stage.after.values,
-                deltas=stage.after.deltas,
-                earlier_deltas=stage.before.deltas,
-                weights=weights,
-                gradient=ABSENT,
-                running=self.parameters.running(stage.place),
-                inverses=self.buffer(width, rows=1) if isinstance(layer, BatchNorm) else self.buffer(lanes),
-                mask=self.constants([1] * width + [0] * lanes),
-                settings=self.constants([cast(LayerNorm, layer).eps, getattr(layer, "momentum", 0)]),
-                width=width,
-                mode=mode,
-                wants_slopes=self.wants_slopes,
-            )
-        return self._norms[stage.place]._replace(mode=mode, gradient=self._gradient_of(stage))
-
-    def _gradient_of(self, stage: Stage) -> Matrix:
-        return self.parameters.packings[stage.place].matrix(address(self.gradient), self.dtype.itemsize)
-
-    def _penalised(self) -> Matrix:
-        self.buffers.append(mask := self.parameters.new_plane())
-        self.parameters.pack(mask, self.network.penalised())
+    def _penalty_mask(self) -> Matrix:
+        mask = self._workspace.parameters.new_array()
+        self._workspace.parameters.pack(mask, self._network.penalty_mask())
+        self._workspace.buffers.append(mask)
         return Matrix(address(mask), 0)
+
+    def _single_row(self, step: Step, labelled: bool) -> list[list[Call]]:
+        """Each update is fused with the next row's forward pass, so that a weight is loaded once a step."""
+        layers = [cast(DenseLowering, self._lowerings[node.number]) for node in step.forward]
+        shared = self._multiplies[0] >= SHARED_WEIGHTS
+        first = layers[0].advance(shared=shared)
+        rest = [layer.advance() for layer in layers[1:]]
+        rest += self._loss_calls(labelled)
+        rest += [layer.retreat() for layer in reversed(layers)]
+        rest += [layer.advance(flushes=True) for layer in layers]
+        return [[self._gather()], [first], rest] if shared else [[self._gather(), first, *rest]]
+
+    def _finish(self, phases: list[list[Call]], multiplies: int) -> Plan:
+        plan = self._workspace.plan(phases, multiplies)
+        if not self._network.has_images:
+            return plan
+        return plan._replace(task_rows=max(IMAGE_TASK_ROWS, parts(plan.slice_rows, MOST_IMAGE_TASKS)))

@@ -1,16 +1,17 @@
-"""A perceptron's memory, laid out as `ops.neurons` describes."""
+"""A perceptron's memory, laid out as `kernels.neurons` describes."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.cpu.kernels.neurons import Neurons
 from backjit.cpu.machine import CACHE_LINE, DOTS_AT_ONCE, lanes_of
-from backjit.cpu.memory import address, allocate, padded, parts, pitch_for
-from backjit.cpu.ops.neurons import Neurons
-from backjit.cpu.vectors import Matrix
-from backjit.limits import require_memory
-from backjit.rules import Perceptron
+from backjit.cpu.memory import address, allocate, pitch_for
+from backjit.cpu.simd.vectors import Matrix
+from backjit.cpu.sizes import padded, parts
+from backjit.graph.perceptron_rules import Perceptron
+from backjit.utils.limits import require_memory
 
 
 class State:
@@ -29,12 +30,14 @@ class State:
             self.bias = padded(inputs, lanes)
             self.group_shape = self.group_size, pitch_for(self.bias + 1, dtype)
         self.groups = parts(neurons, self.group_size)
-        states = perceptron.planes
+        states = perceptron.tables
         size = (states + 1) * self.groups * self.group_shape[0] * self.group_shape[1] * dtype.itemsize
         require_memory(size, f"{neurons:,} neurons of {inputs:,} inputs")
-        self.planes = allocate((states, self.groups, *self.group_shape), dtype)
+        self.tables = allocate((states, self.groups, *self.group_shape), dtype)
         self.shrunk_to = allocate((self.groups, inputs if perceptron.sparse and perceptron.shrinks else 0), np.int64)
-        self.seen = allocate((1,), np.int64)
+        self.table_bytes = self.tables.data.cast("B")  # a memoryview is copied in less time than NumPy takes to start
+        self._seen = allocate((1,), np.int64)
+        self.seen = self._seen.data
         self.settings = np.array(perceptron.settings, np.float64)
         self._table = allocate(((inputs + 1) * neurons + lanes,), dtype)
         self.table = self._table[:-lanes].reshape(inputs + 1, neurons)
@@ -43,10 +46,10 @@ class State:
         perceptron = self.perceptron
         (rows, pitch) = self.group_shape
         return Neurons(
-            weights=Matrix(address(self.planes[0]), pitch),
-            sums=Matrix(address(self.planes[-1]), pitch),
+            weights=Matrix(address(self.tables[0]), pitch),
+            sums=Matrix(address(self.tables[-1]), pitch),
             shrunk_to=address(self.shrunk_to),
-            seen=address(self.seen),
+            seen=address(self._seen),
             settings=address(self.settings),
             number=perceptron.neurons,
             inputs=perceptron.inputs,
@@ -55,17 +58,17 @@ class State:
             group_rows=rows,
         )
 
-    def pack(self, plane: int, table: NDArray[Any]) -> None:
+    def pack(self, index: int, table: NDArray[Any]) -> None:
         """`table` is (inputs + 1, neurons), with the biases last."""
-        for group, first in zip(self._by_input(plane), range(0, table.shape[1], self.group_size), strict=True):
+        for group, first in zip(self._by_input(index), range(0, table.shape[1], self.group_size), strict=True):
             part = table[:, first : first + self.group_size]
             group[: len(table) - 1, : part.shape[1]] = part[:-1]
             group[self.bias, : part.shape[1]] = part[-1]
 
-    def unpack(self, plane: int) -> NDArray[Any]:
-        whole = np.concatenate(self._by_input(plane), axis=1)[:, : self.perceptron.neurons]
+    def unpack(self, index: int) -> NDArray[Any]:
+        whole = np.concatenate(self._by_input(index), axis=1)[:, : self.perceptron.neurons]
         return np.concatenate([whole[: self.perceptron.inputs], whole[self.bias : self.bias + 1]])
 
-    def _by_input(self, plane: int) -> NDArray[Any]:
-        groups: NDArray[Any] = self.planes[plane]
+    def _by_input(self, index: int) -> NDArray[Any]:
+        groups: NDArray[Any] = self.tables[index]
         return groups if self.perceptron.sparse else groups.transpose(0, 2, 1)

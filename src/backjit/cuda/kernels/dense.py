@@ -30,7 +30,7 @@ MOST_STATES = 4
 LAYER_FIELDS = 10
 
 
-class Layer(NamedTuple):
+class Addresses(NamedTuple):
     """A row of a plan's table. Places count elements, in the weights or in the buffers."""
 
     inputs: int
@@ -67,10 +67,10 @@ class Product(NamedTuple):
 
 
 @helper
-def layer_at(table: Any, number: int) -> Layer:
+def addresses_at(table: Any, number: int) -> Addresses:
     at = number * LAYER_FIELDS
     first = table[at], table[at + 1], table[at + 2], table[at + 3], table[at + 4]
-    return Layer(*(first + (table[at + 5], table[at + 6], table[at + 7], table[at + 8], table[at + 9])))  # noqa: RUF005
+    return Addresses(*(first + (table[at + 5], table[at + 6], table[at + 7], table[at + 8], table[at + 9])))  # noqa: RUF005
 
 
 @helper
@@ -89,7 +89,7 @@ def slice_at(table: Any, number: int) -> Slice:
 
 
 @helper
-def product_of(kind: int, layer: Layer, rows: int) -> Product:
+def product_of(kind: int, layer: Addresses, rows: int) -> Product:
     """The left side lies in the buffers. The right lies in the weights, or for UPDATE in the buffers too."""
     if kind == FORWARD:
         return Product(
@@ -129,17 +129,17 @@ def activator(formulas: tuple[Callable[..., Any], ...]) -> Any:
 
 
 @helper
-def finish_forward(buffers: Any, layer: Layer, row: int, unit: int, value_and_slope: Any) -> None:
+def finish_forward(buffers: Any, layer: Addresses, row: int, unit: int, value_and_slope: Any) -> None:
     put_value(buffers, layer.outputs, layer.output_pitch, layer.units, row, unit, value_and_slope[0])
     buffers[layer.deltas + row * layer.output_pitch + unit] = value_and_slope[1]
 
 
 @helper
-def finish_backward(buffers: Any, layer: Layer, row: int, column: int, total: Any) -> None:
+def finish_backward(buffers: Any, layer: Addresses, row: int, column: int, total: Any) -> None:
     buffers[layer.earlier_deltas + row * layer.input_pitch + column] *= total
 
 
-def stepper(rule: Rule) -> Any:
+def rule_applier(rule: Rule) -> Any:
     """The rule on one weight. Tuples have fixed lengths in a kernel, so the formula is given the part that it uses."""
     states = rule.states
     count = rule.coefficients
@@ -158,20 +158,20 @@ def stepper(rule: Rule) -> Any:
         return first + (table[at + min(3, last)], table[at + min(4, last)], table[at + min(5, last)])  # noqa: RUF005
 
     @helper
-    def step_weight(weights: Any, others: Any, at: int, plane: int, gradient: Any, c: Any) -> None:
-        """The rest of the optimiser's state is in `others`, at steps of `plane`."""
+    def step_weight(weights: Any, others: Any, at: int, state_stride: int, gradient: Any, c: Any) -> None:
+        """The rest of the optimiser's state is in `others`, at steps of `state_stride`."""
         weight = weights[at]
-        second = others[at + plane] if states > 1 else weight
-        third = others[at + 2 * plane] if states > 2 else weight
-        fourth = others[at + 3 * plane] if states > 3 else weight
+        second = others[at + state_stride] if states > 1 else weight
+        third = others[at + 2 * state_stride] if states > 2 else weight
+        fourth = others[at + 3 * state_stride] if states > 3 else weight
         new = formula(gradient, weight, second, third, fourth, c[0], c[1], c[2], c[3], c[4], c[5])
         weights[at] = new[0]
         if states > 1:
-            others[at + plane] = new[1]
+            others[at + state_stride] = new[1]
         if states > 2:
-            others[at + 2 * plane] = new[2]
+            others[at + 2 * state_stride] = new[2]
         if states > 3:
-            others[at + 3 * plane] = new[3]
+            others[at + 3 * state_stride] = new[3]
 
     return coefficients_at, step_weight
 
@@ -200,7 +200,7 @@ def comparer(real: Any, loss: Loss, labelled: bool) -> Any:
     softmax_shifts = normaliser(real)
 
     @helper
-    def compare(job: Job, buffers: Any, last: Layer, row: int, source: int, batch_rows: int) -> Any:
+    def compare(job: Job, buffers: Any, last: Addresses, row: int, source: int, batch_rows: int) -> Any:
         """A row's loss. Its deltas are multiplied by the slopes of the batch's loss."""
         scores = last.outputs + row * last.output_pitch
         deltas = last.deltas + row * last.output_pitch

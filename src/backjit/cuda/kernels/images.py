@@ -11,7 +11,7 @@ from backjit.cuda.jit import helper, kernel
 from backjit.cuda.kernels.dense import BACKWARD, FORWARD, finish_backward, finish_forward, slice_at
 from backjit.cuda.kernels.tiled import NOW, Operands, Parameters, Stage
 from backjit.cuda.primitives import lift, raw
-from backjit.windows import Window
+from backjit.layers.windows import Window
 
 
 @helper
@@ -53,7 +53,7 @@ def convolution_operands(real: Any, kind: int, activation: Any) -> Operands:
 
     @helper
     def weight(stage: Stage, parameters: Parameters, k: int, unit: int) -> Any:
-        return raw(parameters.planes)[stage.layer.weights + k * stage.layer.weight_pitch + unit]
+        return raw(parameters.optimizer_state)[stage.layer.weights + k * stage.layer.weight_pitch + unit]
 
     if kind == FORWARD:
         activate = lift(activation, 2)

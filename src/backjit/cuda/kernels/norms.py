@@ -1,17 +1,17 @@
-"""Batch and layer normalisation, as in the CPU's `ops.norms`. A warp takes each line that sums run along."""
+"""Batch and layer normalisation, as in the CPU's `kernels.norms`. A warp takes each line that sums run along."""
 
 from typing import Any, NamedTuple
 
 from numba import cuda
 
 from backjit.cuda.jit import helper, kernel
-from backjit.cuda.kernels.dense import Layer, finish_forward, slice_at
+from backjit.cuda.kernels.dense import Addresses, finish_forward, slice_at
 from backjit.cuda.kernels.tiled import NOW, Parameters, Stage
 from backjit.cuda.primitives import lift, raw, warp_sum
-from backjit.network import Mode
+from backjit.graph.step import Mode
 
-ANSWERING = int(Mode.ANSWERING)
-LEARNING = int(Mode.LEARNING)
+PREDICT = int(Mode.PREDICT)
+TRAIN = int(Mode.TRAIN)
 
 
 class Norm(NamedTuple):
@@ -32,7 +32,7 @@ def length_of(by_channel: bool, stage: Stage, norm: Norm, line: int) -> int:
 
 
 @helper
-def cell(by_channel: bool, layer: Layer, norm: Norm, line: int, along: int) -> tuple[int, int, int]:
+def cell(by_channel: bool, layer: Addresses, norm: Norm, line: int, along: int) -> tuple[int, int, int]:
     """The row, the column and the channel."""
     pixels = layer.units // norm.channels
     return (along // pixels, along % pixels * norm.channels + line, line) if by_channel else (line, along, along)
@@ -50,7 +50,7 @@ def normalise(real: Any, by_channel: bool, lanes: int) -> Any:
     def normalise_lines(stage: Stage, parameters: Parameters, norm: Norm) -> None:
         layer = stage.layer
         buffers = raw(stage.buffers)
-        weights = raw(parameters.planes)
+        weights = raw(parameters.optimizer_state)
         line = cuda.blockIdx.x
         lane = cuda.threadIdx.x
         length = length_of(by_channel, stage, norm, line)
@@ -58,7 +58,7 @@ def normalise(real: Any, by_channel: bool, lanes: int) -> Any:
             return
         mean_at = norm.running + line
         variance_at = norm.running + layer.weight_pitch + line
-        if by_channel and (norm.mode == ANSWERING or length == 1):
+        if by_channel and (norm.mode == PREDICT or length == 1):
             mean = weights[mean_at]
             variance = weights[variance_at]
         else:
@@ -73,7 +73,7 @@ def normalise(real: Any, by_channel: bool, lanes: int) -> Any:
                 squares += distance * distance
             squares = warp_sum(squares)
             variance = squares / real(length)
-            if by_channel and norm.mode == LEARNING and lane == 0:
+            if by_channel and norm.mode == TRAIN and lane == 0:
                 weights[mean_at] += norm.momentum * (mean - weights[mean_at])
                 weights[variance_at] += norm.momentum * (squares / real(length - 1) - weights[variance_at])
         buffers[norm.inverses + line] = inverse = inverse_root(variance + norm.eps)[0]
@@ -93,7 +93,7 @@ def backward(real: Any, by_channel: bool, lanes: int) -> Any:
     def pass_back(stage: Stage, parameters: Parameters, norm: Norm) -> None:
         layer = stage.layer
         buffers = raw(stage.buffers)
-        weights = raw(parameters.planes)
+        weights = raw(parameters.optimizer_state)
         line = cuda.blockIdx.x
         lane = cuda.threadIdx.x
         length = length_of(by_channel, stage, norm, line)

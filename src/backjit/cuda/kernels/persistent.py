@@ -16,14 +16,14 @@ from backjit.cuda.kernels.dense import (
     UPDATE,
     Product,
     activator,
+    addresses_at,
     comparer,
     finish_backward,
     finish_forward,
-    layer_at,
     product_of,
     put_value,
+    rule_applier,
     slice_at,
-    stepper,
 )
 from backjit.cuda.kernels.rows import Inputs, Job, Source, reader
 from backjit.cuda.primitives import raw
@@ -41,8 +41,8 @@ class Nets(NamedTuple):
     layers: Any
     activations: Any  # each layer's, as a number among the kernel's
     slices: Any
-    planes: Any  # (nets, states, plane)
-    plane: int
+    optimizer_state: Any  # (nets, states, state_stride)
+    state_stride: int
     coefficients: Any  # (nets, steps, coefficients)
     steps: int
     losses: Any  # (nets, places), like the job's order
@@ -101,7 +101,7 @@ def train(
     resident: int,
     threads: int,
 ) -> Any:
-    """`resident` planes are kept in shared memory, ahead of the buffers: none, the weights, or all."""
+    """`resident` arrays of the optimiser's state lie in shared memory, before the buffers: none, one, or all."""
     real = source.real
     numba_real = from_dtype(source.real)
     states = rule.states
@@ -109,7 +109,7 @@ def train(
     activate = activator(activations)
     compare = comparer(real, loss, labelled)
     multiply = multiplier(real)
-    (coefficients_at, step_weight) = stepper(rule)
+    (coefficients_at, step_weight) = rule_applier(rule)
 
     def steps(shared_job: Job, nets: Nets, first_slice: int, stop_slice: int) -> None:
         shared = raw(cuda.shared.array(0, numba_real))
@@ -118,14 +118,14 @@ def train(
         thread = cuda.threadIdx.x
         depth = nets.activations.size
         job = _job_of(shared_job, net, nets.strides)
-        planes = raw(nets.planes[net * states * nets.plane :])
-        weights = shared if resident else planes
-        others = shared if resident > 1 else planes
-        for number in range(thread, resident * nets.plane, threads):
-            shared[number] = planes[number]
+        optimizer_state = raw(nets.optimizer_state[net * states * nets.state_stride :])
+        weights = shared if resident else optimizer_state
+        others = shared if resident > 1 else optimizer_state
+        for number in range(thread, resident * nets.state_stride, threads):
+            shared[number] = optimizer_state[number]
         for number in range(first_slice, stop_slice):
             batch = slice_at(nets.slices, number)
-            layer = layer_at(nets.layers, 0)
+            layer = addresses_at(nets.layers, 0)
             start = net * nets.places + batch.start
             for element in range(thread, batch.rows * layer.inputs, threads):
                 row = element // layer.inputs
@@ -135,7 +135,7 @@ def train(
             cuda.syncthreads()
 
             for level in range(depth):
-                layer = layer_at(nets.layers, level)
+                layer = addresses_at(nets.layers, level)
                 product = product_of(FORWARD, layer, batch.rows)
                 for patch in range(thread, patches_in(product), threads):
                     top, first, spread = multiply(shared, weights, product, patch, sums)
@@ -152,7 +152,7 @@ def train(
 
             coefficients = coefficients_at(nets.coefficients, net * nets.steps + batch.step)
             for level in range(depth - 1, -1, -1):
-                layer = layer_at(nets.layers, level)
+                layer = addresses_at(nets.layers, level)
                 if level:
                     product = product_of(BACKWARD, layer, batch.rows)
                     for patch in range(thread, patches_in(product), threads):
@@ -169,9 +169,9 @@ def train(
                         for j in range(ACROSS):
                             if top + i < product.rows and first + j * spread < product.columns:
                                 at = layer.weights + (top + i) * layer.weight_pitch + first + j * spread
-                                step_weight(weights, others, at, nets.plane, sums[i, j], coefficients)
+                                step_weight(weights, others, at, nets.state_stride, sums[i, j], coefficients)
             cuda.syncthreads()
-        for number in range(thread, resident * nets.plane, threads):
-            planes[number] = shared[number]
+        for number in range(thread, resident * nets.state_stride, threads):
+            optimizer_state[number] = shared[number]
 
     return steps, threads

@@ -27,7 +27,7 @@ class Inputs(NamedTuple):
 
 
 class Job(NamedTuple):
-    """A window of work. Arrays that it does not use have one element."""
+    """A chunk of work. Arrays that it does not use have one element."""
 
     inputs: Inputs
     labels: Any

@@ -1,4 +1,4 @@
-"""A larger network's step as a chain of launches, which a graph replays: gather, products, loss and answers.
+"""A larger network's step as a chain of launches, which a graph replays: gather, products, loss and predictions.
 
 A launch's arguments never change, so the slice comes from a cursor on the card. The first kernel of a step reads
 NEXT and sets NOW; the others read NOW, and one of them sets NEXT. No kernel reads what it writes.
@@ -17,22 +17,22 @@ from backjit.cuda.kernels.dense import (
     BACKWARD,
     FORWARD,
     UPDATE,
-    Layer,
+    Addresses,
     comparer,
     finish_backward,
     finish_forward,
     normaliser,
     product_of,
     put_value,
+    rule_applier,
     slice_at,
-    stepper,
 )
 from backjit.cuda.kernels.rows import Job, Source, reader
 from backjit.cuda.primitives import lift, matrix_unit, raw
-from backjit.cuda.shapes import Tile
+from backjit.cuda.tuning import Tile
+from backjit.layers.windows import Window
 from backjit.losses import Link, Loss
 from backjit.optimizers import Rule
-from backjit.windows import Window
 
 NEXT, NOW = range(2)
 PADDING = 4
@@ -42,7 +42,7 @@ PADDING = 4
 class Stage(NamedTuple):
     """What every kernel of a step is given."""
 
-    layer: Layer
+    layer: Addresses
     buffers: Any
     slices: Any
     cursor: Any
@@ -52,9 +52,9 @@ class Stage(NamedTuple):
 
 
 class Parameters(NamedTuple):
-    planes: Any  # (states, plane)
-    plane: int
-    gradient: Any  # a plane; touched only by a batch of several slices, or if products do not apply the rule
+    optimizer_state: Any  # (states, state_stride)
+    state_stride: int
+    gradient: Any  # like the weights; touched only by a batch of several slices, or if products do not apply the rule
     coefficients: Any
     applies: int  # whether a product applies the rule; else it leaves the gradient whole
 
@@ -95,7 +95,7 @@ def dense_operands(real: Any, kind: int, formula: Any) -> Operands:
     @helper
     def right(stage: Stage, parameters: Parameters, k: int, j: int) -> Any:
         at, deep, across = product_of(kind, stage.layer, 0).right
-        return raw(stage.buffers if kind == UPDATE else parameters.planes)[at + k * deep + j * across]
+        return raw(stage.buffers if kind == UPDATE else parameters.optimizer_state)[at + k * deep + j * across]
 
     @helper
     def size(stage: Stage, rows: int) -> tuple[int, int, int]:
@@ -117,7 +117,7 @@ def _epilogue(kind: int, formula: Any) -> Any:
         return helper(
             lambda stage, _, batch, i, j, part, total: finish_backward(raw(stage.buffers), stage.layer, i, j, total)
         )
-    coefficients_at, step_weight = stepper(formula)
+    coefficients_at, step_weight = rule_applier(formula)
 
     @helper
     def finish_update(stage: Stage, parameters: Parameters, batch: Any, i: int, j: int, part: int, total: Any) -> None:
@@ -125,7 +125,14 @@ def _epilogue(kind: int, formula: Any) -> Any:
         gradient = total if batch.opens else total + parameters.gradient[at]
         if batch.closes and parameters.applies:
             coefficients = coefficients_at(parameters.coefficients, batch.step)
-            step_weight(raw(parameters.planes), raw(parameters.planes), at, parameters.plane, gradient, coefficients)
+            step_weight(
+                raw(parameters.optimizer_state),
+                raw(parameters.optimizer_state),
+                at,
+                parameters.state_stride,
+                gradient,
+                coefficients,
+            )
         else:
             parameters.gradient[at] = gradient
 
@@ -309,8 +316,8 @@ def compare(source: Source, loss: Loss, labelled: bool, threads: int) -> Any:
 
 
 @kernel
-def answer(real: Any, kind: str, link: Link, threads: int) -> Any:
-    """As the CPU's `ops.answers`, for the slice's rows only. The "best" class is written as a float."""
+def write_predictions(real: Any, kind: str, link: Link, threads: int) -> Any:
+    """As the CPU's `kernels.outputs`, for the slice's rows only. The "best" class is written as a float."""
     limits = np.finfo(real)
     softmax_shifts = normaliser(real)
     squash = lift(sigmoid, 2)
@@ -321,7 +328,7 @@ def answer(real: Any, kind: str, link: Link, threads: int) -> Any:
     values = kind == "values"
     softmax = link == "softmax" and kind == "probabilities"
 
-    def write_answers(stage: Stage, alarm: Any, results: Any) -> None:
+    def write_outputs(stage: Stage, alarm: Any, results: Any) -> None:
         layer = stage.layer
         buffers = stage.buffers
         row = cuda.grid(1)
@@ -351,4 +358,4 @@ def answer(real: Any, kind: str, link: Link, threads: int) -> Any:
         if best:
             results[row] = winner
 
-    return write_answers, threads
+    return write_outputs, threads

@@ -1,0 +1,155 @@
+"""A dense layer: in tiles, in strips that skip zeros, in tiles of bfloat16, or on sparse rows."""
+
+import numpy as np
+
+from backjit.activations import relu
+from backjit.cpu import machine
+from backjit.cpu.calls import Call
+from backjit.cpu.kernels import dense, single_row, skipping, sparse
+from backjit.cpu.lowering.base import LOWERINGS, Lowering, StepPlan, Workspace
+from backjit.cpu.machine import BLOCK_INPUTS, TILE_ROWS, TILE_VECTORS
+from backjit.cpu.memory import address
+from backjit.cpu.simd.bfloat16 import PAIR_OF_ONES
+from backjit.cpu.sizes import padded, parts
+from backjit.graph.nodes import Node, Tensor
+from backjit.graph.step import Mode
+from backjit.layers import Dense
+
+
+@LOWERINGS.register(Dense)
+class DenseLowering(Lowering[Dense]):
+    def __init__(self, workspace: Workspace, node: Node) -> None:
+        super().__init__(workspace, node)
+        self._depth = node.input.size
+        self._units = self.layer.units
+        self._weights = self.parameter("weight")
+        self._activation = self.layer.nonlinearity.formula
+        reads_input = node.input.buffer == 0
+        self._is_sparse = reads_input and workspace.source.sparse
+        self._row_bytes = workspace.row_bytes if reads_input else 0  # the first layer prefetches the caller's rows
+        workspace.most_units = max(workspace.most_units, self._units)
+
+    def forward(self, plan: StepPlan) -> None:
+        if self._is_sparse:
+            op = sparse.forward(self.real, self.workspace.source.dtype.type, self._activation)
+            plan.by_rows(Call(op, self._sparse_arguments(plan)))
+            return
+        bfloat16 = self._uses_bfloat16(plan)
+        arguments = dense.Forward(
+            self.before.values, self._weights, *self.after, self._depth, self._units, self.workspace.wants_slopes
+        )
+        call = Call(dense.forward(self.real, self._activation, bfloat16), arguments)
+        if not bfloat16 and self._skips_zeros(self.node.input, self._units):
+            call = Call(skipping.forward(self.real, self._activation), skipping.Forward(arguments, call.op.address))
+        plan.by_rows(call)
+
+    def backward(self, plan: StepPlan) -> None:
+        bfloat16 = self._uses_bfloat16(plan)
+        arguments = dense.Backward(self.after.deltas, self._weights, self.before.deltas, self._depth, self._units)
+        call = Call(dense.backward(self.real, bfloat16), arguments)
+        if not bfloat16 and self._skips_zeros(self.node.output, self._depth):
+            call = Call(skipping.backward(self.real), skipping.Backward(arguments, call.op.address))
+        plan.by_rows(call)
+
+    def gradient(self, plan: StepPlan) -> None:
+        rule = self.workspace.descent.rule
+        applies = self.node.number in plan.step.fused
+        if self._is_sparse:
+            touched = address(self.workspace.array((self._depth,), np.uint8))
+            layer = self._sparse_arguments(plan)._replace(touched=touched, applies=applies)
+            plan.gradient_calls.append(Call(sparse.scatter(self.real, self.workspace.source.dtype.type), layer))
+            if applies:
+                plan.gradient_calls.append(Call(sparse.step(self.real, rule), layer))
+            return
+        bfloat16 = self._uses_bfloat16(plan)
+        height = TILE_ROWS + self._depth
+        arguments = dense.Update(
+            inputs=self.before.values,
+            ones=self.workspace.constants([PAIR_OF_ONES if bfloat16 else 1])._replace(pitch=0),
+            deltas=self.after.deltas,
+            weights=self._weights,
+            gradient=self.gradient_of("weight", plan),
+            applies=applies,
+            state_stride=self.workspace.parameters.state_stride,
+            depth=self._depth,
+            units=self._units,
+            block=padded(parts(height, parts(height, BLOCK_INPUTS)), TILE_ROWS),
+            row_bytes=self._row_bytes,
+        )
+        call = Call(dense.update(self.real, rule, bfloat16), arguments)
+        if not bfloat16 and self._skips_zeros(self.node.output, self._depth):
+            call = Call(skipping.update(self.real, rule), skipping.Update(arguments, call.op.address))
+        plan.gradient_calls.append(call)
+
+    def advance(self, *, shared: bool = False, flushes: bool = False) -> Call:
+        """At a batch size of 1: the last row's update, fused with this row's forward pass."""
+        arguments = single_row.Advance(
+            inputs=self.before.values,
+            weights=self._weights,
+            outputs=self.after.values,
+            deltas=self.after.deltas,
+            state_stride=self.workspace.parameters.state_stride,
+            depth=self._depth,
+            units=self._units,
+            shared=shared,
+            flushes=flushes,
+            row_bytes=self._row_bytes,
+        )
+        return Call(single_row.advance(self.real, self._activation, self.workspace.descent.rule), arguments)
+
+    def retreat(self) -> Call:
+        """At a batch size of 1: the backward pass."""
+        arguments = single_row.Retreat(
+            deltas=self.after.deltas,
+            weights=self._weights,
+            earlier_deltas=self.before.deltas,
+            inputs=self.before.values,
+            depth=self._depth,
+            units=self._units,
+            passes_back=self.node.input.needs_gradient,
+        )
+        return Call(single_row.retreat(self.real), arguments)
+
+    def _sparse_arguments(self, plan: StepPlan) -> sparse.SparseLayer:
+        return sparse.SparseLayer(
+            weights=self._weights,
+            outputs=self.after.values,
+            deltas=self.after.deltas,
+            gradient=self.gradient_of("weight", plan),
+            touched=0,
+            applies=False,
+            state_stride=self.workspace.parameters.state_stride,
+            depth=self._depth,
+            units=self._units,
+            wants_slopes=self.workspace.wants_slopes,
+        )
+
+    def _uses_bfloat16(self, plan: StepPlan) -> bool:
+        """Only training does, so a model predicts the same on every machine."""
+        workspace = self.workspace
+        if workspace.precision != "bfloat16" or not machine.USES_BFLOAT16 or plan.step.mode != Mode.TRAIN:
+            return False
+        if min(self._depth, self._units) < machine.FEWEST_FOR_BFLOAT16:
+            return False
+        rows = workspace.slice_rows + TILE_ROWS
+        longest = max(self._depth, self._units) + 4 * workspace.lanes
+        workspace.need_scratch((rows + longest) * TILE_VECTORS * workspace.lanes + rows * longest // 2)
+        return True
+
+    def _skips_zeros(self, operand: Tensor, width: int) -> bool:
+        """Whether a product of this width should look for zeros in the operand's values or deltas."""
+        workspace = self.workspace
+        if self.node.multiplies < machine.STRIP_WEIGHTS or workspace.slice_rows <= 2 * machine.BLOCK_COST:
+            return False
+        if min(machine.STRIP_VECTORS, parts(width, workspace.lanes)) < machine.NARROWEST_STRIP:
+            return False
+        if 2 * operand.size < machine.STRIP_DEPTH or not self._is_rectified(operand):  # a strip reads that many
+            return False
+        workspace.need_scratch(skipping.scratch_numbers(workspace.slice_rows, workspace.lanes))
+        return True
+
+    def _is_rectified(self, tensor: Tensor) -> bool:
+        """Whether ReLU is the last activation to write the tensor's buffer."""
+        writers = (node for node in reversed(self.workspace.network.graph.nodes) if node.output.buffer == tensor.buffer)
+        last = next((node.layer.nonlinearity for node in writers if node.layer.nonlinearity), None)
+        return last is not None and last.formula is relu

@@ -1,0 +1,27 @@
+"""Activations and dropout."""
+
+from backjit.compiler.randomness import layer_key
+from backjit.cpu.calls import Call
+from backjit.cpu.kernels import elementwise
+from backjit.cpu.lowering.base import LOWERINGS, Buffers, Lowering, StepPlan
+from backjit.cpu.planning import ABSENT
+from backjit.layers import Activation, Dropout
+
+
+def _in_place(buffers: Buffers, width: int) -> elementwise.InPlace:
+    return elementwise.InPlace(buffers.values, buffers.deltas, width, wants_slopes=buffers.deltas != ABSENT)
+
+
+@LOWERINGS.register(Activation)
+class ActivationLowering(Lowering[Activation]):
+    def forward(self, plan: StepPlan) -> None:
+        op = elementwise.activate(self.real, self.layer.nonlinearity.formula)
+        plan.by_rows(Call(op, _in_place(self.after, self.node.output.size)))
+
+
+@LOWERINGS.register(Dropout)
+class DropoutLowering(Lowering[Dropout]):
+    def forward(self, plan: StepPlan) -> None:
+        key = layer_key(self.workspace.descent.seed, self.node.number)
+        arguments = _in_place(self.after, self.node.output.size)._replace(key=key, threshold=self.layer.threshold)
+        plan.by_rows(Call(elementwise.drop(self.real), arguments))

@@ -1,0 +1,26 @@
+"""Pooling."""
+
+from backjit.cpu.calls import Call
+from backjit.cpu.kernels import pooling
+from backjit.cpu.lowering.base import LOWERINGS, Lowering, StepPlan, Workspace
+from backjit.cpu.planning import ABSENT
+from backjit.graph.nodes import Node
+from backjit.layers.pooling import Pooling
+
+
+@LOWERINGS.register(Pooling)
+class PoolingLowering(Lowering[Pooling]):
+    def __init__(self, workspace: Workspace, node: Node) -> None:
+        super().__init__(workspace, node)
+        window = self.layer.window(node.input.shape)
+        winners = ABSENT
+        if workspace.wants_slopes and not self.layer.averages:
+            winners = workspace.buffer(node.output.size + workspace.lanes)
+        mask = workspace.mask(window.channels)
+        self._pool = pooling.Pool(*self.before, *self.after, winners, mask, window, workspace.wants_slopes)
+
+    def forward(self, plan: StepPlan) -> None:
+        plan.by_rows(Call(pooling.forward(self.real, self.layer.averages), self._pool))
+
+    def backward(self, plan: StepPlan) -> None:
+        plan.by_rows(Call(pooling.backward(self.real, self.layer.averages), self._pool))

@@ -1,0 +1,95 @@
+"""What the runner needs from the processor and the system: atomics, indirect calls and the floating-point mode."""
+
+import ctypes
+import sys
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from backjit.compiler.ir import I32, call_llvm
+from backjit.cpu.machine import IS_ARM
+from backjit.cpu.simd.vectors import I64, Intrinsic
+
+FLUSH_DENORMALS = 1 << 24 if IS_ARM else 0x9FC0
+"""The mode in which kernels run: round to nearest, trap nothing, and take denormals for zero."""
+
+
+def yield_address() -> int:
+    """The system's function that offers this thread's core to another."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def swap_mode_on_x86(builder: ir.IRBuilder, mode: ir.Value) -> ir.Value:
+    slot = cgutils.alloca_once(builder, I32)
+    raw = builder.bitcast(slot, cgutils.voidptr_t)
+    call_llvm(builder, "x86.sse.stmxcsr", ir.VoidType(), raw)
+    before = builder.load(slot)
+    builder.store(builder.trunc(mode, I32), slot)
+    call_llvm(builder, "x86.sse.ldmxcsr", ir.VoidType(), raw)
+    return builder.zext(before, I64)
+
+
+def swap_mode_on_arm(builder: ir.IRBuilder, mode: ir.Value) -> ir.Value:
+    before = call_llvm(builder, "aarch64.get.fpcr", I64)
+    call_llvm(builder, "aarch64.set.fpcr", ir.VoidType(), mode)
+    return before
+
+
+@intrinsic
+def swap_float_mode(_: Any, mode: Any) -> Intrinsic:
+    """Set this thread's floating-point control register, and return what it held."""
+    swap = swap_mode_on_arm if IS_ARM else swap_mode_on_x86
+    return types.int64(types.int64), lambda _, builder, __, values: swap(builder, values[0])
+
+
+@intrinsic
+def call(_: Any, address: Any, *arguments: Any) -> Intrinsic:
+    """Call the C function at an address. The address is data, so the caller stays cacheable."""
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
+        passed = cgutils.unpack_tuple(builder, values[1], len(arguments))
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in passed])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), passed)
+
+    return types.void(types.int64, types.StarArgTuple.from_types(arguments)), codegen
+
+
+@intrinsic
+def atomic_read(_: Any, address: Any) -> Intrinsic:
+    """The int64 at an address, with all that its writer wrote before it."""
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        return builder.load_atomic(builder.inttoptr(values[0], I64.as_pointer()), "acquire", 8)
+
+    return types.int64(types.int64), codegen
+
+
+def _atomic(operation: str) -> Any:
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        return builder.atomic_rmw(operation, builder.inttoptr(values[0], I64.as_pointer()), values[1], "acq_rel")
+
+    return intrinsic(lambda _, address, operand: (types.int64(types.int64, types.int64), codegen))
+
+
+atomic_add = _atomic("add")
+"""`atomic_add(address, amount)` returns the int64 that was there before."""
+atomic_max = _atomic("max")
+"""`atomic_max(address, value)` returns the int64 that was there before."""
+
+
+@intrinsic
+def relax(_: Any) -> Intrinsic:
+    """Tell the core that this thread is spinning."""
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
+        name, arguments = ("aarch64.hint", [I32(1)]) if IS_ARM else ("x86.sse2.pause", [])
+        call_llvm(builder, name, ir.VoidType(), *arguments)
+
+    return types.void(), codegen

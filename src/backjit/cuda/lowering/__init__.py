@@ -1,0 +1,6 @@
+"""How each layer runs on the GPU. Importing a module enters its layers in `LOWERINGS`."""
+
+from backjit.cuda.lowering import branches, convolution, dense, elementwise, norms, pooling
+from backjit.cuda.lowering.base import LOWERINGS, Lowering
+
+__all__ = ["LOWERINGS", "Lowering", "branches", "convolution", "dense", "elementwise", "norms", "pooling"]

@@ -1,0 +1,29 @@
+"""Activations and dropout."""
+
+from backjit.compiler.randomness import layer_key
+from backjit.cuda.card import Launch
+from backjit.cuda.kernels import elementwise
+from backjit.cuda.lowering.base import LOWERINGS, Arrays, Lowering
+from backjit.cuda.tuning import TUNING
+from backjit.layers import Activation, Dropout
+
+
+@LOWERINGS.register(Activation)
+class ActivationLowering(Lowering[Activation]):
+    def forward(self, arrays: Arrays) -> list[Launch]:
+        kernel = elementwise.change(self.real, self.layer.nonlinearity.formula, TUNING.block)
+        settings = elementwise.InPlace(int(self.node.input.needs_gradient), key=0, threshold=0, growth=self.real(1))
+        return self.over_values(kernel, self.node.input.size, arrays.stage(self.addresses), settings)
+
+
+@LOWERINGS.register(Dropout)
+class DropoutLowering(Lowering[Dropout]):
+    def forward(self, arrays: Arrays) -> list[Launch]:
+        settings = elementwise.InPlace(
+            wants_slopes=int(self.node.input.needs_gradient),
+            key=layer_key(self.net.descent.seed, self.node.number),
+            threshold=self.layer.threshold,
+            growth=self.real(2**32 / (2**32 - self.layer.threshold)),
+        )
+        kernel = elementwise.change(self.real, None, TUNING.block)
+        return self.over_values(kernel, self.node.input.size, arrays.stage(self.addresses), settings)

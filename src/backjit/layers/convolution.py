@@ -1,0 +1,65 @@
+"""Convolution, over images and sequences."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from backjit.activations import Nonlinearity
+from backjit.custom import CustomActivation
+from backjit.layers.base import Parameter, Shape, matrix_and_bias, nonlinearity_of
+from backjit.layers.windows import Window, WindowLayer, brief, extents_of, slide
+from backjit.utils.arguments import one_of, whole_number
+
+
+@dataclass(frozen=True, repr=False)
+class Convolution(WindowLayer):
+    filters: int
+    size: Any
+    activation: str | CustomActivation | None = None
+    stride: Any = 1
+    padding: Literal["valid", "same"] = "valid"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "filters", whole_number("filters", self.filters, at_least=1))
+        object.__setattr__(self, "size", extents_of("size", self.size, self.axes))
+        object.__setattr__(self, "stride", extents_of("stride", self.stride, self.axes))
+        one_of("padding", self.padding, ["valid", "same"])
+        nonlinearity_of(self.activation)
+
+    def __repr__(self) -> str:
+        arguments = [str(self.filters), brief(self.size)]
+        if self.activation is not None:
+            arguments.append(repr(self.activation))
+        if max(self.stride) > 1:
+            arguments.append(f"stride={brief(self.stride)}")
+        if self.padding != "valid":
+            arguments.append(f"padding={self.padding!r}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    @property
+    def nonlinearity(self) -> Nonlinearity:
+        return nonlinearity_of(self.activation)
+
+    def window(self, shape: Shape) -> Window:
+        return slide(shape, self.size, self.stride, self.padding == "same", self.filters)
+
+    def parameters(self, shape: Shape) -> tuple[Parameter, ...]:
+        return matrix_and_bias((*self.size, self.window(shape).channels, self.filters))
+
+    def multiplies(self, shape: Shape) -> int:
+        window = self.window(shape)
+        return window.depth * window.filters * window.pixels
+
+
+class Conv2D(Convolution):
+    """Filters over images of (rows, columns, channels). Its weights: (rows, columns, channels, filters), and biases.
+
+    `size` and `stride` are a number or a pair. "same" pads with zeros, so that the output is ⌈input / stride⌉.
+    """
+
+    axes = 2
+
+
+class Conv1D(Convolution):
+    """`Conv2D` for a sequence of (length, channels). Its weights are (size, channels, filters), and biases."""
+
+    axes = 1

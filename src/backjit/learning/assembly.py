@@ -1,0 +1,188 @@
+"""Where trainers are put together, for every training function, estimator and `resume`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from backjit.data.dataset import Dataset, require_finite_rows
+from backjit.data.folds import fold_of
+from backjit.data.inputs import Columns, as_inputs
+from backjit.data.sparse import Rows, SparseRows
+from backjit.data.targets import NO_TARGETS, TargetSpec
+from backjit.distributed.ranks import require_agreement
+from backjit.errors import DivergenceError
+from backjit.graph.engines import Setup
+from backjit.graph.parameters import Weights
+from backjit.layers.base import Shape
+from backjit.learning.checkpoints import data_fingerprint, take_up
+from backjit.learning.fingerprints import fingerprint, learner_fingerprint
+from backjit.learning.lbfgs import LbfgsTrainer
+from backjit.learning.learner import Learner
+from backjit.learning.metadata import Metadata, Selection
+from backjit.learning.options import TrainingOptions
+from backjit.learning.parallel import run_together
+from backjit.learning.prepared_data import check_weights, prepare_data
+from backjit.learning.progress import Progress
+from backjit.learning.trainer import Trainer
+from backjit.scaling import SCALINGS, SETTLED_ROWS, Scaler
+from backjit.utils.arguments import one_of, whole_number
+from backjit.utils.communicator import SINGLE_PROCESS, Communicator
+from backjit.utils.notices import say_once
+
+
+class Blueprint(ABC):
+    """What to train. It is asked for the things that depend on the data."""
+
+    row_shapes: tuple[Shape, ...] = ((),)
+    """The shapes that a row may come in, besides flat. Scaling goes by the channels of the first."""
+
+    has_targets = True
+
+    def target_spec(self, y: NDArray[Any], classes: Any, comm: Communicator) -> TargetSpec:
+        """What the outputs will stand for. A model with no targets is not asked."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def build(self, metadata: Metadata, setup: Setup, data: Dataset, epochs: int, comm: Communicator) -> Learner: ...
+
+    def default_epochs(self, data: Dataset, comm: Communicator) -> int:
+        raise TypeError("epochs must be a whole number, not None")
+
+    def starting_weights(self, learner: Learner, given: Any) -> Weights:
+        """The user's `initial_weights`, checked, as the learner takes them."""
+        return check_weights(given, learner.traits.parameters, learner.setup.dtype)
+
+
+def assemble(
+    blueprint: Blueprint,
+    inputs: Rows,
+    columns: Columns,
+    y: Any,
+    options: TrainingOptions,
+    comm: Communicator = SINGLE_PROCESS,
+) -> list[Trainer]:
+    """A trainer for each restart of a new model."""
+    setup = options.make_setup(comm)
+    batching = options.make_batching(comm)
+    restarts = whole_number("restarts", options.restarts, at_least=1)
+    width = inputs.shape[1]
+    is_sparse = isinstance(inputs, SparseRows)
+    comm.require_same("the columns of X, and whether it is sparse", (width, columns, is_sparse))
+
+    scaler = None
+    if options.scaling is not None:
+        scaler = Scaler.blank(one_of("scaling", options.scaling, SCALINGS), width, options.centred)
+        scaler.channels = blueprint.row_shapes[0][-1] if blueprint.row_shapes[0] else 0
+    fold = fold_of(options.validation, batching.seed)
+    options = replace(options, validation=fold or options.validation)
+    find_spec = partial(blueprint.target_spec, classes=options.classes, comm=comm)
+    read = partial(as_inputs, width=width, columns=columns, input_shapes=blueprint.row_shapes)
+    data = prepare_data(inputs, y, find_spec if blueprint.has_targets else NO_TARGETS, options, read, comm)
+    if scaler is not None:
+        scaler.absorb(data.training, comm)
+    selection = None if data.validation is None else Selection(fold, brings_rows=fold is None)
+    metadata = Metadata(data.training.spec, columns, scaler, data.weighting, batching, is_sparse, selection=selection)
+
+    epochs = blueprint.default_epochs(data.training, comm) if options.epochs is None else options.epochs
+    epochs = whole_number("epochs", epochs, at_least=0)
+    if not epochs and scaler is None:  # nothing else will read the rows
+        require_finite_rows(data.training.inputs, setup.dtype, data.training.kept)
+    learners = []
+    for number in range(restarts):
+        own = replace(metadata.copy(), batching=replace(batching, seed=batching.seed + number)) if number else metadata
+        learners.append(blueprint.build(own, setup, data.training, epochs, comm))
+    given = options.initial_weights
+    weights = None if given is None else blueprint.starting_weights(learners[0], given)
+    training = learners[0].prepare(data.training)
+    origin = options.checkpoint and data_fingerprint(data.as_given, options.class_weight, comm)
+
+    trainers = []
+    for number, learner in enumerate(learners):
+        learner.initialize(weights)
+        own_options = replace(options, checkpoint=options.checkpoint and options.checkpoint.numbered(number))
+        trainer = _trainer_type(learner)(
+            learner, training, data.validation, own_options, comm, make_start=partial(_untrained, learner, weights)
+        )
+        if comm.size > 1:  # only gradients are shared, so ranks that start apart would stay apart
+            start = learner_fingerprint(learner), fingerprint(scaler)
+            comm.require_same("their starting weights, scaling or rates", start)
+        if own_options.checkpoint and origin:
+            take_up(own_options.checkpoint, learner, origin, epochs, comm)
+        trainer.start(last_epoch=epochs)
+        trainers.append(trainer)
+    return trainers
+
+
+def resume(
+    learners: Sequence[Learner], X: Any, y: Any, options: TrainingOptions, comm: Communicator, progress: Progress
+) -> list[Learner]:
+    """More epochs for each learner, as if training had never stopped. Copies train, and are returned."""
+    require_agreement(vars(options), comm)
+    if comm.size > 1:
+        scalers = [learner.metadata.scaler for learner in learners]
+        states = [*map(learner_fingerprint, learners), *(scaler and scaler.rows for scaler in scalers)]
+        comm.require_same("their models", states)
+    epochs = whole_number("epochs", options.epochs, at_least=0)
+    trainers = [_resuming_trainer(learner, X, y, epochs, options, comm) for learner in learners]
+    resumed = []
+    for before, after in zip(learners, run_together(trainers, learners[0].setup.threads, progress), strict=True):
+        if isinstance(after, DivergenceError):
+            raise after
+        # A perceptron that changed nothing, and changes nothing again, would have stopped there in a longer run.
+        had_ended = before.metadata.made_no_change and after.metadata.made_no_change
+        had_ended &= after.metadata.epochs == before.metadata.epochs + 1
+        resumed.append(before.copy() if had_ended or not epochs else after)
+    comm.gather(None)  # so that no rank commits what another has failed at
+    return resumed
+
+
+def _resuming_trainer(
+    before: Learner, X: Any, y: Any, epochs: int, options: TrainingOptions, comm: Communicator
+) -> Trainer:
+    learner = before.copy()
+    learner.limits = None
+    metadata = learner.metadata
+    scaler = metadata.scaler
+    selection = metadata.selection or Selection()
+    inputs = learner.inputs.read(X)
+    if learner.inputs.must_densify(inputs):
+        raise TypeError("X is sparse, but this model was trained on dense rows: pass X.toarray()")
+    if (options.validation is not None) != selection.brings_rows:
+        raise ValueError("resume takes validation if, and only if, training was given it as (X, y)")
+    if (selection.metric == "function") != callable(options.metric) or isinstance(options.metric, str):
+        raise ValueError("resume takes metric if, and only if, training was given a function for it")
+    options = replace(
+        options,
+        validation=options.validation or selection.fold,
+        metric=options.metric or selection.metric,
+        patience=selection.patience,
+        dtype=learner.setup.dtype,
+        scaling=None if scaler is None else scaler.kind,
+    )
+    data = prepare_data(inputs, y, learner.spec, options, learner.inputs.read, comm, metadata.weighting)
+    is_untrained = not metadata.epochs and not learner.engine.steps
+    if scaler and is_untrained and scaler.rows < min(SETTLED_ROWS, comm.total(len(data.training))):
+        scaler.forget()  # it was started on a few rows, as a stream is
+        scaler.absorb(data.training, comm)
+    metadata.converged = False
+    trainer = _trainer_type(learner)(
+        learner, learner.prepare(data.training), data.validation, options, comm, make_start=before.copy
+    )
+    trainer.start(last_epoch=metadata.epochs + epochs, renews_patience=True)
+    if learner.engine.steps >= learner.traits.last_step > 0:
+        say_once("the schedule has brought the rate to 0, so resume learns nothing. Give it steps= or final=.")
+    return trainer
+
+
+def _trainer_type(learner: Learner) -> type[Trainer]:
+    return LbfgsTrainer if learner.traits.line_search else Trainer
+
+
+def _untrained(learner: Learner, weights: Weights | None) -> Learner:
+    start = learner.rebuilt(learner.metadata.copy())
+    start.initialize(weights)
+    return start

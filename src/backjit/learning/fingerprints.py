@@ -1,0 +1,82 @@
+"""Short digests that tell one training from another."""
+
+import hashlib
+from dataclasses import fields, is_dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.compiler.randomness import GOLDEN, scramble
+from backjit.data.arrays import CHUNK
+from backjit.data.dataset import Dataset
+from backjit.data.sparse import SparseRows
+from backjit.learning.learner import Learner
+
+
+class Record(NamedTuple):
+    """It has the fingerprint of a description with this name and these fields."""
+
+    name: str
+    fields: list[Any]
+
+
+def learner_fingerprint(learner: Learner) -> str:
+    """Learners that agree in this learn the same from the same rows and scaling.
+
+    Checkpoints hold it, so its parts keep the names and the order that they had in format 1.
+    """
+    metadata = learner.metadata
+    batching = metadata.batching
+    course = Record("Course", [batching.batch_size, batching.shuffle, batching.seed])
+    judging = None
+    if selection := metadata.selection:
+        how = [selection.fold, selection.brings_rows, selection.metric, selection.patience]
+        judging = Record(
+            "Judging", [*how, selection.since, selection.patient_from, selection.steps, selection.shows_best]
+        )
+    scaling = metadata.scaler and metadata.scaler.kind
+    state = [learner.settings(), learner.export_state(), learner.setup.dtype.name]
+    return fingerprint([*state, course, metadata.spec.classes, scaling, judging, metadata.epochs])
+
+
+def fingerprint(value: Any) -> str:
+    """Of arrays, descriptions and containers of them. A function counts only as being one."""
+    content: bytes | str
+    if isinstance(value, np.ndarray):
+        content = np.ascontiguousarray(value).tobytes() if value.dtype.kind in "iuf" else repr(value.tolist())
+    elif isinstance(value, Record):
+        content = value.name + fingerprint(value.fields)
+    elif is_dataclass(value):
+        content = type(value).__name__ + fingerprint([getattr(value, field.name) for field in fields(value)])
+    elif isinstance(value, dict):
+        content = "".join(sorted(map(fingerprint, value.items())))
+    elif isinstance(value, list | tuple):
+        content = "".join(map(fingerprint, value))
+    else:
+        content = "function" if callable(value) else repr(value)
+    return hashlib.sha256(content if isinstance(content, bytes) else content.encode()).hexdigest()[:16]
+
+
+def sum_of_rows(data: Dataset) -> int:
+    """Each row adds a hash of its own, so neither their order nor their spread over ranks matters."""
+    total = 0
+    X = data.inputs
+    step = CHUNK if isinstance(X, SparseRows) else max(1, CHUNK // X.shape[1])
+    for start in range(0, len(data), step):
+        rows = data.rows_at(np.arange(start, min(len(data), start + step)))
+        if isinstance(X, SparseRows):
+            part = X.take(rows)
+            running = np.append(np.uint64(0), _mixed(part.values, part.columns).cumsum(dtype=np.uint64))
+            keys = np.diff(running[part.row_starts])
+        else:
+            keys = _mixed(X[rows], np.arange(X.shape[1])).sum(axis=1, dtype=np.uint64)
+        weights = np.ones(len(rows)) if data.row_weights is None else data.row_weights[rows]
+        rest = np.column_stack([weights, data.targets[rows]])
+        keys += _mixed(rest, ~np.arange(rest.shape[1])).sum(axis=1, dtype=np.uint64)
+        total += int(scramble(keys).sum(dtype=np.uint64))  # type: ignore[arg-type]
+    return total
+
+
+def _mixed(values: NDArray[Any], places: NDArray[Any]) -> Any:
+    return scramble(values.astype(np.float64).view(np.uint64) + GOLDEN * places.astype(np.uint64))  # type: ignore[arg-type]

@@ -1,0 +1,47 @@
+"""What users may ask of one learner besides its predictions."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.dataset import make_dataset, naming_bad_values
+from backjit.data.weighting import find_weighting
+from backjit.graph.parameters import Weights
+from backjit.learning.learner import Learner
+from backjit.learning.metrics import score
+from backjit.utils.arguments import whole_number
+
+
+def transform(learner: Learner, X: Any, layer: int) -> NDArray[Any]:
+    shapes = learner.traits.shapes
+    count = len(shapes) - 1
+    if not -count <= whole_number("layer", layer) < count:
+        raise ValueError(f"layer must be from {-count} to {count - 1} in a model of {count} layers, not {layer}")
+    depth = layer % count + 1
+    return learner.forward(learner.read(X), "values", depth=depth).reshape(-1, *shapes[depth])
+
+
+def score_on(learner: Learner, X: Any, y: Any, sample_weight: Any) -> float:
+    dtype = np.dtype(np.float64)
+    data = make_dataset(learner.inputs.read(X), y, learner.spec.with_room_for, dtype, sample_weight)
+    return score(learner, learner.prepare(find_weighting(data).apply(data, dtype)))
+
+
+def gradients(learner: Learner, X: Any, y: Any, sample_weight: Any) -> tuple[float, Weights]:
+    dtype = learner.setup.dtype
+    data = make_dataset(learner.inputs.read(X), y, learner.spec, dtype, sample_weight)
+    data = learner.prepare(find_weighting(data).apply(data, dtype))
+    with naming_bad_values(data, dtype):
+        return learner.gradient_function(data)()
+
+
+def summary(learner: Learner) -> str:
+    metadata = learner.metadata
+    scaling = "no" if metadata.scaler is None else metadata.scaler.kind
+    ending = "no epochs"
+    if metadata.epochs:
+        last = ", ".join(f"{name} {values[-1]:.4g}" for name, values in metadata.history.items() if values)
+        ending = f"{'converged, with ' if metadata.converged else ''}{last} in epoch {metadata.epochs}"
+    where = f"{scaling} scaling, {learner.setup.dtype} on {learner.setup.device}"
+    return "\n".join([*learner.describe(), where, ending])

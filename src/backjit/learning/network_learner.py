@@ -1,0 +1,186 @@
+"""The kind of model that is a network."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.activations import identity
+from backjit.compiler.formulas import on_numpy
+from backjit.data.dataset import Dataset
+from backjit.data.targets import TargetSpec
+from backjit.devices import network_engine
+from backjit.devices.protocols import NetworkEngine
+from backjit.distributed.epochs import descend_across
+from backjit.graph.descent import Descent, penalty
+from backjit.graph.engines import Setup
+from backjit.graph.network import Network
+from backjit.graph.parameters import Weights
+from backjit.learning.learner import Learner, widen
+from backjit.learning.metadata import Metadata
+from backjit.learning.traits import LearnerTraits
+from backjit.optimizers import LBFGS
+from backjit.schedules import Schedule
+from backjit.utils.communicator import Communicator
+
+BASELINE_ROWS = 2048
+
+
+class NetworkLearner(Learner):
+    engine: NetworkEngine
+
+    def __init__(self, network: Network, descent: Descent, metadata: Metadata, setup: Setup) -> None:
+        line_search = descent.optimizer if isinstance(descent.optimizer, LBFGS) else None
+        if metadata.sparse and not network.takes_sparse_rows:
+            raise ValueError(f"X is sparse, so layers must start with Dense, not {network.layers[0]!r}")
+        if line_search and (descent.clip_norm or network.is_random or network.needs_whole_batch):
+            raise ValueError(
+                "LBFGS needs the true gradient of one fixed loss, so it takes no clip_norm, Dropout or BatchNorm"
+            )
+        traits = LearnerTraits(
+            shapes=network.shapes,
+            parameters=network.parameters,
+            loss_divisor=descent.loss_divisor,
+            threshold=0.5 if metadata.spec.link == "identity" else 0.0,
+            row_shapes=(network.input_shape, network.image_shape),
+            takes_sparse_rows=metadata.sparse or (metadata.scaler is None and network.takes_sparse_rows),
+            last_step=descent.last_step,
+            watches_epochs=descent.watches_epochs,
+            line_search=line_search,
+        )
+        super().__init__(traits, metadata, setup)
+        self.network = network
+        self.engine = network_engine(network, descent, self.setup)
+        metadata.history.setdefault("loss", [])
+
+    def __repr__(self) -> str:
+        return f"{self.network.inputs} inputs, {list(self.network.layers)}, loss={self.network.loss!r}"
+
+    def initialize(self, weights: Weights | None) -> None:
+        self.engine.load(weights or self.network.random_weights(self.metadata.batching.seed))
+
+    def weights(self) -> Weights:
+        return self.engine.weights()
+
+    def loss(self, data: Dataset, rows: NDArray[np.int64] | None) -> float:
+        return self.engine.loss(data, self.metadata.batching.rows_in_batch(len(data)), rows)
+
+    def record_epochs(self, totals: NDArray[np.float64], rows: int) -> bool:
+        self.metadata.history["loss"] += (totals[:, 0] / (rows * self.traits.loss_divisor)).tolist()
+        return False
+
+    def learn_across(self, comm: Communicator, data: Dataset, order: NDArray[np.int64], sync_every: int) -> Any:
+        return [descend_across(comm, self.engine, data, order, self.metadata.batching.batch_size, sync_every)]
+
+    def export_state(self) -> dict[str, Any]:
+        return {"planes": self.engine.state(), "steps": self.engine.steps}
+
+    def import_state(self, state: dict[str, Any]) -> None:
+        self.engine.load(*state["planes"])
+        self.engine.steps = state["steps"]
+
+    def rebuilt(self, metadata: Metadata) -> Self:
+        return type(self)(self.network, self.engine.descent, metadata, self.setup)
+
+    def settings(self) -> Any:
+        """A rate's function is known by the set of its first values."""
+        descent = self.engine.descent
+        steps = self.engine.steps
+        rates = np.float32(descent.rates(steps, min(64, max(1, descent.total_steps - steps))))
+        return self.network, descent.optimizer, descent.l1, descent.l2, descent.clip_norm, np.unique(rates)
+
+    def describe(self) -> list[str]:
+        descent = self.engine.descent
+        limits = {"l1": descent.l1, "l2": descent.l2, "clip_norm": descent.clip_norm}
+        extras = "".join(f", {name}={value:g}" for name, value in limits.items() if value)
+        how = f"{self.spec.task} by {self.network.loss}, with {descent.optimizer!r}{extras}"
+        return [*_table_of_layers(self.network), how]
+
+    def divergence_advice(self) -> str:
+        rate = getattr(self.engine.descent.optimizer, "rate", None)
+        if rate is None:
+            return "Try scaling='standard', or dtype='float64'."
+        return f"Try a lower rate than {rate!r}." if isinstance(rate, Schedule) else f"Try a rate below {rate:g}."
+
+    def baseline_loss(self, data: Dataset) -> float:
+        if data.spec.task != "regression":
+            return super().baseline_loss(data)
+        targets = data.targets[data.sample(BASELINE_ROWS)].astype(np.float64)
+        with np.errstate(all="ignore"):
+            losses, _ = self.network.objective.formula(on_numpy(), np.zeros_like(targets), targets)
+            return float(np.nan_to_num(np.abs(losses).sum() / len(targets), posinf=0))
+
+    def penalty(self) -> float:
+        descent = self.engine.descent
+        total = 0.0
+        if descent.penalises:
+            for parameters, arrays in zip(self.network.parameters, self.weights(), strict=True):
+                for parameter, array in zip(parameters, arrays, strict=True):
+                    if parameter.penalised:
+                        total += penalty(on_numpy(), array.astype(np.float64), descent.l1, descent.l2)[0].sum()
+        return float(total)
+
+    def gradient_function(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
+        if self.inputs.must_densify(data.inputs):
+            raise TypeError("X is sparse, but this network centres or normalises its inputs: pass X.toarray()")
+        return self.engine.gradient_function(data)
+
+    def with_classes(self, spec: TargetSpec) -> Self:
+        before = self.spec
+        *hidden, last = self.network.layers
+        wider = last.with_units(spec.outputs)
+        activates = last.nonlinearity is not None and last.nonlinearity.formula is not identity
+        if wider is None or (before.outputs == 1 and activates):
+            raise ValueError(
+                f"y has a new class, but a network that ends in {last!r} cannot grow: name all in classes="
+            )
+        state = self.engine.state()
+        if before.outputs == 1:  # one output for two classes becomes two that give the same predictions
+            W, b = state[0][-1]
+            halves = ([-W, W], [1 - b, b]) if before.link == "identity" else ([-W / 2, W / 2], [-b / 2, b / 2])
+            state[0][-1] = tuple(map(np.hstack, halves))
+            for remembered in state[1:]:
+                remembered[-1] = tuple(map(np.zeros_like, state[0][-1]))
+        for weights in state:
+            weights[-1] = tuple(widen(array, before, spec) for array in weights[-1])
+        loss = "cross_entropy" if before.link == "sigmoid" else self.network.loss
+        network = replace(self.network, layers=(*hidden, wider), loss=loss)
+        grown = type(self)(network, self.engine.descent, replace(self.metadata.copy(), spec=spec), self.setup)
+        grown.import_state({"planes": state, "steps": self.engine.steps})
+        return grown
+
+    def end_epoch(self) -> None:
+        history = self.metadata.history
+        self.engine.descent = self.engine.descent.after_epoch(history.get("validation_loss", history["loss"])[-1])
+
+    def catch_up(self, newer: Self) -> None:
+        self.copy_from(newer, newer.changed_columns)
+        self.engine.descent = newer.engine.descent
+
+    def take_over(self, other: Self) -> None:
+        super().take_over(other)
+        theirs = other.engine.descent
+        self.engine.descent = replace(
+            self.engine.descent,
+            plateau_cut=theirs.plateau_cut,
+            plateau_best=theirs.plateau_best,
+            plateau_waited=theirs.plateau_waited,
+        )
+
+
+def _table_of_layers(network: Network) -> list[str]:
+    graph = network.graph
+    shapes = ["×".join(f"{length:,}" for length in shape) for shape in network.shapes]
+    counts = [
+        sum(math.prod(parameter.shape) for parameter in node.parameters if parameter.trained) for node in graph.nodes
+    ]
+    rows = [("layer", "outputs", "parameters"), ("input", shapes[0], "")]
+    starts = (0, *graph.layer_ends)
+    for number, layer in enumerate(network.layers):
+        rows.append((repr(layer), shapes[number + 1], f"{sum(counts[starts[number] : starts[number + 1]]):,}"))
+    rows.append(("total", "", f"{sum(counts):,}"))
+    first, second, third = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [f"{name:{first}}  {shape:>{second}}  {count:>{third}}".rstrip() for name, shape, count in rows]

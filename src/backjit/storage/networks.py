@@ -1,0 +1,64 @@
+"""A network's saved form."""
+
+import math
+from typing import Any
+
+from backjit.graph.descent import Descent
+from backjit.graph.network import Network, make_network
+from backjit.learning.network_learner import NetworkLearner
+from backjit.optimizers import LBFGS, Optimizer
+from backjit.storage.checks import check_array, check_count, require
+from backjit.storage.keys import keys_of
+from backjit.storage.metadata import check_shared, read_metadata, read_setup, saved_states, write_shared
+from backjit.utils.arguments import real_number, whole_number
+
+DESCENT = keys_of(
+    Descent,
+    *("optimizer", "l1", "l2", "clip_norm", "seed", "epoch_steps", "total_steps"),
+    *("plateau_cut", "plateau_best", "plateau_waited", "l2_per_row", "loss_divisor"),
+)
+
+
+def write(learner: NetworkLearner) -> dict[str, Any]:
+    network = learner.network
+    described = network.inputs, network.layers, network.loss, network.input_shape
+    return {**write_shared(learner), "network": described, "descent": DESCENT.write(learner.engine.descent)}
+
+
+def read(saved: dict[str, Any], device: str | None) -> NetworkLearner:
+    network = Network(*saved["network"])
+    learner = NetworkLearner(network, DESCENT.read(saved["descent"]), read_metadata(saved), read_setup(saved, device))
+    learner.import_state(saved["state"])
+    return learner
+
+
+def check(saved: dict[str, Any]) -> None:
+    setup = read_setup(saved, "cpu")
+    metadata = read_metadata(saved)
+    inputs, layers, loss, input_shape = saved["network"]
+    input_shape = tuple(check_count("a length", length, 1) for length in input_shape)
+    require(not input_shape or math.prod(input_shape) == inputs, "the images' shape")
+    network = make_network(check_count("inputs", inputs, 1), layers, loss, input_shape)
+    require((network.widths[-1], network.objective.link) == (metadata.spec.outputs, metadata.spec.link), "the outputs")
+    require(metadata.spec.task != "unsupervised", "the task")
+    descent = DESCENT.read(saved["descent"])
+    _check_descent(descent)
+    for state in saved_states(saved):
+        check_count("steps", state["steps"])
+        require(len(state["planes"]) == descent.rule.states, "the optimiser's state")
+        for weights in state["planes"]:
+            for arrays, parameters in zip(weights, network.parameters, strict=True):
+                for array, parameter in zip(arrays, parameters, strict=True):
+                    check_array(array, parameter.shape, setup.dtype)
+    check_shared(setup, metadata, network.inputs)
+
+
+def _check_descent(descent: Descent) -> None:
+    require(isinstance(descent.optimizer, Optimizer | LBFGS), "the optimiser")
+    for name in ("l1", "l2", "plateau_cut"):
+        real_number(name, getattr(descent, name))
+    real_number("clip_norm", 1 if descent.clip_norm is None else descent.clip_norm, positive=True)
+    for name, least in {"epoch_steps": 1, "total_steps": 0, "plateau_waited": 0, "loss_divisor": 1}.items():
+        check_count(name, getattr(descent, name), least)
+    whole_number("seed", descent.seed, at_least=0)
+    require(isinstance(descent.plateau_best, float) and isinstance(descent.l2_per_row, bool), "the descent")

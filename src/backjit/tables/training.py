@@ -1,0 +1,200 @@
+"""`train_mlp`: a table in, a good model out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.custom import CustomActivation
+from backjit.data.folds import Fold, fold_of
+from backjit.data.targets import TargetSpec, classes_of, find_target_spec
+from backjit.distributed.ranks import communicating, require_agreement
+from backjit.errors import DivergenceError
+from backjit.layers import Dense, Dropout, Layer
+from backjit.learning.learner import Learner
+from backjit.learning.options import seed_for
+from backjit.learning.progress import Progress, showing_progress
+from backjit.losses import LossChoice, loss_of
+from backjit.model import Model
+from backjit.optimizers import LBFGS
+from backjit.scaling import SCALINGS
+from backjit.storage.checkpoints import checkpoint_file
+from backjit.tables import recipe
+from backjit.tables.ensemble import Ensemble, for_members
+from backjit.tables.features import Features, numbers_of
+from backjit.tables.intake import Intake, as_targets, find_features, take_in
+from backjit.tables.state import EnsembleState
+from backjit.tables.tasks import TASKS, find_task, is_categorical
+from backjit.training.many import Run, Sweep, network_options, train_sweep
+from backjit.utils.arguments import float_type, one_of, real_number, whole_number
+from backjit.utils.communicator import Communicator
+
+NOT_FOR_TABLES = {"layers", "rows", "initial_weights", "restarts", "executor"}
+
+
+def train_mlp(
+    X: Any,
+    y: Any,
+    *,
+    task: Literal["auto", "classification", "regression", "multilabel"] = "auto",
+    hidden: int | Sequence[int] | None = None,
+    activation: str | CustomActivation | None = None,
+    dropout: float | None = None,
+    ensemble: int | None = None,
+    bins: int | None = None,
+    scaling: Literal["robust", "standard"] | None = "robust",
+    loss: LossChoice | None = None,
+    classes: Any = None,
+    sample_weight: Any = None,
+    seed: int | None = 0,
+    callback: Callable[[Model], object] | None = None,
+    **options: Any,
+) -> Ensemble:
+    """Train a few networks on a table, each validated on a fold of its own, and average them.
+
+    Whatever is left as None follows from the shape of the data. `summary()` shows what was chosen.
+
+    Args:
+        X: An array, a sparse matrix, or a pandas or Polars frame of numbers, booleans, text, categories and dates.
+            Any value may be missing.
+        y: Labels; or a column of 0 and 1 for each label; or numbers, in one column or several.
+        task: "auto" decides only where `y` is clear, and otherwise raises an error that asks for this.
+        hidden: The widths of the hidden layers.
+        activation: That of the hidden layers.
+        dropout: The rate after each hidden layer.
+        ensemble: The number of networks.
+        bins: Each number is also cut into this many ramps between its quantiles. 0 gives none.
+        scaling: "robust" goes by the median and the quartiles, and softly clips at 3. "standard" goes by the mean and
+            the deviation. Sparse rows are never scaled.
+        loss: By default a cross-entropy, or "squared" to regress.
+        callback: Called after each epoch of each net, with a model of that net alone. A true result stops that net.
+        options: Other keywords of `train`, such as `epochs`, `batch_size`, `optimizer`, `validation`, `patience`,
+            `metric`, `class_weight`, `l2`, `dtype`, `threads`, `device`, `comm`, `checkpoint` and `progress`.
+    """
+    given = {"hidden": hidden, "activation": activation, "dropout": dropout, "ensemble": ensemble, "bins": bins}
+    options |= {name: value for name, value in given.items() if value is not None}
+    progress = options.pop("progress", "auto")
+    with communicating(options.pop("comm", None)) as comm, showing_progress(progress, comm) as bar:
+        fixed = {"task": task, "scaling": scaling, "loss": loss, "classes": classes, "seed": seed}
+        require_agreement(options | fixed | {"sample_weight": sample_weight, "callback": callback}, comm)
+        if barred := NOT_FOR_TABLES & options.keys():
+            raise TypeError(f"train_mlp takes no {barred.pop()}: call train to spell out a network and its start")
+        if scaling is not None:
+            one_of("scaling", scaling, SCALINGS)
+        categorical = is_categorical(y)
+        y = as_targets(y)
+        comm.require_same("the shape of a row of y", y.shape[1:])
+        known = _task_of(task, loss, classes, any(comm.gather(categorical)), y.ndim)
+        intake = take_in(X, y, partial(_find_target_spec, known, loss, classes, comm), sample_weight, comm)
+        options |= {"loss": loss or usual_loss(intake.data.spec.task, intake.data.spec.outputs)}
+        return _train(intake, scaling, seed_for(seed, comm), options | {"callback": callback}, comm, bar)
+
+
+def _train(
+    intake: Intake, scaling: str | None, seed: int, options: dict[str, Any], comm: Communicator, progress: Progress
+) -> Ensemble:
+    spec = intake.data.spec
+    rows = comm.total(len(intake.y))
+    numbers = numbers_of(intake.rows).shape[1]
+    bins = whole_number("bins", options.pop("bins", recipe.bins_for(rows, numbers)), at_least=0)
+    features = find_features(
+        intake, scaling, min(bins, rows), recipe.sample_size(numbers), options["loss"] != "squared", comm
+    )
+    checkpoint = checkpoint_file(options.pop("checkpoint", None))
+    saved = checkpoint and checkpoint.read_state(comm)
+    if isinstance(saved, EnsembleState) and saved.features.is_like(features):
+        features = saved.features  # their statistics follow how the rows were spread
+    chosen = recipe.recipe_for(rows, spec.task == "regression", sparse=features.schema is None)._asdict()
+    if isinstance(options.get("optimizer"), LBFGS):
+        chosen["dropout"] = 0
+    if whole_number("epochs", options.get("epochs", 1), at_least=0) == 0:
+        chosen["optimizer"] = replace(chosen["optimizer"], rate=recipe.STREAM_RATE)
+    options = chosen | options
+    layers = _layers(options.pop("hidden"), options.pop("activation"), options.pop("dropout"), spec.outputs)
+    runs = _runs(options, features, intake, seed, comm)
+    if checkpoint and isinstance(saved, EnsembleState) and len(saved.learners) > len(runs):
+        raise ValueError(f"checkpoint {checkpoint.path} holds {len(saved.learners)} nets, but ensemble={len(runs)}")
+    if checkpoint:
+        checkpoint = replace(checkpoint, whole=lambda learner: EnsembleState(features, (learner,)))
+
+    threads = options.pop("threads", None)
+    options |= {"layers": layers, "classes": spec.classes, "sample_weight": intake.data.row_weights}
+    encoded = features.encode(intake.rows, float_type(options.get("dtype", "float32")))
+    targets = features.targets(intake.rows, intake.y)
+    members = []
+    for number, run in enumerate(runs):
+        own = network_options(options | run | {"checkpoint": checkpoint and checkpoint.numbered(number)})
+        members.append(Run(targets, for_members(own, features)))
+    sweep = Sweep(encoded, members, None if threads is None else whole_number("threads", threads, at_least=1), False)
+    learners: list[Learner] = []
+    for outcome in train_sweep(sweep, range(len(runs)), comm, progress):
+        if isinstance(outcome, DivergenceError):
+            raise outcome
+        learners.append(outcome)
+    model = Ensemble(EnsembleState(features, tuple(learners)))
+    if checkpoint and not comm.rank:
+        model.save(checkpoint.path)
+    return model
+
+
+def _task_of(task: str, loss: LossChoice | None, classes: Any, categorical: bool, dimensions: int) -> str:
+    """What is known before the values of `y` are seen."""
+    if one_of("task", task, TASKS) != "auto":
+        return task
+    link = None if loss is None else loss_of(loss).link
+    if link in ("identity", "exp") and classes is None:
+        return "regression"
+    if link == "softmax" or (dimensions == 1 and (link or categorical or classes is not None)):
+        return "classification"
+    return "auto" if link is None else "multilabel"
+
+
+def _find_target_spec(
+    task: str, loss: LossChoice | None, classes: Any, comm: Communicator, y: NDArray[Any]
+) -> TargetSpec:
+    task = find_task(y, comm) if task == "auto" else task
+    outputs = y.shape[1] if y.ndim == 2 else 1
+    if task == "multilabel" and y.ndim == 1:
+        raise ValueError(f"task='multilabel' needs a column of 0 and 1 for each label, but the shape of y is {y.shape}")
+    link = loss and loss_of(loss).link
+    if task == "regression" and (classes is not None or link not in (None, "identity", "exp")):
+        raise ValueError(f"task='regression' does not go with loss={loss!r} and classes={classes!r:.80}")
+    if task == "classification" and y.ndim == 1:
+        classes = classes_of("y", y, comm) if classes is None else classes_of("classes", classes)
+        outputs = 1 if len(classes) == 2 and loss != "cross_entropy" else len(classes)
+    spec = find_target_spec(y, loss_of(loss or usual_loss(task, outputs)).link, outputs, classes)
+    if spec.task != task:
+        raise ValueError(f"task={task!r} does not go with loss={loss!r}")
+    return spec
+
+
+def usual_loss(task: str, outputs: int) -> str:
+    if task == "regression":
+        return "squared"
+    return "cross_entropy" if task == "classification" and outputs > 1 else "binary_cross_entropy"
+
+
+def _layers(hidden: Any, activation: Any, dropout: Any, outputs: int) -> list[Layer]:
+    dropping: list[Layer] = [Dropout(round(dropout, 6))] if real_number("dropout", dropout, below=1) else []
+    widths = [whole_number("hidden", width, at_least=1) for width in (hidden if np.iterable(hidden) else [hidden])]
+    return [*(layer for width in widths for layer in (Dense(width, activation), *dropping)), Dense(outputs)]
+
+
+def _runs(
+    options: dict[str, Any], features: Features, intake: Intake, seed: int, comm: Communicator
+) -> list[dict[str, Any]]:
+    """Each net's own keywords. `options` is left with those that they share."""
+    count = whole_number("ensemble", options.pop("ensemble"), at_least=1)
+    validation = options.pop("validation")
+    seeds = np.random.SeedSequence([seed, 3]).generate_state(count).tolist()
+    if validation is not None and intake.data.labelled:
+        sizes = comm.total(np.bincount(intake.data.targets, minlength=intake.data.spec.outputs + 1))
+        options.setdefault("metric", "accuracy" if sizes.max() < recipe.LOPSIDED * sizes.sum() else "loss")
+    if fold := fold_of(validation, seed):
+        return [{"seed": own, "validation": Fold(fold.share, seed, number)} for number, own in enumerate(seeds)]
+    if validation is not None:
+        options["validation"] = features.encode_pair(float_type(options.get("dtype", "float32")), *validation)
+    return [{"seed": own} for own in seeds]
