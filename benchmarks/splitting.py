@@ -15,9 +15,9 @@ THREADS = (16, 64)
 
 
 def main() -> None:
-    from backjit.cpu.runner import POOL
+    from backjit.cpu.thread_pool import POOL
 
-    POOL.acquire()  # whoever cannot take it works alone
+    POOL.ask = lambda *_: None  # no thread comes to help
     jobs = [(with_backjit, WORKLOADS[name]) for name in ("narrow", "table", "images", "wide")]
     jobs += [
         (with_backjit, replace(WORKLOADS["table"], batch_size=5120)),

@@ -1,4 +1,4 @@
-"""A layer of your own: `Scale`, which multiplies each value by a learned gain (LayerScale; Touvron and others, 2021).
+"""A layer of your own: `Scale`, which multiplies each value by a learned factor (LayerScale; Touvron and others, 2021).
 
 It runs on the CPU, exports to ONNX and is saved in files, with no change to backjit itself. `new_layer_cuda.py` adds
 the GPU.
@@ -29,19 +29,21 @@ class Scale(Layer):
         return shape
 
     def parameters(self, shape):
-        return (Parameter("gain", shape, start=lambda shape, *_: np.full(shape, self.start, np.float32)),)
+        return (Parameter("factor", shape, start=lambda shape, *_: np.full(shape, self.start, np.float32)),)
 
 
 allow_in_files(Scale, "start")
 
 
-# 2. The CPU: three ops, and the lowering that calls them. Rows are padded with zeros to whole vectors.
+# 2. The CPU: three ops, and the lowering that calls them.
+# Rows are padded to whole vectors. The factors' padding is zero, so backward leaves zeros in that of the deltas, as it
+# must. An op is given a pointer to its arguments, which `arguments[0]` follows.
 class Arguments(NamedTuple):
     inputs: Matrix  # (rows, width), as are the next three
     input_deltas: Matrix
     outputs: Matrix
     deltas: Matrix
-    gains: Matrix  # (1, width), as is the next
+    factors: Matrix  # (1, width), as is the next
     gradient: Matrix
     width: int
     wants_slopes: int
@@ -55,7 +57,7 @@ def forward(real):
         scale = arguments[0]
         for row in range(task.first, task.stop):
             for column in range(0, scale.width, lanes):
-                store(scale.outputs, row, column, load(scale.inputs, row, column) * load(scale.gains, 0, column))
+                store(scale.outputs, row, column, load(scale.inputs, row, column) * load(scale.factors, 0, column))
                 if scale.wants_slopes:  # there is no activation, so each slope is 1
                     store(scale.deltas, row, column, splat(real(1)))
 
@@ -70,7 +72,7 @@ def backward(real):
         scale = arguments[0]
         for row in range(task.first, task.stop):
             for column in range(0, scale.width, lanes):
-                delta = load(scale.deltas, row, column) * load(scale.gains, 0, column)
+                delta = load(scale.deltas, row, column) * load(scale.factors, 0, column)
                 store(scale.input_deltas, row, column, load(scale.input_deltas, row, column) * delta)
 
     return kernel
@@ -104,8 +106,8 @@ class ScaleOnCpu(cpu.Lowering):
         plan.gradient_calls.append(self.call(gradient, plan))
 
     def call(self, make_op, plan):
-        gains = self.parameter("gain"), self.gradient_of("gain", plan)
-        arguments = Arguments(*self.before, *self.after, *gains, self.node.input.size, self.workspace.wants_slopes)
+        factors = self.parameter("factor"), self.gradient_of("factor", plan)
+        arguments = Arguments(*self.before, *self.after, *factors, self.node.input.size, self.workspace.wants_slopes)
         return Call(make_op(self.real), arguments)
 
 

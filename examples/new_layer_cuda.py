@@ -26,12 +26,12 @@ def scale_pass(real, which, threads):
             return
         for element in range(cuda.grid(1), batch.rows * at.units, cuda.gridsize(1)):
             row, column = element // at.units, element % at.units
-            gain = parameters.optimizer_state[at.weights + column]
+            factor = parameters.optimizer_state[at.weights + column]
             place = row * at.input_pitch + column
             if which == FORWARD:
-                finish_forward(buffers, at, row, column, (gain * buffers[at.values + place], real(1)))
+                finish_forward(buffers, at, row, column, (factor * buffers[at.values + place], real(1)))
             else:
-                finish_backward(buffers, at, row, column, gain * buffers[at.deltas + place])
+                finish_backward(buffers, at, row, column, factor * buffers[at.deltas + place])
 
     return run, threads
 

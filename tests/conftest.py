@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-import backjit.cpu.network.engine
-import backjit.cpu.perceptron.engine  # noqa: F401 (so that its allocations are guarded from the first test)
 from backjit.cpu import memory
 
 settings.register_profile(

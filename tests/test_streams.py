@@ -54,7 +54,7 @@ def test_the_fast_path_and_the_checked_one_agree(train, monkeypatch):
         return flat(feed(train(X[:1], Y[:1], epochs=0, classes=[0, 1, 2], scaling="standard"), X, NOISY, 3).weights)
 
     short = run()
-    monkeypatch.setattr(online.FastUpdate, "__call__", lambda *_: False)
+    monkeypatch.setattr(online.FastUpdate, "learn", lambda *_: False)
     assert short.tobytes() == run().tobytes()
 
 

@@ -8,11 +8,15 @@ import numba
 import numpy as np
 from llvmlite import binding
 
+from backjit.compiler.cache import folders
+from backjit.cpu.machine import UNIT
+from backjit.devices import gpu_count
 from backjit.errors import DeviceError
 from backjit.layers import Conv2D, Dense, Dropout, Flatten, MaxPool2D
 from backjit.tables.training import train_mlp
 from backjit.training.network import train
 from backjit.training.perceptron import train_perceptron
+from backjit.utils.limits import default_threads, memory_limit
 
 
 def precompile() -> None:
@@ -41,22 +45,18 @@ def precompile() -> None:
 
 def show_config() -> None:
     """Print what a report of a fault or a timing needs."""
-    from backjit.cpu.jit import cache_folder
-    from backjit.cpu.machine import UNIT
-    from backjit.devices import gpu_count
-
     try:
         gpus = str(gpu_count())
     except DeviceError as error:
         gpus = f"none ({str(error).splitlines()[0]})"
-    threads = numba.get_num_threads()  # which starts the threading layer
     facts = {
         **{name: metadata.version(name) for name in ("backjit", "numba", "numpy", "scipy")},
-        "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "python": f"{platform.python_version()} on {binding.get_process_triple()}",
         "processor": numba.config.CPU_NAME or binding.get_host_cpu_name(),
         "vectors": f"{UNIT.name}, in tiles of {UNIT.tile_rows} by {UNIT.tile_vectors}",
-        "threads": f"{threads} ({numba.threading_layer()})",
-        "cache": cache_folder() or "none can be written",
+        "threads": default_threads(),
+        "memory": f"{memory_limit():,} bytes",
+        "cache": " or ".join(map(str, folders())),
         "GPUs": gpus,
     }
     print("\n".join(f"{name}: {value}" for name, value in facts.items()))

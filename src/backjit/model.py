@@ -141,7 +141,7 @@ class Model:
             as_model=Model,
         )
         with communicating(comm) as ranks, showing_progress(progress, ranks) as bar:
-            self._versions.replace(self._resumed, X, y, options, ranks, bar)
+            self._versions.change(lambda _, state: self._resumed(state, X, y, options, ranks, bar), drafts=False)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -103,10 +103,9 @@ class Scaler:
 
     def copy_from(self, other: "Scaler", columns: NDArray[np.int64] | None = None) -> None:
         """Take what a copy has learned since, from sparse rows with these columns or from any."""
-        if self.rows != other.rows:
-            changed = slice(None) if columns is None else columns
-            self.table[:, changed] = other.table[:, changed]
-            self.rows = other.rows
+        changed = slice(None) if columns is None else columns
+        self.table[:, changed] = other.table[:, changed]
+        self.rows = other.rows
 
     def scale(self, raw: NDArray[Any]) -> NDArray[np.float64]:
         scaled: NDArray[np.float64] = (raw - self.centres) * self.factors

@@ -88,11 +88,10 @@ def test_children_forked_after_training_can_train():
 
 @posix_only
 @pytest.mark.parametrize("batch_size", [1, "full"])
-def test_ctrl_c_ends_training_and_frees_the_pool(batch_size):
+def test_ctrl_c_ends_training(batch_size):
     code = f"""
         import os, signal, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-        from backjit.cpu.runner import POOL
         from tests.helpers import *
         X, y = blobs(20_000, 40)
         options = dict(layers=[bj.Dense(64, "relu"), bj.Dense(3)], batch_size={batch_size!r}, threads=2)
@@ -102,7 +101,6 @@ def test_ctrl_c_ends_training_and_frees_the_pool(batch_size):
             fit(X, y, epochs=10**9, **options)
         except KeyboardInterrupt:
             print("interrupted")
-        assert not POOL.locked()
         assert_same_bits(before, fit(X, y, **options))
     """
     assert "interrupted" in python(code).stdout

@@ -33,7 +33,7 @@ def test_a_training_step_fuses_the_rule_into_dense_layers_alone():
     assert numbers(step.forward) == [0, 1, 2, 3, 5]
     assert numbers(step.backward) == [5, 2]
     assert numbers(step.gradients) == [1, 2, 5]
-    assert (step.fused, numbers(step.updates)) == ({1, 5}, [2])
+    assert (step.fused, numbers(step.unfused)) == ({1, 5}, [2])
     assert step.stores_gradient
     assert not step.is_plain
     assert training_step(graph_of([bj.Dense(4), bj.Dense(3)]), PLAIN).is_plain
@@ -42,16 +42,16 @@ def test_a_training_step_fuses_the_rule_into_dense_layers_alone():
 @pytest.mark.parametrize("options", [{"l1": 0.1}, {"l2": 0.1}, {"clip_norm": 1.0}])
 def test_penalties_and_clipping_fuse_nothing(options):
     step = training_step(graph_of(MIXED), Descent(bj.Adam(), **options))
-    assert (step.fused, numbers(step.updates), step.adjusts_gradient) == (set(), [1, 2, 5], True)
+    assert (step.fused, numbers(step.unfused), step.adjusts_gradient) == (set(), [1, 2, 5], True)
 
 
 def test_only_training_drops_and_only_training_updates():
     graph = graph_of(MIXED)
     assert numbers(prediction_step(graph, 3).forward) == [1, 2]
     step = gradient_step(graph, PLAIN)
-    assert (numbers(step.forward), step.fused, step.updates) == ([1, 2, 3, 5], set(), ())
+    assert (numbers(step.forward), step.fused, step.unfused) == ([1, 2, 3, 5], set(), ())
     first, second = split_training_step(graph, PLAIN)
-    assert (first.fused, first.updates, second.forward, numbers(second.updates)) == (set(), (), (), [1, 2, 5])
+    assert (first.fused, first.unfused, second.forward, numbers(second.unfused)) == (set(), (), (), [1, 2, 5])
 
 
 def test_a_residual_block_is_a_fork_and_a_sum_and_each_tensor_has_one_reader():

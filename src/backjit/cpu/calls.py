@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numba import types
 
-from backjit.compiler.cache import once
+from backjit.compiler.compiling import once
 from backjit.cpu.jit import compile_kernel, helper
 from backjit.cpu.simd.vectors import Matrix, MatrixType, pointer
 

@@ -46,19 +46,19 @@ class CpuEngine(ABC):
         self._waiting: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
         self._learning: dict[tuple[Any, ...], Any] = {}
 
-    def predict(self, X: Rows, output: Output, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
+    def predict(self, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
         count = len(X if rows is None else rows)
         if count == 1 and rows is None and type(X) is np.ndarray:
-            return self._predict_one(X, output, depth)
-        results = self._results(count, output, depth)
+            return self._predict_one(X, output, layers)
+        results = self._results(count, output, layers)
         # Each caller takes a program of its own, so that threads never share buffers.
         source = self._source(X)
         size = 1 << min(count - 1, 4095).bit_length()
-        idle = self._idle[output, depth, source.dtype, source.sparse, size]
+        idle = self._idle[output, layers, source.dtype, source.sparse, size]
         try:
             program = idle.pop()
         except IndexError:
-            plan = self._predicting(source, min(size, self._most_rows(TASK_ROWS, source)), output, depth)
+            plan = self._predicting(source, min(size, self._most_rows(TASK_ROWS, source)), output, layers)
             program = Program(plan, self.setup.threads)
         program.run(Job(count, count, as_inputs(X), address(results), address(rows)))
         idle.append(program)
@@ -68,23 +68,23 @@ class CpuEngine(ABC):
         self._learning.clear()
 
     @abstractmethod
-    def _predicting(self, source: Source, slice_rows: int, output: Output, depth: int) -> Plan: ...
+    def _predicting(self, source: Source, slice_rows: int, output: Output, layers: int) -> Plan: ...
 
-    def _results(self, count: int, output: Output, depth: int) -> NDArray[Any]:
+    def _results(self, count: int, output: Output, layers: int) -> NDArray[Any]:
         if output == "best":
             return np.empty(count, np.int64)
-        width = self._widths[depth]
+        width = self._widths[layers]
         return np.empty((count, max(width, 2) if output == "probabilities" else width), self.setup.dtype)
 
-    def _predict_one(self, X: NDArray[Any], output: Output, depth: int) -> NDArray[Any]:
+    def _predict_one(self, X: NDArray[Any], output: Output, layers: int) -> NDArray[Any]:
         """The row is copied to where a waiting job will find it, which costs less than describing a new one."""
-        idle = self._waiting[output, depth, X.dtype]
+        idle = self._waiting[output, layers, X.dtype]
         try:
             row, run, results = waiting = idle.pop()
         except IndexError:
             row = np.empty(X.shape, X.dtype)
-            results = self._results(1, output, depth)
-            program = Program(self._predicting(self._source(row), 1, output, depth), threads=1)
+            results = self._results(1, output, layers)
+            program = Program(self._predicting(self._source(row), 1, output, layers), threads=1)
             run = program.pin(Job(1, 1, as_inputs(row), address(results)))
             waiting = row, run, results
         row[...] = X

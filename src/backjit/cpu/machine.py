@@ -1,16 +1,17 @@
 """The vector unit that kernels are compiled for, and the tuning numbers that follow from it."""
 
 import os
-import platform
 from dataclasses import dataclass
 
 import numpy as np
+from llvmlite import binding
 from numba import config
 from numba.core.codegen import get_host_cpu_features
 from numpy.typing import DTypeLike
 
 CACHE_LINE = 64
-IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+IS_ARM = binding.get_process_triple().startswith(("aarch64", "arm64"))
+"""Of this process. The machine may be another, which emulates it."""
 FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 MOST_THREADS: int = config.NUMBA_NUM_THREADS
 

@@ -38,7 +38,7 @@ class OnlineStep(ABC):
         self._pinned = dict[int, Callable[[int, int], bool]]()
 
     @abstractmethod
-    def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
+    def step(self, rows: int, most_loss: float, most_size: float) -> bool:
         """Learn, and tell whether the mean loss and the weights stayed within their limits."""
 
     def _run(self, rows: int, steps_done: int, coefficients: int, most_loss: float, most_size: float) -> bool:

@@ -3,22 +3,23 @@
 import ctypes
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from time import perf_counter
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from backjit.cpu.calls import Call, Inputs, Job, words
 from backjit.cpu.machine import MOST_THREADS, TASK_ROWS
 from backjit.cpu.memory import ALIGNMENT, address, allocate
-from backjit.cpu.runner import POOL, Run, compiled_work, compiled_work_together, slices_in_epoch
+from backjit.cpu.runner import Run, compiled_work, slices_in_epoch
 from backjit.cpu.simd.system import yield_address
 from backjit.cpu.sizes import padded, parts
+from backjit.cpu.thread_pool import POOL
 from backjit.cpu.thread_tuner import SECONDS_PER_MULTIPLY, ThreadTuner
 from backjit.errors import NotFiniteError
+from backjit.utils.limits import default_threads
 
 JOB_WORDS = len(Inputs._fields) + len(Job._fields) - 1
 STEPS_DONE, COEFFICIENTS = (
@@ -44,9 +45,9 @@ class Plan(NamedTuple):
 
 
 @cache
-def _entry() -> tuple[Any, int, int]:
+def _entry() -> tuple[Any, int]:
     work = compiled_work()
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(work.address), work.address, yield_address()
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(work.address), yield_address()
 
 
 class Program:
@@ -70,7 +71,7 @@ class Program:
         self._table[:] = starts + rows + [word for fields in arguments for word in fields]
         self._scratch = allocate((most, padded(plan.scratch_bytes, ALIGNMENT)), np.uint8)
         self._counters = allocate((2 + most + parts(plan.slice_rows, plan.task_rows), ALIGNMENT // 8), np.int64)
-        self._work, self._work_address, yield_core = _entry()
+        self._work, yield_core = _entry()
         self._fixed = (
             plan.slice_rows,
             len(plan.phases),
@@ -78,11 +79,9 @@ class Program:
             table + 8 * len(starts),
             address(self._scratch),
             self._scratch.shape[1],
-            address(self._counters),
             yield_core,
         )
         self._run = ctypes.create_string_buffer(RUN.size)
-        self._run_address = ctypes.addressof(self._run)
 
     def run(self, job: Job, epochs: int = 1) -> None:
         for _ in self.runs(job, epochs):
@@ -94,7 +93,7 @@ class Program:
         The function takes the steps done and the coefficients' address, and tells whether every number was finite.
         """
         slices = slices_in_epoch(job.rows, job.batch_size, self._plan.slice_rows)
-        run = (ctypes.c_int64 * (RUN.size // 8))(*words(job), 0, slices, 1, 1, *self._fixed)
+        run = (ctypes.c_int64 * (RUN.size // 8))(*words(job), 0, slices, 1, 1, *self._fixed, address(self._counters))
         start = ctypes.addressof(run)
         counters = self._counters.data.cast("B")
         zeros = bytes(len(counters))
@@ -110,7 +109,7 @@ class Program:
         return run_again
 
     def runs(self, job: Job, epochs: int) -> Iterator[float]:
-        """Do a job, and give the share of it that is done about every 100 ms."""
+        """Do a job, and give the fraction of it that is done about every 100 ms."""
         plan = self._plan
         slices = epochs * slices_in_epoch(job.rows, job.batch_size, plan.slice_rows)
         done = 0
@@ -119,7 +118,7 @@ class Program:
             self._run_slices(job, 0, slices, rows, 1)
             yield 1.0
             return
-        most = min(self._threads or numba.get_num_threads(), len(self._scratch))
+        most = min(self._threads or default_threads(), len(self._scratch))
         if self._tuner is None or self._tuner.most != most or perf_counter() - self._last_run > TUNING_LIFE:
             self._tuner = ThreadTuner(most if self._threads else 1, most, rows * plan.multiplies)
         while done < slices:
@@ -132,19 +131,30 @@ class Program:
             yield done / slices
 
     def _run_slices(self, job: Job, first: int, stop: int, rows: int, workers: int) -> float:
-        """Returns the seconds taken, compilation aside."""
-        together = compiled_work_together() if workers > 1 and not POOL.locked() else None
+        """Returns the seconds taken."""
         shares = padded(parts(rows, self._plan.task_rows), workers)
-        RUN.pack_into(self._run, 0, job[0], job[1], *job.inputs, *job[3:], first, stop, workers, shares, *self._fixed)
-        self._counters.fill(0)
-        start = perf_counter()
-        if together and POOL.acquire(blocking=False):
-            try:
-                together(self._work_address, self._run_address, workers)
-            finally:
-                POOL.release()
+        run = self._run
+        counters = self._counters
+        if workers > 1:
+            # A thread that comes after the end reads these two, and nothing else. So nobody need wait for it.
+            run = ctypes.create_string_buffer(RUN.size)
+            counters = allocate(counters.shape, np.int64)
         else:
-            self._work(self._run_address, 0)
-        if self._counters[0, 0]:
+            counters.fill(0)
+        fields = job[0], job[1], *job.inputs, *job[3:], first, stop, workers, shares, *self._fixed, address(counters)
+        RUN.pack_into(run, 0, *fields)
+        run_address = ctypes.addressof(run)
+        start = perf_counter()
+        try:
+            if workers > 1:
+                POOL.ask(partial(_help, self._work, run, counters), workers, MOST_THREADS)
+        finally:  # once others may have begun, the caller's arrays must stay until the run has ended
+            self._work(run_address, 0)
+        if counters[0, 0]:
             raise NotFiniteError
         return perf_counter() - start
+
+
+def _help(work: Callable[[int, int], None], run: Any, counters: object, worker: int) -> None:
+    """Its arguments keep the run and its counters alive."""
+    work(ctypes.addressof(run), worker)

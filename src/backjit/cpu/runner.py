@@ -4,18 +4,14 @@ Each slice of a batch goes through the plan's phases in turn, and each phase is 
 and wait only for tasks that are under way, never for each other to arrive. So any thread may be late, or never come.
 """
 
-import os
-import threading
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba import prange, types
+from numba import types
 
-from backjit.compiler.cache import once
+from backjit.compiler.compiling import once
 from backjit.cpu.calls import Job, Slice, Task, numba_type
-from backjit.cpu.jit import compile_kernel, compile_parallel, helper
+from backjit.cpu.jit import compile_kernel, helper
 from backjit.cpu.machine import TILE_ROWS
 from backjit.cpu.memory import ALIGNMENT
 from backjit.cpu.simd.system import FLUSH_DENORMALS, atomic_add, atomic_max, atomic_read, call, relax, swap_float_mode
@@ -41,8 +37,8 @@ class Run(NamedTuple):
     calls: int  # int64 (calls, 2): an op's address and that of its arguments
     scratch: int
     scratch_bytes: int  # for each worker
-    counters: int  # zeroed int64s, ALIGNMENT bytes apart: the alarm, the tasks done, and a claim for each share
     yield_core: int
+    counters: int  # zeroed int64s, ALIGNMENT bytes apart: the alarm, the tasks done, and a claim for each share
 
 
 @helper
@@ -120,31 +116,6 @@ def work(runs: Any, worker: int) -> None:
     swap_float_mode(callers_mode)
 
 
-def work_together(worker_loop: int, run: int, workers: int) -> None:
-    for worker in prange(workers):
-        call(worker_loop, run, np.int64(worker))
-
-
 @once
 def compiled_work() -> Any:
     return compile_kernel(work, types.void(types.CPointer(numba_type(Run)), types.int64))
-
-
-@once
-def compiled_work_together() -> Any:
-    return compile_parallel(work_together, types.void(types.int64, types.int64, types.int64))
-
-
-# Numba's pool aborts the process under two callers (workqueue) or after a fork (OpenMP). Whoever cannot take this
-# lock works alone, to the same bits.
-POOL = threading.Lock()
-
-
-def _forbid_inherited_pool() -> None:
-    with suppress(ValueError):  # raised if the parent never started a pool
-        numba.threading_layer()
-        POOL.acquire(blocking=False)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forbid_inherited_pool)

@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda
 from numpy.typing import DTypeLike, NDArray
 
-from backjit.compiler.cache import once
+from backjit.compiler.compiling import once
 from backjit.cuda.jit import SIMULATED, Kernel
 from backjit.errors import DeviceError
 

@@ -135,7 +135,7 @@ class Learning(Chain):
             measure = full_gradient.measure(real, TUNING.block)
             launches.append(Launch(measure, self._measuring_blocks, (stage, parameters, full)))
             launches.append(Launch(full_gradient.tally(real, TUNING.warp), 1, (stage, full, losses)))
-        for start, stop in merged(map(self._net.layout.span, step.updates)):
+        for start, stop in merged(map(self._net.layout.span, step.unfused)):
             kernel = full_gradient.step(real, self._net.descent.rule, step.adjusts_gradient, TUNING.block)
             blocks = blocks_for(self._card, stop - start)
             launches.append(Launch(kernel, blocks, (stage, parameters, factor, start, stop)))

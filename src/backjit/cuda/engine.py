@@ -85,11 +85,11 @@ def walk(
 
 
 def predict_by_chain(
-    net: Net, setup: Setup, X: Rows, output: Output, depth: int, rows: NDArray[np.int64] | None
+    net: Net, setup: Setup, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None
 ) -> NDArray[Any]:
     feed, order = feed_of_rows(net.card, setup, X, rows)
     with net.card.current():
-        program = Predicting(net, feed.source, len(order), output, depth)
+        program = Predicting(net, feed.source, len(order), output, layers)
     predictions = np.empty((len(order), program.width), np.int64 if output == "best" else setup.dtype)
     slices = slice_table(1, len(order), len(order), program.slice_rows)
     for start, results in walk(net.card, program, feed, order, slices, None):

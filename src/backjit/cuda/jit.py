@@ -6,7 +6,8 @@ from typing import Any, cast
 
 from numba import config, cuda
 
-from backjit.compiler.cache import Function, before_compiling, once, open_entry
+from backjit.compiler.cache import KernelCache
+from backjit.compiler.compiling import Function, once
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 ALIGNED = None if SIMULATED else 16
@@ -44,24 +45,22 @@ class Kernel:
         if SIMULATED:
             self.dispatcher = cuda.jit(function)
         else:
-            cache = open_entry(_cache_class(), function, constants)
+            cache = _Cache(function, constants)
             self.dispatcher = cuda.jit(launch_bounds=self.bounds)(function)
-            self.dispatcher._cache = cache or self.dispatcher._cache
+            self.dispatcher._cache = cache
 
 
-@once
-def _cache_class() -> Any:
-    import numba_cuda
-    from numba.cuda.dispatcher import CUDACache
+class _Cache(KernelCache):
+    def pack(self, compiled: Any) -> Any:
+        return compiled._reduce_states()
 
-    class Cache(CUDACache):
-        def _index_key(self, signature: Any, codegen: Any) -> Any:
-            """Numba's own key would pickle the closure, which differs in each process. The name stands for it."""
-            return signature, codegen.magic_tuple(), numba_cuda.__version__
+    def unpack(self, packed: Any, context: Any) -> Any:
+        from numba.cuda.dispatcher import _Kernel
 
-        def load_overload(self, signature: Any, context: Any) -> Any:
-            if (found := super().load_overload(signature, context)) is None:
-                before_compiling(self.cache_path)
-            return found
+        context.refresh()
+        return _Kernel._rebuild(**packed)
 
-    return Cache
+    def target(self, context: Any) -> Any:
+        import numba_cuda
+
+        return super().target(context), numba_cuda.__version__

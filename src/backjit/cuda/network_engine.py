@@ -62,8 +62,8 @@ class CudaNetwork(CudaEngine):
         with self._card.current():
             return float(np.abs(self._card.read(self._optimizer_state, 0, stop)).max())
 
-    def predict(self, X: Rows, output: Output, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
-        return predict_by_chain(self.net, self.setup, X, output, depth, rows)
+    def predict(self, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
+        return predict_by_chain(self.net, self.setup, X, output, layers, rows)
 
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]

@@ -113,11 +113,11 @@ class CudaPerceptron(CudaEngine):
         with self._card.current():
             return float(np.abs(self._card.read(self._neurons.tables, 0, stop)).max())
 
-    def predict(self, X: Rows, output: Output, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
+    def predict(self, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
         with self._card.current():
             self._settle(averaged=True)
             if not self.perceptron.sparse:
-                return predict_by_chain(self._net, self.setup, X, output, depth, rows)
+                return predict_by_chain(self._net, self.setup, X, output, layers, rows)
             parts = self._score_sparse(*feed_of_rows(self._card, self.setup, X, rows))
             return np.concatenate([scores.argmax(axis=1) if output == "best" else scores for scores in parts])
 

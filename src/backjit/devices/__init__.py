@@ -1,10 +1,12 @@
-"""Which engine to make. A device's package is imported only when it is asked for."""
+"""Which engine to make. The GPU's package is imported only when it is asked for."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.cpu.network.engine import CpuNetwork
+from backjit.cpu.perceptron.engine import CpuPerceptron
 from backjit.data.gpu_arrays import GpuRows
 from backjit.devices.protocols import NetworkEngine, PerceptronEngine
 from backjit.graph.descent import Descent
@@ -15,8 +17,6 @@ from backjit.graph.perceptron_rules import Perceptron
 
 def network_engine(network: Network, descent: Descent, setup: Setup) -> NetworkEngine:
     if setup.device == "cpu":
-        from backjit.cpu.network.engine import CpuNetwork
-
         return CpuNetwork(network, descent, setup)
     from backjit.cuda.network_engine import CudaNetwork
 
@@ -25,8 +25,6 @@ def network_engine(network: Network, descent: Descent, setup: Setup) -> NetworkE
 
 def perceptron_engine(perceptron: Perceptron, setup: Setup) -> PerceptronEngine:
     if setup.device == "cpu":
-        from backjit.cpu.perceptron.engine import CpuPerceptron
-
         return CpuPerceptron(perceptron, setup)
     from backjit.cuda.perceptron_engine import CudaPerceptron
 

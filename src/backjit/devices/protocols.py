@@ -26,15 +26,15 @@ class Engine(Protocol):
     @property
     def steps(self) -> int: ...
 
-    def predict(self, X: Rows, output: Output, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
-        """What the first `depth` layers make of these rows, or of all."""
+    def predict(self, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
+        """What the first `layers` layers make of these rows, or of all."""
 
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
     ) -> Iterator[float]:
         """Go through each row of `orders` as an epoch, adding to that row of `totals`.
 
-        About every 100 ms it yields the share that is done. A network's one total is its rows' losses. A perceptron's
+        About every 100 ms it yields the fraction that is done. A network's one total is its rows' losses. A perceptron's
         are its wrong rows, its changes (any count that is zero without one) and its losses; and it stops after an
         epoch without a change.
         """

@@ -26,7 +26,7 @@ class Step(NamedTuple):
     """The numbers of those among them that apply the optimiser's rule at once, and so need not store their gradient."""
     adjusts_gradient: bool = False
     """Whether penalties are added to the stored gradient, or its norm is measured."""
-    updates: tuple[Node, ...] = ()
+    unfused: tuple[Node, ...] = ()
     """The optimiser's rule is applied to these from the stored gradient."""
 
     @property
@@ -52,15 +52,15 @@ def gradient_step(graph: Graph, descent: Descent) -> Step:
 def training_step(graph: Graph, descent: Descent) -> Step:
     step = _up_to_the_gradient(graph, Mode.TRAIN)
     if descent.needs_whole_gradient:
-        return step._replace(adjusts_gradient=True, updates=step.gradients)
+        return step._replace(adjusts_gradient=True, unfused=step.gradients)
     fused = frozenset(node.number for node in step.gradients if node.layer.traits.is_dense)
-    return step._replace(fused=fused, updates=tuple(node for node in step.gradients if node.number not in fused))
+    return step._replace(fused=fused, unfused=tuple(node for node in step.gradients if node.number not in fused))
 
 
 def split_training_step(graph: Graph, descent: Descent) -> tuple[Step, Step]:
     """A training step in two halves, so that ranks can sum their gradients in between."""
     first = _up_to_the_gradient(graph, Mode.TRAIN)
-    return first, Step(Mode.TRAIN, (), adjusts_gradient=descent.needs_whole_gradient, updates=first.gradients)
+    return first, Step(Mode.TRAIN, (), adjusts_gradient=descent.needs_whole_gradient, unfused=first.gradients)
 
 
 def _up_to_the_gradient(graph: Graph, mode: Mode) -> Step:

@@ -170,7 +170,12 @@ def _resuming_trainer(
         scaler.absorb(data.training, comm)
     metadata.converged = False
     trainer = _trainer_type(learner)(
-        learner, learner.prepare(data.training), data.validation, options, comm, make_start=before.copy
+        learner,
+        learner.prepare(data.training),
+        data.validation,
+        options,
+        comm,
+        make_start=partial(learner.with_weights_of, before),
     )
     trainer.start(last_epoch=metadata.epochs + epochs, renews_patience=True)
     if learner.engine.steps >= learner.traits.last_step > 0:

@@ -6,6 +6,7 @@ import numpy as np
 
 from backjit.data.dataset import Dataset
 from backjit.learning.learner import Learner, StreamLimits
+from backjit.scaling import SETTLED_ROWS
 
 MOST_ROWS = 64
 MOST_NUMBERS = 1 << 15
@@ -42,7 +43,7 @@ class FastUpdate:
         if self._scaler is not None:
             self._absorb = self._scaler.absorbing(inputs, weights)
 
-    def __call__(self, X: Any, y: Any, limits: StreamLimits) -> bool:
+    def learn(self, X: Any, y: Any, limits: StreamLimits) -> bool:
         if type(X) is list:
             try:
                 X = np.array(X)
@@ -55,7 +56,7 @@ class FastUpdate:
             return False
         self._first_rows[rows][...] = X
         scaler = self._scaler
-        if scaler is not None and not scaler.is_settled:
+        if scaler is not None and scaler.rows < SETTLED_ROWS:
             scaler.rows += rows
             if scaler.channels or not self._absorb(rows):
                 return False

@@ -18,8 +18,8 @@ def transform(learner: Learner, X: Any, layer: int) -> NDArray[Any]:
     count = len(shapes) - 1
     if not -count <= whole_number("layer", layer) < count:
         raise ValueError(f"layer must be from {-count} to {count - 1} in a model of {count} layers, not {layer}")
-    depth = layer % count + 1
-    return learner.forward(learner.read(X), "values", depth=depth).reshape(-1, *shapes[depth])
+    layers = layer % count + 1
+    return learner.forward(learner.read(X), "values", layers=layers).reshape(-1, *shapes[layers])
 
 
 def score_on(learner: Learner, X: Any, y: Any, sample_weight: Any) -> float:

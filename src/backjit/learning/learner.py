@@ -130,14 +130,21 @@ class Learner(ABC):
         twin.copy_from(self)
         return twin
 
+    def with_weights_of(self, other: Self) -> Self:
+        """A copy with this one's scaling, and all that the other's engine has learned."""
+        twin = self.rebuilt(self.metadata.copy())
+        twin.engine.copy_from(other.engine)
+        return twin
+
     def copy_from(self, other: Self, columns: NDArray[np.int64] | None = None) -> None:
         """Take all that an update can change. `columns` is as an engine's `copy_from` has it."""
         self.engine.copy_from(other.engine, columns)
-        scaler = self.metadata.scaler
-        if scaler is not None and other.metadata.scaler is not None:
-            scaler.copy_from(other.metadata.scaler, columns)
-        self.metadata.converged = other.metadata.converged
-        self.metadata.weighting = other.metadata.weighting
+        ours = self.metadata
+        theirs = other.metadata
+        if ours.scaler and theirs.scaler and ours.scaler.rows != theirs.scaler.rows:
+            ours.scaler.copy_from(theirs.scaler, columns)
+        ours.converged = theirs.converged
+        ours.weighting = theirs.weighting
         self.limits = other.limits
         self.changed_columns = None
 
@@ -160,26 +167,26 @@ class Learner(ABC):
         return replace(data, inputs=self.inputs.for_engine(data.inputs))
 
     def forward(
-        self, rows: Rows, output: Output, subset: NDArray[np.int64] | None = None, depth: int | None = None
+        self, rows: Rows, output: Output, subset: NDArray[np.int64] | None = None, layers: int | None = None
     ) -> NDArray[Any]:
-        """What the first `depth` layers, or all, make of these rows."""
+        """What the first `layers` layers, or all, make of these rows."""
         if type(rows) is not np.ndarray and self.inputs.must_densify(rows):
             pieces = self.inputs.dense_pieces(rows, subset)
-            return np.concatenate([self.forward(dense, output, depth=depth) for _, dense in pieces])
+            return np.concatenate([self.forward(dense, output, layers=layers) for _, dense in pieces])
         try:
-            return self.engine.predict(rows, output, depth or self._layers, subset)
+            return self.engine.predict(rows, output, layers or self._layers, subset)
         except NotFiniteError:
             raise_bad_value(rows, self.setup.dtype, subset)
 
     def learn(self, data: Dataset, orders: NDArray[np.int64], totals: NDArray[np.float64]) -> Iterator[float]:
-        """An epoch for each row of `orders`. It yields the share that is done."""
+        """An epoch for each row of `orders`. It yields the fraction that is done."""
         epochs, rows = orders.shape
         batch_size = self.metadata.batching.rows_in_batch(len(data))
         rows_at_once = STEPS_AT_ONCE * batch_size if self.traits.has_rates and epochs == 1 else rows
         for start in range(0, rows, rows_at_once):
             part = orders[:, start : start + rows_at_once]
-            for share in self.engine.learn(data, part, batch_size, totals):
-                yield (start + share * part.shape[1]) / rows
+            for fraction in self.engine.learn(data, part, batch_size, totals):
+                yield (start + fraction * part.shape[1]) / rows
 
 
 def widen(table: NDArray[Any], before: TargetSpec, after: TargetSpec) -> NDArray[Any]:

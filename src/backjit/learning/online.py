@@ -35,7 +35,7 @@ def update(draft: Learner, before: Learner, X: Any, y: Any, sample_weight: Any) 
         draft.copy_from(before)
     learned = learn_chunk(draft, before, X, y, sample_weight)
     if learned.suits_fast_update and learned.learner.fast_update is None:
-        learned.learner.fast_update = FastUpdate(learned.learner)
+        learned.learner.fast_update = FastUpdate(learned.learner).learn
     return learned.learner
 
 
@@ -62,7 +62,7 @@ def learn_chunk(draft: Learner, before: Learner, X: Any, y: Any, sample_weight: 
         for piece in draft.inputs.pieces(data):
             scaler.absorb(piece)
     data = draft.prepare(data)
-    loss = _learn_within(limits, draft, data, make_start=partial(_with_weights_of, draft, before))
+    loss = _learn_within(limits, draft, data, make_start=partial(draft.with_weights_of, before))
     draft.metadata.converged = False
     if len(data) > LARGE_CHUNK:
         draft.engine.free_buffers()
@@ -80,12 +80,6 @@ def _require_room(learner: Learner, rows: int) -> None:
             f"the schedule brings the rate to 0 after step {traits.last_step}, so update would learn nothing: "
             "give it a final rate above 0, or more steps"
         )
-
-
-def _with_weights_of(learner: Learner, other: Learner) -> Learner:
-    twin = learner.copy()
-    twin.engine.copy_from(other.engine)
-    return twin
 
 
 def _learn_within(limits: StreamLimits, learner: Learner, data: Dataset, make_start: Callable[[], Learner]) -> float:

@@ -6,8 +6,6 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextvars import copy_context
 from typing import Any, TypeAlias
 
-import numba
-
 from backjit.data.dataset import naming_bad_values
 from backjit.devices import learn_together
 from backjit.errors import DivergenceError
@@ -15,6 +13,7 @@ from backjit.learning.learner import Learner
 from backjit.learning.metadata import History
 from backjit.learning.progress import Progress
 from backjit.learning.trainer import Trainer
+from backjit.utils.limits import THREAD_SHARE, default_threads
 
 Outcome: TypeAlias = Learner | DivergenceError
 
@@ -48,12 +47,13 @@ def run_together(trainers: Sequence[Trainer], threads: int | None, progress: Pro
         return [_outcome(trainer.run, parts[trainer]) for trainer in trainers]
     outcomes = _run_in_lockstep([trainer for trainer in trainers if _may_share_a_grid(trainer)], parts)
     rest = [trainer for trainer in trainers if trainer not in outcomes]
-    cores = threads or numba.get_num_threads()
+    cores = threads or default_threads()
     workers = max(1, min(cores, len(rest)))
-    threads_each = min(cores // workers, numba.config.NUMBA_NUM_THREADS)
-    with ThreadPoolExecutor(workers, initializer=numba.set_num_threads, initargs=(threads_each,)) as pool:
+    context = copy_context()
+    context.run(THREAD_SHARE.set, cores // workers)
+    with ThreadPoolExecutor(workers) as pool:
         try:
-            futures = {pool.submit(copy_context().run, _outcome, each.run, parts[each]): each for each in rest}
+            futures = {pool.submit(context.copy().run, _outcome, each.run, parts[each]): each for each in rest}
             for future in as_completed(futures):
                 outcomes[futures[future]] = future.result()
         finally:

@@ -21,7 +21,7 @@ class StoppingRule(Protocol):
 
 
 class EarlyStopping:
-    """The learner always holds the latest epoch. The best is kept beside it, and `show` chooses between them."""
+    """The learner always holds the latest epoch. The best is kept beside it, and `load_epoch` chooses between them."""
 
     def __init__(self, learner: Learner, measures: Measures, patience: int | None, rule: StoppingRule | None) -> None:
         self._learner = learner
@@ -55,7 +55,7 @@ class EarlyStopping:
         has_stalled = self._rule is not None and self._rule.ends(self._learner, epochs, rows)
         return has_stalled or self._patience.has_run_out
 
-    def show(self, learner: Learner, best: bool) -> Learner:
+    def load_epoch(self, learner: Learner, best: bool) -> Learner:
         """Make the learner, or a copy of it, hold the best epoch or the latest. Its metadata takes the other."""
         metadata = learner.metadata
         if not self._measures:
@@ -69,7 +69,7 @@ class EarlyStopping:
         return learner
 
     def restore(self, renews_patience: bool) -> None:
-        """Undo `show`, which another process may have called. After an update, earlier epochs do not count."""
+        """Undo `load_epoch`, which another process may have called. After an update, earlier epochs do not count."""
         learner = self._learner
         metadata = learner.metadata
         selection = metadata.selection or Selection()

@@ -79,8 +79,8 @@ class Trainer:
                 if self.comm.size > 1:
                     totals[0] = learner.learn_across(self.comm, self.data, orders[0], self._sync_every)
                 else:
-                    for share in learner.learn(self.data, orders, totals):
-                        progress.show(self.epochs_done + share * len(totals), learner.metadata.history)
+                    for fraction in learner.learn(self.data, orders, totals):
+                        progress.show(self.epochs_done + fraction * len(totals), learner.metadata.history)
                         self._check(totals)
                 self.end_epochs(totals)
                 progress.show(self.epochs_done, learner.metadata.history)
@@ -109,12 +109,12 @@ class Trainer:
         self.has_converged = learner.metadata.converged = has_ended
         learner.end_epoch()
         if options.checkpoint and not self.comm.rank:
-            saved = self._stopping.show(learner.copy(), best=True)
+            saved = self._stopping.load_epoch(learner.copy(), best=True)
             note_steps(saved)
             options.checkpoint.write(saved)
         self.is_over = has_ended or self.epochs_done >= self.last_epoch
         if options.callback:
-            model = options.as_model(self._stopping.show(learner.copy(), best=False))
+            model = options.as_model(self._stopping.load_epoch(learner.copy(), best=False))
             self.is_over |= any(self.comm.gather(bool(options.callback(model))))
 
     def finish(self) -> Learner:
@@ -122,14 +122,14 @@ class Trainer:
         if self.epochs_done:
             losses = learner.metadata.history.get("loss") or [0.0] * self.epochs_done
             self._divergence.check_end(losses, lambda index: f"epoch {index + 1}")
-        self._stopping.show(learner, best=True)
+        self._stopping.load_epoch(learner, best=True)
         if self._options.checkpoint:
             note_steps(learner)
         learner.end_training(self.data, self.comm)
         learner.engine.free_buffers()
         return learner
 
-    def share(self, data: Dataset) -> None:
+    def use_data(self, data: Dataset) -> None:
         """Take equal data in place of its own."""
         self.data = self._divergence.data = data
 

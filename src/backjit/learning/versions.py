@@ -9,6 +9,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 
@@ -43,42 +44,38 @@ class Versions(Generic[State]):
             finally:
                 readers.pop()
 
-    def change(self, function: Callable[..., State], *arguments: Any) -> None:
-        """Commit `function(draft, state, *arguments)`. It may change in the draft what `catch_up` copies."""
-        self._one_at_a_time(self._change, function, arguments)
+    def change(self, function: Callable[..., State], *arguments: Any, drafts: bool = True) -> None:
+        """Commit `function(draft, state, *arguments)`. It may change in the draft what `catch_up` copies.
 
-    def replace(self, function: Callable[..., State], *arguments: Any) -> None:
-        """Commit `function(state, *arguments)`, which must be a new state."""
-        self._one_at_a_time(self._replace, function, arguments)
-
-    def _one_at_a_time(self, commit: Callable[..., None], function: Callable[..., State], arguments: Any) -> None:
+        With `drafts=False` it is given None for a draft, and must return a new state.
+        """
+        if self._is_changing and self in _ENCLOSING.get():  # from a thread that the change itself is waiting for
+            raise RuntimeError(_NESTED)
         with self._lock:
             if self._is_changing:
                 raise RuntimeError(_NESTED)
             try:
                 self._is_changing = True
-                commit(function, arguments)
+                current = self._current
+                draft = self._spare
+                self._spare = None  # a draft that fails is of no more use
+                if not drafts:
+                    context = copy_context()
+                    context.run(_ENCLOSING.set, (*_ENCLOSING.get(), self))
+                    self._current = context.run(function, None, current[0], *arguments), []
+                    return
+                if draft is None or draft[1]:
+                    draft = current[0].copy(), []
+                else:
+                    draft[0].catch_up(current[0])
+                result = function(draft[0], current[0], *arguments)
+                if result is draft[0]:
+                    self._current = draft
+                    self._spare = current
+                else:
+                    self._current = result, []
             finally:
                 self._is_changing = False
-
-    def _change(self, function: Callable[..., State], arguments: Any) -> None:
-        current = self._current
-        draft = self._spare
-        self._spare = None  # a draft that fails is of no more use
-        if draft is None or draft[1]:
-            draft = current[0].copy(), []
-        else:
-            draft[0].catch_up(current[0])
-        result = function(draft[0], current[0], *arguments)
-        if result is draft[0]:
-            self._current = draft
-            self._spare = current
-        else:
-            self._current = result, []
-
-    def _replace(self, function: Callable[..., State], arguments: Any) -> None:
-        self._spare = None
-        self._current = function(self._current[0], *arguments), []
 
     def _unlock(self) -> None:
         self._lock = threading.RLock()
@@ -86,6 +83,7 @@ class Versions(Generic[State]):
 
 
 _NESTED = "a model cannot be changed from inside its own update or resume, as by a callback or a signal handler"
+_ENCLOSING: ContextVar[tuple[Versions[Any], ...]] = ContextVar("enclosing_changes", default=())
 _ALL: weakref.WeakSet[Versions[Any]] = weakref.WeakSet()
 
 

@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from backjit.compiler.cache import Function
+from backjit.compiler.compiling import Function
 from backjit.data.arrays import as_numbers
 from backjit.data.folds import Split
 from backjit.data.labels import as_labels, find_classes

@@ -14,7 +14,7 @@ from backjit.graph.nodes import build_graph
 from backjit.layers.base import check_layers
 from backjit.sklearn.base import all_or_nothing, check_targets
 from backjit.tables.training import train_mlp, usual_loss
-from backjit.training.network import train
+from backjit.training.network import refuse_channels_first, train
 
 FOR_TABLES = ("hidden", "activation", "dropout", "ensemble", "bins")
 
@@ -129,5 +129,6 @@ class NetRegressor(RegressorMixin, _Net):
 
 
 def _outputs_of(layers: Any, X: Any) -> int:
+    refuse_channels_first(layers, X.shape[1:])
     graph = build_graph(X.shape[1:], check_layers("layers", layers))
     return graph.nodes[-1].output.size if graph.nodes else 0

@@ -43,7 +43,7 @@ def encode(value: Any, name: str, tensors: dict[str, NDArray[Any]]) -> Any:
         return {"function": repr(value)}
     keys = DESCRIPTIONS.get(type(value).__name__)
     if keys is None or keys.owner is not type(value):
-        raise TypeError(f"a model's file cannot hold {value!r:.80}, at {name}: name columns by text or numbers")
+        raise TypeError(f"a model's file cannot hold {value!r:.80}, at {name}: see `storage.keys.allow_in_files`")
     own = {key: encode(item, f"{name}.{key}", tensors) for key, item in keys.write(value).items()}
     return {"kind": type(value).__name__, "fields": own}
 
@@ -73,6 +73,8 @@ def decode(value: Any, tensors: dict[str, NDArray[Any]], schedule: Callable[[int
         case {"function": str(name)}:
             return schedules.FromFunction(schedule or _Absent(name))
         case {"kind": str(name), "fields": dict(items)}:
+            if name not in DESCRIPTIONS:
+                raise ValueError(f"it names {name!r:.80}: import the module that adds that class, and load it again")
             keys = DESCRIPTIONS[name]
             own = {key: inner(item) for key, item in items.items()}
             is_custom = keys.owner in (CustomActivation, CustomLoss)

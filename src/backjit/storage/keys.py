@@ -52,6 +52,10 @@ DESCRIPTIONS: dict[str, Keys] = {}
 
 
 def allow_in_files(owner: type, *keys: str) -> None:
+    """Let files hold this class, by its name and these attributes."""
+    known = DESCRIPTIONS.get(owner.__name__)
+    if known and known.owner.__module__ != owner.__module__:
+        raise ValueError(f"files already use the name {owner.__name__}, for a class of {known.owner.__module__}")
     DESCRIPTIONS[owner.__name__] = keys_of(owner, *keys)
 
 

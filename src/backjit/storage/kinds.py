@@ -27,6 +27,8 @@ KINDS: dict[type, Kind] = {
 
 def to_saved(state: object) -> dict[str, Any]:
     """Public descriptions and plain arrays only, so that it outlives any machine and any private change."""
+    if type(state) not in KINDS:
+        raise TypeError(f"{type(state).__name__} cannot be saved until it is listed in `storage.kinds.KINDS`")
     return {"format": FORMAT, **KINDS[type(state)].write(state)}
 
 

@@ -100,7 +100,7 @@ def train_sweep(sweep: Sweep, numbers: Sequence[int], comm: Communicator, progre
         with _naming_run(number if sweep.names_runs else None):
             restarts.append(assemble_network(inputs, input_shape, columns, y, options, comm))
         for trainer in restarts[-1]:
-            trainer.share(_without_twins(trainer.data, restarts[0][0].data))
+            trainer.use_data(_without_twins(trainer.data, restarts[0][0].data))
     outcomes = iter(run_together([trainer for own in restarts for trainer in own], sweep.threads, progress))
     return [best_of(own, list(islice(outcomes, len(own)))) for own in restarts]
 

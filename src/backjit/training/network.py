@@ -180,7 +180,7 @@ def assemble_network(
 ) -> list[Trainer]:
     """A trainer for each restart."""
     require_agreement(vars(options) | {"the shape of a row": input_shape}, comm)
-    _refuse_channels_first(options.layers, input_shape)
+    refuse_channels_first(options.layers, input_shape)
     network = make_network(inputs.shape[1], options.layers, options.loss, input_shape)
     if not isinstance(options.optimizer, Optimizer | LBFGS):
         raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {options.optimizer!r}")
@@ -195,7 +195,7 @@ def assemble_network(
     return assemble(NetworkBlueprint(network, descent), inputs, columns, y, options, comm)
 
 
-def _refuse_channels_first(layers: Any, shape: Shape) -> None:
+def refuse_channels_first(layers: Any, shape: Shape) -> None:
     """PyTorch's order would pass for three rows of pixels with many channels."""
     looks_turned = len(shape) == 3 and shape[0] in (1, 3) and shape[1] == shape[2] >= SMALLEST_IMAGE
     if looks_turned and isinstance(layers, Sequence) and layers and _convolves_images(layers[0]):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from backjit.compiler.cache import once
+from backjit.compiler.compiling import once
 from backjit.cpu.calls import Real
 from backjit.cpu.jit import compile_kernel
 from backjit.cpu.simd.vectors import matrix, pointer

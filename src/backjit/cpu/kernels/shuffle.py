@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from backjit.compiler.cache import once
+from backjit.compiler.compiling import once
 from backjit.compiler.randomness import GOLDEN, scramble
 from backjit.cpu.jit import compile_kernel, helper
 from backjit.cpu.memory import address

@@ -84,7 +84,11 @@ class StepPlan:
 
 
 class Lowering(ABC, Generic[LayerType]):
-    """One node in one workspace. `graph.step` decides which of its three passes a step has."""
+    """One node in one workspace. `graph.step` decides which of its three passes a step has.
+
+    `before` has the values and deltas of its input, and `after` those of its output. Rows are padded to whole vectors.
+    The padding of values may hold anything, so mask a sum along a row. Backward must leave zeros in that of deltas.
+    """
 
     def __init__(self, workspace: Workspace, node: Node) -> None:
         self.workspace = workspace
@@ -107,7 +111,7 @@ class Lowering(ABC, Generic[LayerType]):
         raise NotImplementedError(f"{self.layer!r} has no gradient on the CPU")
 
     def parameter(self, name: str) -> Matrix:
-        """The group of parameters that starts with this one."""
+        """The group that starts with this parameter: a matrix with its biases, or like vectors as its rows."""
         parameters = self.workspace.parameters
         return parameters.matrix(self.node, name, address(parameters.optimizer_state))
 

@@ -85,19 +85,19 @@ class CpuNetwork(CpuEngine):
         split_step: CpuSplitStep = self._learning[key]
         return split_step
 
-    def online_step(self, data: Dataset, batch_size: int) -> OnlineStep:
+    def online_step(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
         batch_size = min(batch_size, len(data) + 1)
         step = training_step(self.network.graph, self.descent)
         program = self._program(self._planner(data, batch_size).learning(step, data.labelled))
-        return NetworkOnlineStep(self, program, data, batch_size, self._parameters)
+        return NetworkOnlineStep(self, program, data, batch_size, self._parameters).step
 
     def free_buffers(self) -> None:
         super().free_buffers()
         self.coefficients = Coefficients(self.setup.dtype)
 
-    def _predicting(self, source: Source, slice_rows: int, output: Output, depth: int) -> Plan:
+    def _predicting(self, source: Source, slice_rows: int, output: Output, layers: int) -> Plan:
         workspace = Workspace(self.network, self.descent, self._parameters, source, slice_rows, False, None)
-        return NetworkPlanner(workspace, slice_rows).predicting(output, depth)
+        return NetworkPlanner(workspace, slice_rows).predicting(output, layers)
 
     def _program(self, plan: Plan) -> Program:
         return Program(plan, self.setup.threads)
@@ -172,7 +172,7 @@ class NetworkOnlineStep(OnlineStep):
         self._engine = engine
         self._last_step = engine.descent.last_step
 
-    def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
+    def step(self, rows: int, most_loss: float, most_size: float) -> bool:
         engine = self._engine
         steps_done = engine.steps
         steps = (rows - 1) // self._batch_size + 1

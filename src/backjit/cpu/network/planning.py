@@ -110,7 +110,7 @@ class NetworkPlanner:
     def _add_update(self, plan: StepPlan) -> None:
         """All that is done with the stored gradient: penalties, clipping and the optimiser's rule."""
         step = plan.step
-        if not step.adjusts_gradient and not step.updates:
+        if not step.adjusts_gradient and not step.unfused:
             return
         workspace = self._workspace
         descent = workspace.descent
@@ -132,7 +132,7 @@ class NetworkPlanner:
         if step.adjusts_gradient:
             plan.apart(Call(full_gradient.measure(workspace.real), arguments))
         calls = [Call(full_gradient.tally(workspace.real), arguments)] if descent.penalises else []
-        for start, stop in merged(map(parameters.span, step.updates)):
+        for start, stop in merged(map(parameters.span, step.unfused)):
             op = full_gradient.step(workspace.real, descent.rule)
             calls.append(Call(op, arguments._replace(start=start, stop=stop)))
         plan.apart(*calls)

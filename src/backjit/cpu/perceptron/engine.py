@@ -1,6 +1,6 @@
 """The CPU's `devices.PerceptronEngine`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -83,24 +83,24 @@ class CpuPerceptron(CpuEngine):
             self._learning[key] = self._learning_program(data)
         job = job_on(data, orders.shape[1], self._slice_rows, totals, orders)
         try:
-            for share in self._learning[key].runs(job, len(orders)):
+            for fraction in self._learning[key].runs(job, len(orders)):
                 self.version += 1
-                yield share
+                yield fraction
         finally:
             self.version += 1
 
-    def predict(self, X: Rows, output: Output, depth: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
+    def predict(self, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
         if self._settled_version != self.version:
             columns = None
             if isinstance(X, SparseRows):
                 columns = X.columns if rows is None or len(rows) > SLICE_ROWS else X.take(rows).columns
             self._settle(self._table_rows(columns))
-        return super().predict(X, output, depth, rows)
+        return super().predict(X, output, layers, rows)
 
-    def online_step(self, data: Dataset, batch_size: int) -> OnlineStep:
-        return PerceptronOnlineStep(self, self._learning_program(data), data, self._slice_rows, self._state)
+    def online_step(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
+        return PerceptronOnlineStep(self, self._learning_program(data), data, self._slice_rows, self._state).step
 
-    def _predicting(self, source: Source, slice_rows: int, output: Output, depth: int) -> Plan:
+    def _predicting(self, source: Source, slice_rows: int, output: Output, layers: int) -> Plan:
         return PerceptronPlanner(self._state, source, slice_rows).predicting(output)
 
     def _learning_program(self, data: Dataset) -> Program:
@@ -134,6 +134,6 @@ class PerceptronOnlineStep(OnlineStep):
         super().__init__(program, data, slice_rows, state.tables, state.tables[0], totals=3)
         self._engine = engine
 
-    def __call__(self, rows: int, most_loss: float, most_size: float) -> bool:
+    def step(self, rows: int, most_loss: float, most_size: float) -> bool:
         self._engine.version += 1
         return self._run(rows, 0, 0, most_loss, most_size)

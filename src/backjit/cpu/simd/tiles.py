@@ -194,7 +194,7 @@ add_product = _product_adder(transposed=False)
 
 It works on all TILE_ROWS unless `rows` is 1, as for a single prediction or the gradient of the biases.
 On its way it prefetches upcoming[:depth, 0], one number for each step, and it never reads them.
-`paired` is a constant that says whether the operands hold `pairs`.
+`bfloat16` is a constant that says whether the operands hold `simd.bfloat16`.
 """
 add_transposed_product = _product_adder(transposed=True)
 """The same, with left[:depth, :rows].T"""
