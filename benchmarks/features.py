@@ -33,6 +33,9 @@ class TrainMlp(Measured):
     def time_predict(self, *_):
         self.predict(self.X)
 
+    def time_predict_one_row(self, *_):
+        self.predict(self.X[:1])
+
 
 class Estimators(Measured):
     param_names = "estimator", "workload", "device"

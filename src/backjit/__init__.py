@@ -5,7 +5,7 @@ from types import ModuleType
 
 from backjit import schedules
 from backjit.custom import CustomActivation, CustomLoss
-from backjit.errors import DeviceError, DivergenceError
+from backjit.errors import DeviceError, DivergenceError, InputWarning
 from backjit.installation import precompile, show_config
 from backjit.layers import (
     Activation,
@@ -56,6 +56,7 @@ __all__ = [
     "Dropout",
     "Ensemble",
     "Flatten",
+    "InputWarning",
     "LayerNorm",
     "MaxPool1D",
     "MaxPool2D",

@@ -1,4 +1,4 @@
-"""The exceptions that are particular to backjit."""
+"""The exceptions and warnings that are particular to backjit."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 class DivergenceError(ArithmeticError):
     """Training blew up: its loss is not finite, or is many times that of the untrained model."""
+
+
+class InputWarning(UserWarning):
+    """Rows are so unlike those of training that their predictions may mean little."""
 
 
 class NotFiniteError(Exception):

@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Literal, Self
 
 from numpy.typing import DTypeLike, NDArray
 
-from backjit.data.inputs import Columns
+from backjit.data.frames import Columns
 from backjit.distributed.ranks import communicating
 from backjit.errors import DeviceError, needing_extra
 from backjit.graph.parameters import Weights
 from backjit.learning import assembly, inspection, online, predictions
+from backjit.learning.importances import Importances, of_learner
 from backjit.learning.learner import Learner
 from backjit.learning.metadata import copy_of
 from backjit.learning.options import TrainingOptions
@@ -89,6 +90,13 @@ class Model:
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy for a classifier, where a row counts only if all its labels are right; R² for regression."""
         return self._versions.read(inspection.score_on, X, y, sample_weight)
+
+    def importances(self, X: Any, y: Any, sample_weight: Any = None, *, repeats: int = 5, seed: int = 0) -> Importances:
+        """How far `score` falls when each column is shuffled, by the column's name or number. Pass held-out rows.
+
+        Columns that repeat each other share their importance. It predicts the rows `repeats` times for each column.
+        """
+        return self._versions.read(self._importances, X, y, sample_weight, repeats, seed)
 
     def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[float, Weights]:
         """A network's mean loss on these rows, and its gradient in the form of `weights`. Penalties are included.
@@ -182,8 +190,12 @@ class Model:
 
     @staticmethod
     def _resumed(state: Any, X: Any, y: Any, options: TrainingOptions, comm: Communicator, progress: Progress) -> Any:
-        [learner] = assembly.resume([state], X, y, options, comm, progress)
+        [learner] = assembly.resume([state], X, y, [options], comm, progress)
         return learner
+
+    @staticmethod
+    def _importances(state: Any, *arguments: Any) -> Importances:
+        return of_learner(state, *arguments)
 
     @staticmethod
     def _onnx_exporter() -> Callable[..., bytes]:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from backjit.cpu.kernels.scans import CENTRE, FACTOR, ROUNDING, SQUARES, WEIGHT, absorber
 from backjit.cpu.memory import address
-from backjit.data.dataset import Dataset, of_rows, raise_bad_value, require_finite_rows
+from backjit.data.dataset import Dataset, evenly_spaced, of_rows, raise_bad_value, require_finite_rows
+from backjit.data.sampling import order_by_content
 from backjit.data.sparse import SparseRows
 from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 from backjit.utils.limits import require_memory
@@ -20,7 +21,7 @@ SETTLED_ROWS = 1000
 """In a stream, the statistics keep learning until they have seen this many rows."""
 NUMBERS_AT_ONCE = 1 << 22
 QUARTILE_ROWS = 20_000
-"""Quartiles come from at most this many rows, evenly spaced."""
+"""Quartiles come from at most this many rows."""
 NORMAL_IQR = 1.3489795
 
 
@@ -29,9 +30,7 @@ class Scaler:
     """x becomes (x − centre)·factor. Sparse rows are not centred: a column's non-zeros get a root mean square of 1."""
 
     kind: str
-    table: NDArray[
-        np.float64
-    ]  # (4, width), as `cpu.kernels.scans` describes; changed only in place, since engines read it
+    table: NDArray[np.float64]  # (4, width), as in `cpu.kernels.scans`. Engines read it, so it changes only in place.
     rows: int = 0
     centred: bool = True  # else a column gets a root mean square of 1
     channels: int = 0  # an image's, whose pixels share their statistics
@@ -79,9 +78,8 @@ class Scaler:
         if comm.size > 1:
             self.table[...] = _pooled(np.array(comm.gather(self.table)))
         if self.kind == "robust" and self.centred and not self.rows and not isinstance(X, SparseRows):
-            self._use_quartiles(
-                np.concatenate(comm.gather(X[data.sample(-(-self._quartile_rows * len(data) // rows))]))
-            )
+            sample = _fair_sample(data, -(-self._quartile_rows * len(data) // rows))
+            self._use_quartiles(np.concatenate(comm.gather(X[sample])))
         elif self.channels:
             self._pool_pixels()
         self.rows += rows
@@ -159,6 +157,13 @@ class Scaler:
         pooled = _pooled(pixels.swapaxes(0, 1))
         pooled[[SQUARES, WEIGHT]] /= pixels.shape[1]
         pixels[...] = pooled[:, None]
+
+
+def _fair_sample(data: Dataset, count: int) -> NDArray[np.int64]:
+    if len(data) <= count:
+        return data.sample(count)
+    inputs: Any = data.inputs
+    return data.rows_at(order_by_content([inputs], data.kept)[evenly_spaced(len(data), count)])
 
 
 def _pooled(tables: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -31,6 +31,10 @@ FRAME = pd.DataFrame(
         "id": [f"row {row}" for row in range(60)],
     }
 )
+NOTES = FRAME.assign(
+    shop=[f"shop {row % 20}" for row in range(60)],
+    note=[f"A {name}, seen on day {row}" for row, name in enumerate(NAMES)],
+)
 WAVE = bj.CustomActivation(math.tanh, lambda z: 1 - math.tanh(z) ** 2)
 NORMS = [bj.Dense(4, WAVE), bj.BatchNorm(), bj.Activation("relu"), bj.Dropout(0.1), bj.LayerNorm(), bj.Dense(3)]
 SLOW = bj.schedules.cosine(0.05, final=0.001, steps=30)
@@ -58,6 +62,7 @@ CASES = {  # a function that trains, its rows, its targets and its own keywords
     "sparse": (bj.train_perceptron, sparse.csr_array(X * (X > 0)), Y, {"l1": 0.01, "class_weight": "balanced"}),
     "pocket": (bj.train_perceptron, X, Y.astype(np.uint8), {"rule": "pocket", "multiclass": "joint"}),
     "table": (table, FRAME, NAMES.astype(object), {}),
+    "notes": (table, NOTES, Y, {}),
     "trend": (table, FRAME, X[:, 3] * 100, {}),
 }
 

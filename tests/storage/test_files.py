@@ -200,6 +200,7 @@ STRANGE = [
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore::backjit.InputWarning")
 def test_a_forged_file_with_a_right_checksum_never_reaches_a_kernel_unchecked(name, tmp_path):
     """It is refused, or it is a model whose kernels stay within their guard bytes."""
     rng, path, (_, rows, y, _) = random.Random(0), tmp_path / "model", CASES[name]

@@ -1,6 +1,7 @@
 """onnxruntime gives the model's own answers."""
 
 import math
+import re
 
 import numpy as np
 import onnxruntime
@@ -21,6 +22,10 @@ def check(model, rows, folder, **options):
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     feeds = {}
     for wanted in session.get_inputs():
+        if wanted.name == "note words":
+            words = [[*re.findall(r"\w+", text.casefold()), *[""] * 9][:9] for text in rows.note]
+            feeds[wanted.name] = np.array(words, object)
+            continue
         values = (
             (rows.toarray() if sparse.issparse(rows) else rows) if wanted.name == "X" else rows[wanted.name.lstrip("_")]
         )
@@ -47,11 +52,13 @@ def test_each_kind_of_model(name, tmp_path):
     assert len(session.get_outputs()) == (2 if name in ("quantile", "sparse", "pocket", "trend") else 3)
 
 
+@pytest.mark.filterwarnings("ignore::backjit.InputWarning")
 def test_a_trend_past_the_data(tmp_path):
     check(table(X, X[:, 0] + np.sin(np.arange(60)), epochs=3), 10 * X, tmp_path)
 
 
 @pytest.mark.parametrize("categories", [[1.0, -2.0, np.nan], ["007", "7.0", "011"], [True, False, None]])
+@pytest.mark.filterwarnings("ignore::backjit.InputWarning")
 def test_categories_in_other_spellings(categories, tmp_path):
     model = table(pd.DataFrame({"a": pd.Categorical(categories * 20)}), Y, epochs=3)
     check(model, pd.DataFrame({"a": ["1", "1.0", "-2.0", "0", "7", "7.0", "007", "11", "True", "", "new"]}), tmp_path)
@@ -86,6 +93,7 @@ def test_a_far_column_is_taken_in_float64(tmp_path):
     assert check(fit(X, Y), X, tmp_path, input_dtype="float64").get_inputs()[0].type == "tensor(double)"
 
 
+@pytest.mark.filterwarnings("ignore::backjit.InputWarning")
 def test_tables_with_strangers_and_without_numbers(tmp_path):
     check(trained("trend")[0], FRAME.assign(scores="new", size=FRAME["size"] * 50), tmp_path)
     check(table(FRAME[["scores"]], X[:, :2], epochs=2), FRAME[["scores"]], tmp_path)

@@ -118,7 +118,7 @@ def test_amounts_in_text_are_numbers_and_local_dates_are_refused():
         lambda amount: f"{amount:,.2f} €".translate(str.maketrans(".,", ",.")),
         *(
             lambda days, form=form: f"{START + datetime.timedelta(days):{form}}"
-            for form in ("%d %b %Y", "%B %d, %Y", "%a, %d-%b-%y %H:%M")
+            for form in ("%d/%m/%Y", "%d.%m.%y", "%a, %d-%b-%y %H:%M")
         ),
     ],
 )
@@ -145,7 +145,7 @@ def test_a_mark_among_whole_amounts_is_named_but_a_lettered_code_is_not():
 
 
 def test_many_categories_go_as_sparse_rows_to_the_same_model(monkeypatch):
-    frame = FRAME.assign(name=[f"shop {row % 400}" for row in range(ROWS)])
+    frame = pd.DataFrame({"name": [f"shop {row % 400}" for row in range(ROWS)]})
     model = quick(frame, dtype="float64")
     monkeypatch.setattr(encoding, "MOST_DENSE_FLAGS", 1000)
     dense = quick(frame, dtype="float64")

@@ -27,7 +27,7 @@ def test_raw_wine_is_learned_with_no_settings():
     model = bj.train_mlp(rows[::2], y[::2])
     assert model.score(rows[1::2], y[1::2]) > 0.94
     assert model.predict_proba(rows).max(axis=1).mean() > 0.9
-    for words in ("13 number", "the mean of", "Dense(128", "AdamW", "epochs in batches", "best epoch"):
+    for words in ("13 number", "the mean of", "Dense(96", "AdamW", "epochs in batches", "best epoch"):
         assert words in model.summary()
 
 
@@ -89,6 +89,7 @@ def test_a_column_of_targets_is_a_list_of_them():
     assert_same_bits(quick(X, X[:, :1] ** 2), quick(X, X[:, 0] ** 2))
 
 
+@pytest.mark.filterwarnings("ignore::backjit.InputWarning")
 def test_a_linear_trend_goes_on_past_the_data():
     rows = RNG.uniform(0, 10, (500, 2))
     model = bj.train_mlp(rows, 3 * rows[:, 0] + np.sin(rows[:, 1]) + RNG.normal(0, 0.1, 500))
@@ -96,6 +97,7 @@ def test_a_linear_trend_goes_on_past_the_data():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("ignore::backjit.InputWarning")
 def test_an_id_has_no_trend_but_columns_that_repeat_each_other_do(seed):
     rng = np.random.default_rng(seed)
     x, blur, noise = rng.standard_normal((3, 600))

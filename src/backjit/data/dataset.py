@@ -68,7 +68,7 @@ def make_dataset(
         raise ValueError(f"y must have 1 or 2 dimensions, but its shape is {y.shape}")
     if len(y) != len(inputs):
         raise ValueError(f"X has {len(inputs)} rows, but y has {len(y)}")
-    weights = None if sample_weight is None else _sample_weights(sample_weight, len(inputs))
+    weights = None if sample_weight is None else as_sample_weights(sample_weight, len(inputs))
     kept = None if rows is None else _row_numbers(rows, len(inputs))
     if weights is not None and not weights.all():
         kept = np.flatnonzero(weights) if kept is None else kept[weights[kept] > 0]
@@ -98,7 +98,7 @@ def _row_numbers(value: Any, count: int) -> NDArray[np.int64]:
     return np.array(rows, np.int64)  # a copy, since a callback could change the caller's under a kernel
 
 
-def _sample_weights(value: Any, rows: int) -> NDArray[np.float64]:
+def as_sample_weights(value: Any, rows: int) -> NDArray[np.float64]:
     weights = as_finite("sample_weight", value, np.dtype(np.float64))
     if weights.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"X has {rows} rows, but the shape of sample_weight is {weights.shape}")

@@ -1,29 +1,24 @@
 """`X`: a table of numbers, left where it lies whenever a kernel can read it there."""
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from backjit.data.arrays import as_numbers
+from backjit.data.frames import Columns, as_frame, as_scipy_if_sparse, in_order
 from backjit.data.gpu_arrays import as_gpu_rows
 from backjit.data.sparse import Rows, as_sparse_rows, is_sparse
 from backjit.layers.base import Shape
 
-Columns: TypeAlias = tuple[Hashable, ...] | None
-
 READABLE = frozenset(map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
-
-
-def column_names(X: Any) -> Columns:
-    """A frame's column names, if they tell its columns apart."""
-    names = tuple(getattr(X, "columns", ()))
-    return names if names and len(set(names)) == len(names) else None
 
 
 def as_shaped_inputs(X: Any) -> tuple[Rows, Shape]:
     """The rows, and the shape of each if it is an image or a sequence."""
+    if as_frame(X) is not None:
+        return as_inputs(X), ()
     X = as_numbers("X", X) if isinstance(X, list | tuple) else X
     shape = tuple(getattr(X, "__cuda_array_interface__", {}).get("shape") or np.shape(X))
     input_shape = shape[1:] if len(shape) in (3, 4) else ()
@@ -48,11 +43,11 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None, input_s
         on_gpu = on_gpu.flattened() if _is_shaped(on_gpu.shape, input_shapes) else on_gpu
         check_shape(on_gpu.shape, width)
         return on_gpu
+    if (frame := as_frame(X)) is not None:
+        X = as_scipy_if_sparse(frame if columns is None else in_order(frame, columns))
     if is_sparse(X):
         check_shape(X.shape, width)
         return as_sparse_rows(X)
-    if columns is not None and hasattr(X, "columns"):
-        X = in_order(X, columns)
     array = as_numbers("X", X)
     if array.ndim > 2 and _is_shaped(array.shape, input_shapes):
         array = array.reshape(len(array), math.prod(array.shape[1:]))
@@ -90,12 +85,3 @@ def check_shape(shape: tuple[int, ...], width: int | None) -> None:
         raise ValueError(f"X has {shape[0]} rows and {shape[1]} columns, but needs at least 1 of each")
     if width is not None and shape[1] != width:
         raise ValueError(f"X has {shape[1]} columns, but the model was trained on {width}")
-
-
-def in_order(frame: Any, columns: tuple[Hashable, ...]) -> Any:
-    found = tuple(frame.columns)
-    if found == columns:
-        return frame
-    if missing := [name for name in columns if name not in found]:
-        raise ValueError(f"X has {len(found)} columns, and of the {len(columns)} in use it lacks {missing!r:.200}")
-    return frame[list(columns)]

@@ -34,7 +34,7 @@ class Engine(Protocol):
     ) -> Iterator[float]:
         """Go through each row of `orders` as an epoch, adding to that row of `totals`.
 
-        About every 100 ms it yields the fraction that is done. A network's one total is its rows' losses. A perceptron's
+        About every 100 ms it yields the fraction done. A network's one total is its rows' losses. A perceptron's
         are its wrong rows, its changes (any count that is zero without one) and its losses; and it stops after an
         epoch without a change.
         """

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset, require_finite_rows
 from backjit.data.folds import fold_of
-from backjit.data.inputs import Columns, as_inputs
+from backjit.data.frames import Columns
+from backjit.data.inputs import as_inputs
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import NO_TARGETS, TargetSpec
 from backjit.distributed.ranks import require_agreement
@@ -118,16 +119,22 @@ def assemble(
 
 
 def resume(
-    learners: Sequence[Learner], X: Any, y: Any, options: TrainingOptions, comm: Communicator, progress: Progress
+    learners: Sequence[Learner],
+    X: Any,
+    y: Any,
+    options: Sequence[TrainingOptions],
+    comm: Communicator,
+    progress: Progress,
 ) -> list[Learner]:
-    """More epochs for each learner, as if training had never stopped. Copies train, and are returned."""
-    require_agreement(vars(options), comm)
+    """More epochs for each learner, with its own options, as if training had never stopped. Copies train."""
+    require_agreement(vars(options[0]), comm)
     if comm.size > 1:
         scalers = [learner.metadata.scaler for learner in learners]
         states = [*map(learner_fingerprint, learners), *(scaler and scaler.rows for scaler in scalers)]
         comm.require_same("their models", states)
-    epochs = whole_number("epochs", options.epochs, at_least=0)
-    trainers = [_resuming_trainer(learner, X, y, epochs, options, comm) for learner in learners]
+    epochs = whole_number("epochs", options[0].epochs, at_least=0)
+    pairs = zip(learners, options, strict=True)
+    trainers = [_resuming_trainer(learner, X, y, epochs, own, comm) for learner, own in pairs]
     resumed = []
     for before, after in zip(learners, run_together(trainers, learners[0].setup.threads, progress), strict=True):
         if isinstance(after, DivergenceError):

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import make_dataset, naming_bad_values
 from backjit.data.weighting import find_weighting
 from backjit.graph.parameters import Weights
+from backjit.learning.importances import scored_rows
 from backjit.learning.learner import Learner
 from backjit.learning.metrics import score
 from backjit.utils.arguments import whole_number
@@ -23,9 +23,7 @@ def transform(learner: Learner, X: Any, layer: int) -> NDArray[Any]:
 
 
 def score_on(learner: Learner, X: Any, y: Any, sample_weight: Any) -> float:
-    dtype = np.dtype(np.float64)
-    data = make_dataset(learner.inputs.read(X), y, learner.spec.with_room_for, dtype, sample_weight)
-    return score(learner, learner.prepare(find_weighting(data).apply(data, dtype)))
+    return score(learner, learner.prepare(scored_rows(learner, learner.inputs.read(X), y, sample_weight)))
 
 
 def gradients(learner: Learner, X: Any, y: Any, sample_weight: Any) -> tuple[float, Weights]:

@@ -7,7 +7,7 @@ from typing import Any
 from backjit.data.dataset import Dataset, naming_bad_values, of_rows
 from backjit.data.sparse import SparseRows
 from backjit.learning.learner import Learner
-from backjit.learning.metrics import score
+from backjit.learning.metrics import area_under_curve, score
 from backjit.utils.communicator import Communicator
 
 Measures = dict[str, Callable[[], float]]
@@ -42,10 +42,13 @@ def validation_measures(
 
         return measures | {"validation_score": users_score}
     names = [natural, "loss"] if learner.traits.has_loss else [natural]
+    names += [] if rows.spec.task == "regression" else ["auc"]
     if metric is not None and metric not in names:
         options = ", ".join(map(repr, names))
         raise ValueError(f"metric must be {options} or a function of (model, X, y) for this model, not {metric!r}")
-    if metric == natural or not measures:
+    if metric == "auc":
+        measures["validation_auc"] = lambda: area_under_curve(learner, data, comm)
+    elif metric == natural or not measures:
         measures[f"validation_{natural}"] = lambda: score(learner, data, comm)
     return measures
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from backjit.data.folds import Fold
-from backjit.data.inputs import Columns
+from backjit.data.frames import Columns
 from backjit.data.targets import TargetSpec
 from backjit.data.weighting import Weighting
 from backjit.scaling import Scaler

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset, of_rows
+from backjit.graph.engines import Output
 from backjit.learning.predictions import Predictor, decide
 from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 
@@ -34,6 +35,30 @@ def score_of(data: Dataset, predictions: NDArray[Any] | None, comm: Communicator
         wanted = wanted >= 0.5 if data.spec.task == "multilabel" else wanted.argmax(axis=1)
     right = wanted == (wanted if predictions is None else predictions)
     return float(mean(right.all(axis=1) if right.ndim == 2 else right))
+
+
+def area_under_curve(predictor: Predictor, data: Dataset, comm: Communicator) -> float:
+    """Of the ROC curve: the chance that a row with a label scores above one without. It is a mean over the labels."""
+    outputs = data.spec.outputs
+    output: Output = "probabilities" if data.spec.link == "softmax" else "values"
+    scores = predictor.forward(data.inputs, output, data.kept) if len(data) else np.empty((0, outputs))
+    weights = np.ones(len(data)) if data.row_weights is None else of_rows(data.row_weights, data.kept)
+    parts = comm.gather((scores, of_rows(data.targets, data.kept), weights))
+    scores, targets, weights = map(np.concatenate, zip(*parts, strict=True))
+    if data.labelled:
+        targets = targets[:, None] == (np.array([1]) if outputs == 1 else np.arange(outputs))
+    areas = []
+    for column, wanted in zip(scores.T, targets.T, strict=True):
+        levels = np.unique(column, return_inverse=True)[1]
+        with_label = np.bincount(levels, weights * wanted)
+        without = np.bincount(levels, weights * (1.0 - wanted))
+        if pairs := with_label.sum() * without.sum():
+            areas.append((with_label * (without.cumsum() - without / 2)).sum() / pairs)
+    if not areas:
+        raise ValueError(
+            "metric='auc' needs two classes among the rows of validation, but they have one: hold out more"
+        )
+    return float(np.mean(areas))
 
 
 def _r_squared(predictions: NDArray[Any], targets: NDArray[Any], mean: Callable[[NDArray[Any]], Any]) -> float:

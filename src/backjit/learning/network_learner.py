@@ -152,6 +152,29 @@ class NetworkLearner(Learner):
         grown.import_state({"planes": state, "steps": self.engine.steps})
         return grown
 
+    def rewired(self, inputs: int, places: NDArray[np.int64] | None, factors: Any) -> Self:
+        """A copy of a net that starts and ends with `Dense`, and has no scaler.
+
+        Its inputs move to these places among more, where the others have no effect yet. Its scores are multiplied.
+        """
+
+        def changed(state: dict[str, Any]) -> dict[str, Any]:
+            planes = [list(weights) for weights in state["planes"]]
+            if places is not None:
+                for weights in planes:
+                    W, b = weights[0]
+                    weights[0] = np.zeros((inputs, W.shape[1]), W.dtype), b
+                    weights[0][0][places] = W
+            planes[0][-1] = tuple((array * factors).astype(array.dtype) for array in planes[0][-1])
+            return state | {"planes": planes}
+
+        metadata = self.metadata.copy()
+        metadata.other_state = metadata.other_state and changed(metadata.other_state)
+        twin = type(self)(replace(self.network, inputs=inputs), self.engine.descent, metadata, self.setup)
+        twin.import_state(changed(self.export_state()))
+        twin.limits = self.limits
+        return twin
+
     def end_epoch(self) -> None:
         history = self.metadata.history
         self.engine.descent = self.engine.descent.after_epoch(history.get("validation_loss", history["loss"])[-1])

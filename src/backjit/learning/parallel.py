@@ -1,5 +1,6 @@
 """Running many trainers at once: a net to a core, or a net to a block of the GPU."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
@@ -21,28 +22,30 @@ Outcome: TypeAlias = Learner | DivergenceError
 class _PartOfProgress(Progress):
     """One trainer's part of the bar. It is also where that trainer hears that the others have stopped."""
 
-    def __init__(self, whole: Progress, lock: threading.Lock, stopped: threading.Event) -> None:
+    def __init__(self, whole: Progress, parts: int, lock: threading.Lock, stopped: threading.Event) -> None:
         self._whole = whole
+        self._parts = parts
         self._lock = lock
         self._stopped = stopped
-        self._done = 0.0
+        self.done = 0.0
 
     def show(self, epochs_done: float, history: History) -> None:
+        """The bar has the mean of the trainers' epochs, and the measures of whichever spoke last."""
         if self._stopped.is_set():
             raise CancelledError
         with self._lock:
-            self._whole.show(self._whole.done + epochs_done - self._done, {})
-        self._done = epochs_done
+            self._whole.show(self._whole.done + (epochs_done - self.done) / self._parts, history)
+        self.done = epochs_done
 
 
 def run_together(trainers: Sequence[Trainer], threads: int | None, progress: Progress) -> list[Outcome]:
     """A trainer that diverges leaves its error in its place. Any other error stops them all."""
-    progress.epochs = sum(trainer.last_epoch for trainer in trainers)
+    progress.epochs = math.ceil(sum(trainer.last_epoch for trainer in trainers) / max(1, len(trainers)))
     if len(trainers) == 1:
         return [_outcome(trainers[0].run, progress)]
     lock = threading.Lock()
     stopped = threading.Event()
-    parts = {trainer: _PartOfProgress(progress, lock, stopped) for trainer in trainers}
+    parts = {trainer: _PartOfProgress(progress, len(trainers), lock, stopped) for trainer in trainers}
     if trainers and trainers[0].comm.size > 1:  # ranks must work on the same one
         return [_outcome(trainer.run, parts[trainer]) for trainer in trainers]
     outcomes = _run_in_lockstep([trainer for trainer in trainers if _may_share_a_grid(trainer)], parts)
@@ -105,5 +108,5 @@ def _run_in_lockstep(trainers: list[Trainer], parts: dict[Trainer, _PartOfProgre
                     outcomes[trainer] = _outcome(trainer.run, parts[trainer])
                 elif error := _outcome(trainer.end_epochs, job.totals):
                     outcomes[trainer] = error
-            parts[trainer].show(trainer.epochs_done, {})
+            parts[trainer].show(trainer.epochs_done, trainer.learner.metadata.history)
     return outcomes

@@ -27,13 +27,14 @@ class Progress:
         self.done = epochs_done
         if self._due is None or monotonic() < self._due:
             return
+        whole = int(epochs_done + 1e-6)
         if self._bar is None:
             from tqdm.auto import tqdm
 
-            layout = "{l_bar}{bar}| " + self.unit + " {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]"
-            self._bar = tqdm(total=self.epochs, initial=epochs_done, bar_format=layout, miniters=0)
+            layout = "{l_bar}{bar}| " + self.unit + " {n}/{total} [{elapsed}<{remaining}{postfix}]"
+            self._bar = tqdm(total=self.epochs, initial=whole, bar_format=layout, miniters=0)
         self._bar.set_postfix({name: values[-1] for name, values in history.items() if values}, refresh=False)
-        self._bar.update(epochs_done - self._bar.n)
+        self._bar.update(whole - self._bar.n)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -3,7 +3,7 @@
 from backjit.errors import needing_extra
 
 with needing_extra("plot"):
-    from backjit.plot.charts import history, weights
+    from backjit.plot.charts import history, importances, weights
     from backjit.plot.plane import animate, boundary
 
-__all__ = ["animate", "boundary", "history", "weights"]
+__all__ = ["animate", "boundary", "history", "importances", "weights"]

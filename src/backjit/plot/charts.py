@@ -1,4 +1,4 @@
-"""A model's history and its weights."""
+"""A model's history, its columns' importances, and its weights."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -48,6 +48,18 @@ def history(
     return ax
 
 
+def importances(values: Mapping[Any, float], most: int = 20, *, ax: Axes | None = None) -> Axes:
+    """A bar for each of the `most` largest of what `Model.importances` gives, with the largest on top."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"values must be what model.importances(X, y) returns, not {values!r:.80}")
+    names = sorted(values, key=lambda name: -values[name])[: whole_number("most", most, at_least=1)][::-1]
+    ax = axes_or_new(ax)
+    ax.barh(range(len(names)), [values[name] for name in names])
+    ax.set_yticks(range(len(names)), map(str, names), parse_math=False, usetex=False)
+    ax.set_xlabel("fall in score when shuffled")
+    return ax
+
+
 def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = None, ax: Axes | None = None) -> Axes:
     """A layer's weights, red for positive and blue for negative: a row for each unit, and a column for each input.
 
@@ -65,12 +77,11 @@ def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = Non
     units = np.atleast_2d(array.reshape(-1, array.shape[-1]).T if array.ndim > 1 else array)
     is_last = layer % len(layers) == len(layers) - 1 and model.classes is not None
     names = [str(name) for name in model.classes[-len(units) :]] if is_last and model.classes is not None else []
-    reach = (
-        float(np.quantile(np.abs(units), 0.995, method="higher")) or 1.0
-    )  # so that a few outliers do not wash out the rest
+    # A few outliers must not wash out the rest.
+    reach = float(np.quantile(np.abs(units), 0.995, method="higher")) or 1.0
     style: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "interpolation": "nearest"}
     if shape is None:
-        input_shape = ax.imshow(units, aspect="auto", **style)
+        image = ax.imshow(units, aspect="auto", **style)
         ax.set(xlabel="input", ylabel="class" if names else "unit")
         for axis, labels in ((ax.xaxis, model.columns if layer % len(layers) == 0 else None), (ax.yaxis, names)):
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -92,7 +103,7 @@ def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = Non
             sheet[top : top + shape[0], left : left + shape[1]] = unit.reshape(shape)
             if names:
                 ax.text(left + (shape[1] - 1) / 2, top - 0.5, names[number], ha="center", va="bottom", parse_math=False)
-        input_shape = ax.imshow(sheet, **style)
+        image = ax.imshow(sheet, **style)
         ax.set_axis_off()
-    ax.figure.colorbar(input_shape, ax=ax, label="weight", shrink=0.7)
+    ax.figure.colorbar(image, ax=ax, label="weight", shrink=0.7)
     return ax

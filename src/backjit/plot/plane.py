@@ -11,7 +11,8 @@ from matplotlib.colors import ListedColormap
 from numpy.typing import NDArray
 
 from backjit.data.arrays import as_finite
-from backjit.data.inputs import as_inputs, column_names
+from backjit.data.frames import column_names
+from backjit.data.inputs import as_inputs
 from backjit.data.labels import as_labels, class_numbers
 from backjit.data.sparse import SparseRows
 from backjit.model import Model

@@ -15,6 +15,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from backjit.compiler.compiling import Function
 from backjit.data.arrays import as_numbers
 from backjit.data.folds import Split
+from backjit.data.frames import as_frame, as_scipy_if_sparse, names_of
 from backjit.data.labels import as_labels, find_classes
 from backjit.graph.parameters import Weights
 from backjit.learning.learner import Learner
@@ -114,9 +115,12 @@ class Twin:
     def _check_rows(self, X: Any, reset: bool = False) -> Any:
         """Kernels check the values as they read them. Rows that need nothing else skip scikit-learn's checks."""
         names = vars(self).get("feature_names_in_")
-        known = not reset and names is not None and list(getattr(X, "columns", ())) == names.tolist()
-        if known and (array := np.asarray(X)).size and array.dtype.kind in "biuf":
-            return array
+        frame = None if type(X) is np.ndarray else as_frame(X)
+        if frame is not None and not reset and names is not None and list(names_of(frame)) == names.tolist():
+            rows = as_scipy_if_sparse(frame)
+            rows = np.asarray(rows) if rows is frame else rows
+            if all(rows.shape) and rows.dtype.kind in "biuf":
+                return rows
         if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
             if reset:
                 self.n_features_in_ = X.shape[1]

@@ -10,13 +10,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from backjit.data.frames import Records, as_frame
 from backjit.graph.nodes import build_graph
 from backjit.layers.base import check_layers
 from backjit.sklearn.base import all_or_nothing, check_targets
 from backjit.tables.training import train_mlp, usual_loss
 from backjit.training.network import refuse_channels_first, train
 
-FOR_TABLES = ("hidden", "activation", "dropout", "ensemble", "bins")
+FOR_TABLES = ("hidden", "activation", "dropout", "ensemble", "bins", "learning_rate")
 
 
 @dataclass(repr=False, eq=False)
@@ -30,6 +31,7 @@ class _Net(BaseEstimator):
     bins: int | None = None
     loss: Any = None
     optimizer: Any = None
+    learning_rate: float | None = None
     epochs: int | None = None
     batch_size: int | str | None = None
     validation: Any = "auto"
@@ -85,7 +87,12 @@ class _Net(BaseEstimator):
         return answers
 
     def _check_rows(self, X: Any, reset: bool) -> Any:
-        if hasattr(X, "columns"):
+        if isinstance(frame := as_frame(X), Records):  # the model matches their keys itself
+            if reset:
+                self.n_features_in_ = frame.shape[1]
+                self.__dict__.pop("feature_names_in_", None)
+            return frame
+        if frame is not None:
             return validate_data(self, X, reset=reset, skip_check_array=True)
         X = np.array(X, object) if isinstance(X, list) and np.asarray(X).dtype.kind == "U" else X
         options = {"accept_sparse": ("csr", "csc", "coo"), "allow_nd": self.layers is not None}
@@ -101,6 +108,7 @@ class NetClassifier(ClassifierMixin, _Net):
 
     _: KW_ONLY
     class_weight: Any = None
+    classes: Any = None
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         return self._answer("predict_proba", X)

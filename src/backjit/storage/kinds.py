@@ -7,7 +7,7 @@ from backjit.learning.network_learner import NetworkLearner
 from backjit.learning.perceptron_learner import PerceptronLearner
 from backjit.storage import networks, perceptrons
 
-FORMAT = 1
+FORMAT = 2
 """Of the state that files and pickles carry."""
 
 

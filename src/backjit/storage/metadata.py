@@ -45,6 +45,7 @@ def write_shared(learner: Learner) -> dict[str, Any]:
     if metadata.selection is None or metadata.selection.steps != learner.engine.steps:
         metadata.other_state = None
     saved = METADATA.write(metadata)
+    saved["history"] = {name: np.array(values) for name, values in metadata.history.items()}
     for key, keys in PARTS.items():
         if saved[key] is not None:
             saved[key] = keys.write(saved[key])
@@ -62,6 +63,7 @@ def read_setup(saved: dict[str, Any], device: str | None) -> Setup:
 
 def read_metadata(saved: dict[str, Any]) -> Metadata:
     parts = dict(saved["memory"])
+    parts["history"] = {name: np.asarray(values).tolist() for name, values in parts["history"].items()}
     if parts["judging"] and parts["judging"]["fold"]:
         parts["judging"] = parts["judging"] | {"fold": FOLD.read(parts["judging"]["fold"])}
     for key, keys in PARTS.items():

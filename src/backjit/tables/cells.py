@@ -2,30 +2,31 @@
 
 import datetime
 import numbers
-import re
-from collections import Counter
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.data.dataset import evenly_spaced
+from backjit.tables.categories import TRUTHS, name_of
+from backjit.tables.text import DECIMAL, looks_like_a_date, looks_like_an_amount, read_date
+
 Kind: TypeAlias = Literal["number", "date", "category"]
 
-ISO_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:.*)?")
-LOCAL_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d\d(\d\d)?( .*)?")
-MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
-DAY = r"\d\d?(st|nd|rd|th)?"
-WORDED_DATE = re.compile(rf"(\w+,? )?({DAY}[- ]?{MONTH}|{MONTH}\.?[- ]{DAY})[-., ]*\d\d.*")
-AMOUNT = re.compile(r"[-+(\s$€£¥₹]*(\d{1,3}([,.'\s]\d{3})+|\d+)([.,]\d+)?[)\s$€£¥₹%]*(\s(?P<unit>[^\W\d][\w/]{0,9}))?")
-DECIMAL = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 EPOCH = datetime.datetime(1970, 1, 1)
-TRUTHS = {"True": "1", "False": "0"}
-MIDNIGHT = " 00:00:00"
 NEARLY_ALL = 0.9
 MANY_VALUES = 20
+"""A column of fewer different texts loses little as categories, whatever they say."""
+TEXTS_TO_TRY = 200
+
+
+_ABOUT_DATES = (
+    "X has dates or times such as {text!r} in column {name!r}, whose day and month cannot be told apart or which "
+    "cannot be read: convert them"
+)
+_ABOUT_AMOUNTS = "X has amounts such as {text!r} in column {name!r}, with separators or a unit: convert them to numbers"
 
 
 class Cells(NamedTuple):
@@ -40,42 +41,47 @@ class Cells(NamedTuple):
         """None if all are missing. Text is read as numbers or dates only where it cannot be a code."""
         if self.distinct is None:
             return None if np.isnan(self.values).all() else self.kind
-        found = [_kind_of(value) for value in self.distinct if value is not None]
-        if self.kind or not found:
+        values = [value for value in self.distinct if not _is_blank(value)]
+        if self.kind == "category":
             return self.kind
-        texts = [value for value in self.distinct if isinstance(value, str)]
-        most = max(MANY_VALUES, NEARLY_ALL * len(found))
-        others = [text for text in texts if not DECIMAL.fullmatch(text)]
-        self._refuse_local_forms(others, len(texts) - len(others), most)
-        # Whole numbers in text are codes, unless so few of them repeat that they would be ignored.
-        lettered = any(map(str.isdigit, "".join(others)))  # as in "C536", and not in the "?" that marks a gap
-        repeats = len(found) <= max(MANY_VALUES, len(self.values) / 2) or lettered
-        codes = (
-            repeats and len(texts) == len(found) and not any("." in text and DECIMAL.fullmatch(text) for text in texts)
-        )
-        kinds: list[Kind] = ["date"] if codes else ["date", "number"]
+        if self.kind or not values:
+            return self.kind if values else None
+        found = [*map(_kind_of, values)]
+        texts = [value for value in values if isinstance(value, str)]
+        others = [value for value, kind in zip(values, found, strict=True) if kind == "category"]
+        kinds: list[Kind] = ["date"] if self._has_codes(values, texts, others) else ["date", "number"]
         for kind in kinds:
             if found.count(kind) == len(found):
                 return kind
-            if found.count(kind) > most:
+        if len(found) > MANY_VALUES:
+            self._refuse_if_nearly_all(found.count("date"), others, len(found), looks_like_a_date, _ABOUT_DATES)
+            self._refuse_if_nearly_all(found.count("number"), others, len(found), looks_like_an_amount, _ABOUT_AMOUNTS)
+        for kind in kinds:
+            if found.count(kind) > max(MANY_VALUES, NEARLY_ALL * len(found)) or self._has_marks(kind, found, others):
                 self.as_kind(kind, "make the column categorical, or replace such values by None")
         return "category"
 
-    def _refuse_local_forms(self, texts: list[str], plain_numbers: int, most: float) -> None:
-        """As categories they would teach nothing, and what they mean depends on the country."""
-        for pattern, why in ((LOCAL_DATE, "whose day and month cannot be told apart"), (WORDED_DATE, "as text")):
-            if len(dates := [*filter(pattern.fullmatch, texts)]) > most:
-                raise ValueError(
-                    f"X has dates such as {dates[0]!r} in column {self.name!r}, {why}: "
-                    "convert them to dates, or make the column categorical"
-                )
-        amounts = [*filter(None, map(AMOUNT.fullmatch, texts))]
-        units = Counter(amount["unit"] for amount in amounts)
-        if any(count + plain_numbers * (unit is None) > most for unit, count in units.items()):
-            raise ValueError(
-                f"X has amounts such as {amounts[0].string!r} in column {self.name!r}, with separators or a unit: "
-                "convert them to numbers, or make the column categorical"
-            )
+    def _has_codes(self, values: list[Any], texts: list[str], others: list[Any]) -> bool:
+        """Whole numbers in text are codes if they repeat, unless a mark such as "?" explains why they are text."""
+        if len(texts) < len(values) or any("." in text and DECIMAL.fullmatch(text) for text in texts):
+            return False
+        if others:
+            return any(character.isdigit() for text in others for character in text)  # as in "C536"
+        return len(values) <= max(MANY_VALUES, len(self.values) / 2)
+
+    @staticmethod
+    def _has_marks(kind: Kind, found: list[Kind], others: list[Any]) -> bool:
+        """Whether many values are of this kind, and a few words such as "NA" stand for the rest."""
+        return found.count(kind) > max(MANY_VALUES, 3 * len(others))
+
+    def _refuse_if_nearly_all(
+        self, readable: int, others: list[Any], total: int, looks_so: Callable[[str], bool], message: str
+    ) -> None:
+        """As categories they would teach nothing, and what they mean depends on the country or the unit."""
+        tried = [str(others[place]) for place in evenly_spaced(len(others), TEXTS_TO_TRY)] if others else []
+        alike = [text for text in tried if looks_so(text)]
+        if alike and readable + len(others) * len(alike) / len(tried) > NEARLY_ALL * total:
+            raise ValueError(message.format(text=alike[0], name=self.name) + ", or make the column categorical")
 
     def as_kind(self, kind: Kind, advice: str = "that is what training had there") -> NDArray[Any]:
         """As numbers, or as dates in seconds since 1970."""
@@ -83,7 +89,7 @@ class Cells(NamedTuple):
             if self.kind != kind and not np.isnan(self.values).all():
                 raise ValueError(f"X has a {self.kind} in column {self.name!r}, but training had a {kind} there")
             return self.values
-        distinct = [TRUTHS.get(value, value) for value in self.distinct]
+        distinct = [None if _is_blank(value) else TRUTHS.get(value, value) for value in self.distinct]
         for place, value in enumerate(distinct):
             if value is not None and _kind_of(value) != kind:
                 where = f"X at row {np.argmax(self.values == place)}, column {self.name!r}"
@@ -94,13 +100,12 @@ class Cells(NamedTuple):
     def as_names(self) -> tuple[list[str | None], NDArray[Any]]:
         """As categories: some names, and each row's place among them. 7, 7.0 and "7" have one name."""
         if self.distinct is not None:
-            return [*map(_name_of, self.distinct)], self.values
+            return [*map(name_of, self.distinct)], self.values
         distinct, places = np.unique(self.values, return_inverse=True)
+        values = [or_none(value) for value in distinct.tolist()]
         if self.kind == "date":
-            return [
-                None if np.isnan(x) else str(EPOCH + datetime.timedelta(seconds=x)) for x in distinct.tolist()
-            ], places
-        return [_name_of(_or_none(value)) for value in distinct.tolist()], places
+            values = [None if value is None else EPOCH + datetime.timedelta(seconds=value) for value in values]
+        return [*map(name_of, values)], places
 
 
 def cells_of_array(name: Hashable, array: NDArray[Any]) -> Cells:
@@ -109,27 +114,28 @@ def cells_of_array(name: Hashable, array: NDArray[Any]) -> Cells:
     if array.dtype.kind in "Mm":
         seconds = (array - np.datetime64(0, "s") if array.dtype.kind == "M" else array) / np.timedelta64(1, "s")
         return Cells(name, "date" if array.dtype.kind == "M" else "number", seconds)
-    return _cells_of_objects(name, None, array.tolist())
+    return cells_of_objects(name, None, array.tolist())
 
 
-def cells_of_series(series: Any) -> Cells:
+def cells_of_series(name: Hashable, series: Any) -> Cells:
     """Of a narwhals series. Times with a zone are taken in UTC."""
     import narwhals
 
-    name = series.name
     dtype = series.dtype
     if dtype == narwhals.Datetime and dtype.time_zone is not None:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if dtype in (narwhals.Int128, narwhals.UInt128):  # NumPy has none so wide
         series = series.cast(narwhals.Float64)
+    if dtype.is_integer() and series.null_count():  # NumPy would give floats, which round a long code
+        return cells_of_objects(name, "number", series.to_list())
     if dtype.is_numeric() or dtype in (narwhals.Boolean, narwhals.Datetime, narwhals.Date, narwhals.Duration):
         return cells_of_array(name, series.to_numpy())
-    return _cells_of_objects(
+    return cells_of_objects(
         name, "category" if dtype in (narwhals.Categorical, narwhals.Enum) else None, series.to_list()
     )
 
 
-def _cells_of_objects(name: Hashable, kind: Kind | None, objects: list[Any]) -> Cells:
+def cells_of_objects(name: Hashable, kind: Kind | None, objects: list[Any]) -> Cells:
     try:
         places = {value: place for place, value in enumerate(dict.fromkeys(objects))}
     except TypeError as error:
@@ -137,38 +143,37 @@ def _cells_of_objects(name: Hashable, kind: Kind | None, objects: list[Any]) -> 
             f"in column {name!r} of X, each argument must be a string, a date or a number: {error}"
         ) from None
     values = np.fromiter(map(places.__getitem__, objects), np.intp, len(objects))
-    return Cells(name, kind, values, [*map(_or_none, places)])
+    return Cells(name, kind, values, [*map(or_none, places)])
 
 
-def _or_none(value: Any) -> Any:
+def or_none(value: Any) -> Any:
     """pandas' NA can be neither compared nor imported here. Its periods stand for their starts."""
     value = getattr(value, "start_time", value)
-    return (
-        None if type(value).__name__ == "NAType" or value != value or (isinstance(value, str) and not value) else value
-    )
+    if type(value).__name__ == "NAType" or value != value or (isinstance(value, str) and not value):
+        return None
+    return value
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.isspace())
 
 
 def _kind_of(value: Any) -> Kind:
     if isinstance(value, str):
-        if ISO_DATE.fullmatch(value):
-            with suppress(ValueError):
-                datetime.datetime.fromisoformat(value.replace("/", "-"))
-                return "date"
-        return "number" if DECIMAL.fullmatch(value) else "category"
+        if DECIMAL.fullmatch(value):
+            return "number"
+        return "category" if read_date(value) is None else "date"
     if isinstance(value, datetime.date | np.datetime64):
         return "date"
     if isinstance(value, complex):
         raise TypeError(f"X must hold real numbers, not {value}")
-    return (
-        "number"
-        if isinstance(value, numbers.Real | Decimal | np.bool_ | datetime.timedelta | datetime.time)
-        else "category"
-    )
+    is_number = isinstance(value, numbers.Real | Decimal | np.bool_ | datetime.timedelta | datetime.time)
+    return "number" if is_number else "category"
 
 
 def _as_number(value: Any) -> float:
     if isinstance(value, str) and not DECIMAL.fullmatch(value):
-        value = datetime.datetime.fromisoformat(value.replace("/", "-"))
+        value = read_date(value)
     if isinstance(value, datetime.datetime) and value.tzinfo is not None:
         return value.timestamp()
     if isinstance(value, datetime.date | np.datetime64):
@@ -178,26 +183,3 @@ def _as_number(value: Any) -> float:
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return float(np.timedelta64(value) / np.timedelta64(1, "s"))
     return np.nan if value is None else float(value)
-
-
-def alias_of(name: str | None) -> str | None:
-    """What a name has in common with itself after a trip through another type, or a CSV file."""
-    if name is None:
-        return None
-    name = TRUTHS.get(name, name).removesuffix(MIDNIGHT)
-    if name.removeprefix("-").removesuffix(".0").isdigit():
-        name = name.removesuffix(".0")
-    return name.lstrip("0") or "0" if name.isdigit() else name
-
-
-def spellings_of(name: str | None) -> list[str | None]:
-    """The name, and the usual others that have its alias."""
-    alias = alias_of(name)
-    others = [alias, f"{alias}.0", *TRUTHS] + [f"{alias}{MIDNIGHT}"] * bool(ISO_DATE.fullmatch(alias or ""))
-    return [name, *(other for other in others if alias_of(other) == alias)]
-
-
-def _name_of(value: Any) -> str | None:
-    if isinstance(value, float | np.floating) and value.is_integer():
-        value = int(value)
-    return None if value is None else str(value)

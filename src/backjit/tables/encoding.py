@@ -1,4 +1,4 @@
-"""A table's features: each number scaled and softly clipped, ramps between its quantiles, and a flag for each category.
+"""A table's features: numbers that are scaled and softly clipped, ramps on them, and flags for categories and words.
 
 A dense layer on a number's ramps is a learned piecewise linear embedding of it (Gorishniy, Rubachev and Babenko, 2022),
 and on a column's flags it is a learned embedding of the categories.
@@ -12,10 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.cpu.kernels.scans import ROUNDING
-from backjit.scaling import NORMAL_IQR
 from backjit.tables.schema import Table
-from backjit.utils.communicator import Communicator
 from backjit.utils.limits import require_memory
 
 FILL, LOW, HIGH, CENTRE, FACTOR, MEAN = range(6)
@@ -23,145 +20,121 @@ FILL, LOW, HIGH, CENTRE, FACTOR, MEAN = range(6)
 START, SLOPE, RAMP_MEAN = range(3)
 """The rows of `Encoder.ramps`."""
 
-SOFT_LIMIT = 3.0
 RAMP_HEIGHT = 0.8
 MOST_DENSE_FLAGS = 256
-"""With more categories than this, features are sparse rows."""
+SPARSE_COST = 5
+"""A net takes about as long over one entry of a sparse row as over this many of a dense one."""
 NUMBERS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Features come in this order: the numbers, their ramps, flags for missing numbers, and the categories' flags."""
+    """The features are, in order: numbers, ramps, flags for missing numbers, effects, categories' flags, and words."""
 
     numbers: NDArray[np.float64]  # (6, numbers)
     softness: float  # z becomes z / √(1 + softness·z²)
     ramp_counts: NDArray[np.int64]  # (numbers,)
     ramps: NDArray[np.float64]  # (3, ramps): each is clip((x − start)·slope, 0, RAMP_HEIGHT) − its mean
     gaps: NDArray[np.int64]  # the numbers that training sometimes lacked
-    categories: tuple[int, ...]  # how many each column has
+    categories: tuple[int, ...]  # how many of each column's have a flag. They are its first.
     settings: tuple[str | None, int]  # the scaling and the bins that it was made with
+    # Format 1 lacks the rest, and `saving` fills them in.
+    effects: tuple[NDArray[np.float64], ...] = ()  # each categorical column's (categories + 1, outputs); the last is 0
+    words: int = 0
+    emphasis: NDArray[np.float64] = None  # type: ignore[assignment]  # (width,): each feature's factor
+    reach: NDArray[np.float64] = None  # type: ignore[assignment]  # (2, numbers): the range that the features tell apart
 
     @cached_property
-    def dense_width(self) -> int:
+    def first_effect(self) -> int:
         return int(self.numbers.shape[1] + self.ramps.shape[1] + len(self.gaps))
 
     @cached_property
-    def width(self) -> int:
+    def dense_width(self) -> int:
+        return self.first_effect + sum(effects.shape[1] for effects in self.effects)
+
+    @cached_property
+    def first_word(self) -> int:
         return self.dense_width + sum(self.categories)
+
+    @cached_property
+    def width(self) -> int:
+        return self.first_word + self.words
 
     @cached_property
     def first_flags(self) -> NDArray[np.int64]:
         return np.cumsum([self.dense_width, *self.categories], dtype=np.int64)[:-1]
 
-    @property
+    @cached_property
     def is_sparse(self) -> bool:
-        return sum(self.categories) > MOST_DENSE_FLAGS
+        entries = self.dense_width + len(self.categories)
+        return self.width - self.dense_width > MOST_DENSE_FLAGS and self.width > SPARSE_COST * entries
 
     @property
+    def cost(self) -> int:
+        """About how many dense features a row takes a net as long as."""
+        return SPARSE_COST * (self.dense_width + len(self.categories)) if self.is_sparse else self.width
+
+    @cached_property
     def stored_width(self) -> int:
-        return self.dense_width + len(self.categories) if self.is_sparse else self.width
+        """Of the array that the features are first written to."""
+        return self.dense_width if self.is_sparse else self.width
 
-    def encode(self, table: Table, dtype: np.dtype[Any]) -> Any:
+    def encode(self, table: Table, dtype: np.dtype[Any], effects: NDArray[np.float64] | None = None) -> Any:
+        """`effects` are the rows' own, side by side, in place of their categories'."""
         rows = len(table.numbers)
-        width = self.dense_width
-        stored = self.stored_width
-        require_memory(rows * stored * dtype.itemsize * (1 + 2 * self.is_sparse), f"the features of {rows:,} rows")
-        features = np.zeros((rows, stored), dtype)
-        for part in _parts(rows, width):
-            self._write_numbers(table.numbers[part], features[part])
-        if not self.categories:
-            return features
-        known = table.codes >= 0
-        places = self.first_flags + np.maximum(table.codes, 0)
-        if not self.is_sparse:
-            np.put_along_axis(features, places, known, axis=1)
-            return features
-        from scipy.sparse import csr_array
-
-        features[:, width:], index = known, np.int32 if features.size < 2**31 else np.int64
-        columns = np.hstack([np.broadcast_to(np.arange(width), (rows, width)), places], dtype=index)
-        return csr_array(
-            (features.ravel(), columns.ravel(), np.arange(rows + 1, dtype=index) * stored), (rows, self.width)
-        )
-
-    def _write_numbers(self, numbers: NDArray[Any], features: NDArray[Any]) -> None:
-        stats = self.numbers
-        count = numbers.shape[1]
-        values = np.minimum(np.maximum(np.where(np.isnan(numbers), stats[FILL], numbers), stats[LOW]), stats[HIGH])
-        scaled = (values - stats[CENTRE]) * stats[FACTOR]
+        copies = 3 if self.is_sparse else 1
+        require_memory(rows * self.stored_width * dtype.itemsize * copies, f"the features of {rows:,} rows")
+        features = np.zeros((rows, self.stored_width), dtype)
         with np.errstate(over="ignore"):  # a device names any that its floats cannot hold
-            features[:, :count] = scaled / np.sqrt(1 + self.softness * scaled * scaled) - stats[MEAN]
+            for part in parts(rows, self.first_effect):
+                features[part, : self.first_effect] = self.of_numbers(table.numbers[part])
+        if self.dense_width > self.first_effect:
+            if effects is None:
+                effects = np.hstack([own[codes] for own, codes in zip(self.effects, table.codes.T, strict=True)])
+            span = slice(self.first_effect, self.dense_width)
+            features[:, span] = effects * self.emphasis[span]
+        if self.width == self.dense_width:
+            return features
+        has_flag = (table.codes >= 0) & (table.codes < self.categories)
+        row_numbers, columns = has_flag.nonzero()
+        places = self.first_flags[columns] + table.codes[has_flag]
+        if self.words:
+            words = table.words.tocoo()
+            row_numbers = np.concatenate([row_numbers, words.row])
+            places = np.concatenate([places, self.first_word + words.col])
+        if not self.is_sparse:
+            features[row_numbers, places] = self.emphasis[places]
+            return features
+        from scipy.sparse import csr_array, hstack
+
+        entries = self.emphasis[places].astype(dtype), (row_numbers, places - self.dense_width)
+        flags = csr_array(entries, (rows, self.width - self.dense_width))
+        return hstack([csr_array(features), flags], format="csr")
+
+    def of_numbers(self, numbers: NDArray[Any]) -> NDArray[np.float64]:
+        """The features that come before the effects."""
+        stats = self.numbers
+        is_missing = np.isnan(numbers)
+        values = np.where(is_missing, stats[FILL], numbers)
+        scaled = (np.minimum(np.maximum(values, stats[LOW]), stats[HIGH]) - stats[CENTRE]) * stats[FACTOR]
+        scaled = scaled / np.sqrt(1 + self.softness * scaled * scaled) - stats[MEAN]
         ramps = values.repeat(self.ramp_counts, axis=1)
         ramps -= self.ramps[START]
         ramps *= self.ramps[SLOPE]
-        stop = count + ramps.shape[1]
-        np.subtract(ramps.clip(0, RAMP_HEIGHT, out=ramps), self.ramps[RAMP_MEAN], out=features[:, count:stop])
-        features[:, stop : self.dense_width] = np.isnan(numbers[:, self.gaps])
+        ramps.clip(0, RAMP_HEIGHT, out=ramps)
+        ramps -= self.ramps[RAMP_MEAN]
+        features: NDArray[np.float64] = np.concatenate([scaled, ramps, is_missing[:, self.gaps]], axis=1)
+        features *= self.emphasis[: self.first_effect]
+        return features
 
 
-def find_encoder(
-    table: Table,
-    sample: NDArray[np.float64],
-    categories: tuple[int, ...],
-    scaling: str | None,
-    bins: int,
-    comm: Communicator,
-) -> Encoder:
-    """`sample` has rows of numbers from the whole team. Numbers are held within the range that training had."""
-    numbers = table.numbers
-    count = table.numbers.shape[1]
-    ends = comm.gather((np.fmin.reduce(numbers), np.fmax.reduce(numbers), np.isnan(numbers.min(axis=0))))
-    lows, highs, lacks = (np.array(part, np.float64) for part in zip(*ends, strict=True))
-    stats = np.zeros((6, count))  # missing ones come last
-    ordered = np.sort(sample.T)
-    stats[LOW], stats[HIGH] = np.nan_to_num([np.fmin.reduce(lows), np.fmax.reduce(highs)])
-    if (largest := np.abs(stats).max(initial=0)) > 1e150:
-        raise ValueError(f"X holds {largest:.3g}, which is too large to scale: rescale it")
-    present = np.count_nonzero(~np.isnan(ordered), axis=1)[:, None]
-
-    def quantiles(shares: Any) -> NDArray[np.float64]:
-        places = np.maximum(0, np.round(shares * (present - 1))).astype(np.intp)
-        return np.where(present > 0, np.take_along_axis(ordered, places, axis=1), stats[LOW, :, None]).T
-
-    low, stats[FILL], high = quantiles(np.array([0.25, 0.5, 0.75]))
-    filled = np.where(np.isnan(sample), stats[FILL], sample)
-    deviation = filled.std(axis=0)
-    least = ROUNDING * np.abs(stats[FILL])
-    # A column that is constant in the sample may still have rare values.
-    spread = np.where(deviation > least, deviation, (stats[HIGH] - stats[LOW]) / SOFT_LIMIT)
-    if scaling == "robust":
-        spread = np.where(high - low > least, (high - low) / NORMAL_IQR, spread)
-    if scaling is None:
-        stats[FACTOR] = 1
-        stats[LOW] = -np.finfo(float).max
-        stats[HIGH] = np.finfo(float).max
-    else:
-        stats[CENTRE] = stats[FILL] if scaling == "robust" else filled.mean(axis=0)
-        np.divide(1, spread, out=stats[FACTOR], where=spread > least)
-    knots = [np.unique(column) for column in quantiles(np.linspace(0, 1, bins + 1)).T] if bins > 1 else []
-    knots = [column if len(column) > 2 else column[:1] for column in knots] or [np.zeros(1)] * count
-    starts = np.concatenate([[], *(column[:-1] for column in knots)])
-    ramps = np.array([starts, RAMP_HEIGHT / np.concatenate([[], *map(np.diff, knots)]), np.zeros_like(starts)])
-    counts = np.array([len(column) - 1 for column in knots], np.int64)
-    gaps = np.flatnonzero(lacks.any(axis=0))
-    encoder = Encoder(stats, SOFT_LIMIT**-2 * (scaling == "robust"), counts, ramps, gaps, categories, (scaling, bins))
-    if scaling is not None:
-        _centre(encoder, sample)
-    return encoder
+def ramps_between(starts: Any, stops: Any) -> NDArray[np.float64]:
+    """As `Encoder.ramps` holds them. One that stops below its start rises to the left."""
+    starts = np.asarray(starts, np.float64)
+    return np.array([starts, RAMP_HEIGHT / (stops - starts), np.zeros_like(starts)])
 
 
-def _centre(encoder: Encoder, sample: NDArray[np.float64]) -> None:
-    totals = np.zeros(encoder.dense_width)
-    count = sample.shape[1]
-    for part in _parts(len(sample), len(totals)):
-        encoder._write_numbers(sample[part], features := np.empty((len(sample[part]), len(totals))))
-        totals += features.sum(axis=0) / len(sample)
-    encoder.numbers[MEAN] = totals[:count]
-    encoder.ramps[RAMP_MEAN] = totals[count : count + encoder.ramps.shape[1]]
-
-
-def _parts(rows: int, width: int) -> Iterator[slice]:
+def parts(rows: int, width: int) -> Iterator[slice]:
     """Few enough rows that NumPy's passes over them stay in the cache."""
     step = max(1, NUMBERS_AT_ONCE // max(1, width))
     return (slice(start, start + step) for start in range(0, rows, step))

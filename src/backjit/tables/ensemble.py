@@ -6,16 +6,21 @@ from typing import Any, Self, TypeVar
 
 from numpy.typing import NDArray
 
-from backjit.data.inputs import Columns
+from backjit.data.frames import Columns
 from backjit.graph.parameters import Weights
 from backjit.learning import assembly
+from backjit.learning.importances import Importances
 from backjit.learning.learner import Learner
 from backjit.learning.options import TrainingOptions
 from backjit.learning.progress import Progress
 from backjit.model import Model
 from backjit.storage.kinds import KINDS, Kind
 from backjit.tables import saving
+from backjit.tables.calibration import calibrated
 from backjit.tables.features import Features
+from backjit.tables.fitting import encode_for_training
+from backjit.tables.growth import grow
+from backjit.tables.importances import of_ensemble
 from backjit.tables.intake import as_targets, take_in
 from backjit.tables.state import EnsembleState
 from backjit.utils.communicator import Communicator
@@ -26,7 +31,7 @@ KINDS[EnsembleState] = Kind("members", saving.write, saving.read, saving.check)
 
 
 class Ensemble(Model):
-    """Networks that read the same features of a table. Its raw scores are the mean of theirs.
+    """Networks that read the same features of a table. Its scores are the mean of theirs, calibrated.
 
     Its `weights` are those of each net in turn, and act on the encoded features.
     """
@@ -36,12 +41,19 @@ class Ensemble(Model):
     @property
     def members(self) -> list["Ensemble"]:
         """A copy of each net, as a model of its own that takes raw rows."""
-        return self._versions.read(lambda state: [_alone(state.features, net.copy()) for net in state.learners])
+        state = self._versions.read(EnsembleState.copy)
+        return [_alone(state.features, net, number) for number, net in enumerate(state.learners)]
+
+    @property
+    def member(self) -> int | None:
+        """Which net of its ensemble this is, from 0, if it is one that a callback was given or one of `members`."""
+        member: int | None = self._versions.read(lambda state: state.member)
+        return member
 
     @property
     def columns(self) -> Columns:
         features: Features = self._versions.read(lambda state: state.features)
-        return None if features.schema is None else features.schema.names
+        return features.names
 
     @property
     def history(self) -> dict[str, list[Any]]:
@@ -63,7 +75,7 @@ class Ensemble(Model):
         return self._versions.read(EnsembleState.summary)
 
     def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Each net learns from these rows. The features stay as training chose them."""
+        """Each net learns from these rows. Values and categories that are new get features of their own."""
         self._versions.change(EnsembleState.update, X, y, sample_weight)
         return self
 
@@ -72,13 +84,24 @@ class Ensemble(Model):
 
     @staticmethod
     def _resumed(state: Any, X: Any, y: Any, options: TrainingOptions, comm: Communicator, progress: Progress) -> Any:
-        features = state.features
-        _, rows, y, data = take_in(X, as_targets(y), state.spec, options.sample_weight, comm, features)
+        y = as_targets(y)
+        first = state.learners[0]
+        is_untrained = state.is_stream and not first.engine.steps
+        growth = grow(state.features, X, y, options.sample_weight, is_untrained, remembers=False, comm=comm)
+        features = growth.features
+        intake = take_in(X, y, state.spec, options.sample_weight, comm, features)
         validation = options.validation and features.encode_pair(state.dtype, *options.validation)
-        options = for_members(replace(options, sample_weight=data.row_weights, validation=validation), features)
-        encoded = features.encode(rows, state.dtype)
-        learners = assembly.resume(state.learners, encoded, features.targets(rows, y), options, comm, progress)
-        return EnsembleState(features, tuple(learners))
+        options = replace(options, sample_weight=intake.data.row_weights, validation=validation)
+        encoded = encode_for_training(intake, features, state.dtype, comm)
+        targets = features.targets(intake.rows, intake.y)
+        each = [for_member(options, features, number) for number in range(len(state.learners))]
+        learners = assembly.resume(state.grown(growth), encoded, targets, each, comm, progress)
+        resumed = EnsembleState(features, tuple(learners))
+        return resumed if features.temperature is None else calibrated(resumed, encoded, targets, options, comm)
+
+    @staticmethod
+    def _importances(state: Any, *arguments: Any) -> Importances:
+        return of_ensemble(state, *arguments)
 
     @staticmethod
     def _onnx_exporter() -> Callable[..., bytes]:
@@ -87,17 +110,17 @@ class Ensemble(Model):
         return export
 
 
-def for_members(options: Options, features: Features) -> Options:
+def for_member(options: Options, features: Features, number: int) -> Options:
     """A callback sees a net as a model that takes raw rows. A metric is given encoded ones, and a model for those."""
     callback = options.callback
     metric = options.metric
     return replace(
         options,
         as_model=lambda learner: learner,
-        callback=(lambda learner: callback(_alone(features, learner))) if callable(callback) else callback,
+        callback=(lambda learner: callback(_alone(features, learner, number))) if callable(callback) else callback,
         metric=(lambda learner, X, y: metric(Model(learner), X, y)) if callable(metric) else metric,
     )
 
 
-def _alone(features: Features, learner: Learner) -> Ensemble:
-    return Ensemble(EnsembleState(features, (learner,)))
+def _alone(features: Features, learner: Learner, number: int) -> Ensemble:
+    return Ensemble(EnsembleState(features, (learner,), number))

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from backjit.storage.onnx.export import OUTPUTS, needs_float64, scores_of, with_outputs
-from backjit.storage.onnx.tensors import MATH, graph_input, side_by_side, where
+from backjit.storage.onnx.tensors import MATH, OnnxTensor, graph_input, side_by_side, where
 from backjit.tables import encoding
-from backjit.tables.cells import spellings_of
-from backjit.tables.schema import CYCLES, Schema
+from backjit.tables.categories import spellings_of
+from backjit.tables.schema import CYCLES, Column, Schema
 from backjit.tables.state import EnsembleState
+from backjit.tables.trend import Trend
 
 
 def export(state: EnsembleState, dtype: np.dtype[Any] | None) -> bytes:
@@ -22,16 +23,31 @@ def export(state: EnsembleState, dtype: np.dtype[Any] | None) -> bytes:
     else:
         if dtype is None:
             dtype = np.dtype(np.float64) if _needs_float64(encoder) else state.dtype
-        numbers, flags = _read(features.schema, dtype)
-        rows = side_by_side([part.cast(np.float32) for part in (*_encode(encoder, numbers), *flags)])
-    first, *others = (scores_of(learner, rows) for learner in state.learners)
-    scores = sum(others, first) / len(state.learners)
-    if (trend := features.trend) is not None:
-        scores = scores.cast(np.float64) * trend.sizes + trend.means
-        if numbers is not None:
-            centred = where(numbers.then("IsNaN", dtype=np.bool_), 0.0, numbers - trend.centres)
-            scores = scores + centred.then("Max", trend.reach[0]).then("Min", trend.reach[1]) @ trend.slopes
+        numbers, others = _read(features.schema, encoder, dtype)
+        rows = (
+            side_by_side([part.cast(np.float32) for part in (*_encode(encoder, numbers), *others)]) * encoder.emphasis
+        )
+    first, *rest = (scores_of(learner, rows) for learner in state.learners)
+    scores = sum(rest, first) / state.divisor
+    if features.trend is not None:
+        scores = _restore(features.trend, numbers, scores.cast(np.float64))
     return with_outputs(state, scores)
+
+
+def _restore(trend: Trend, numbers: Any, scores: Any) -> Any:
+    """As `Trend.restore`."""
+    if numbers is None:
+        line = trend.means.clip(*trend.line_bounds)
+        return _clipped(scores * trend.sizes + line, trend.bounds).then("Max", trend.floors)
+    centred = where(numbers.then("IsNaN", dtype=np.bool_), 0.0, numbers - trend.centres)
+    inner = _clipped(centred, trend.reach)
+    line = _clipped(inner @ trend.slopes + trend.means, trend.line_bounds)
+    beyond = (centred - inner) @ trend.far_slopes
+    return (_clipped(line + scores * trend.sizes, trend.bounds) + beyond).then("Max", trend.floors)
+
+
+def _clipped(values: Any, bounds: Any) -> Any:
+    return values.then("Max", bounds[0]).then("Min", bounds[1])
 
 
 def _needs_float64(encoder: encoding.Encoder) -> bool:
@@ -41,24 +57,32 @@ def _needs_float64(encoder: encoding.Encoder) -> bool:
     )
 
 
-def _read(schema: Schema, dtype: np.dtype[Any]) -> tuple[Any, list[Any]]:
-    """As `Schema.read`: the numbers, if there are any, and then each categorical column's flags."""
+def _read(schema: Schema, encoder: encoding.Encoder, dtype: np.dtype[Any]) -> tuple[Any, list[Any]]:
+    """As `Schema.read`: the numbers, if there are any, and then the features of categories and words."""
     if all(column.kind in ("number", None) for column in schema.columns):
         used = [place for place, column in enumerate(schema.columns) if column.kind]
         return graph_input("X", dtype, len(schema.columns)).columns(used).cast(np.float64), []
     numbers = []
-    flags = []
+    effects: list[Any] = []
+    flags: list[Any] = []
+    words = []
+    categorical = zip(encoder.categories, encoder.effects, strict=True)
     taken = {"", *OUTPUTS}
     for column in schema.columns:
         name = str(column.name)
-        while name in taken or name.startswith("/"):
+        while name in taken or name.startswith("/") or (column.words and f"{name} words" in taken):
             name = f"_{name}"
-        taken.add(name)
+        taken |= {name, f"{name} words"} if column.words else {name}
         if column.categories:
-            known = {text or "": column.code_of(text) for each in column.categories for text in spellings_of(each)}
-            table = {"keys_strings": [*known], "values_int64s": [*known.values()]}
-            codes = graph_input(name, object).then("LabelEncoder", dtype=np.int64, domain="ai.onnx.ml", **table)
-            flags.append(codes.reshape(1).then("Equal", np.arange(len(column.categories)), dtype=np.bool_))
+            count, table = next(categorical)
+            spellings = (text for each in column.categories for text in spellings_of(each))
+            codes = _looked_up(
+                graph_input(name, object), {text or "": column.matcher.code_of(text) for text in spellings}
+            )
+            flags += [codes.reshape(1).then("Equal", np.arange(count), dtype=np.bool_)] if count else []
+            effects += [OnnxTensor("Gather", np.float64, (table, codes))] if table.shape[1] else []
+        if column.words:
+            words.append(_flags_of_words(graph_input(f"{name} words", object, None), column))
         elif column.numbers:
             numbers.append(
                 value := graph_input(name, np.float64 if column.kind == "date" else dtype).reshape(1).cast(np.float64)
@@ -66,7 +90,22 @@ def _read(schema: Schema, dtype: np.dtype[Any]) -> tuple[Any, list[Any]]:
             for unit, period in CYCLES if column.kind == "date" else ():
                 count = (value / unit).then("Floor")
                 numbers.append(count - (count / period).then("Floor") * period)
-    return side_by_side(numbers) if numbers else None, flags
+    return side_by_side(numbers) if numbers else None, [*effects, *flags, *words]
+
+
+def _looked_up(texts: Any, codes: dict[str, int]) -> Any:
+    """Any other text gives −1."""
+    table = {"keys_strings": [*codes], "values_int64s": [*codes.values()]}
+    return texts.then("LabelEncoder", dtype=np.int64, domain="ai.onnx.ml", **table)
+
+
+def _flags_of_words(words: Any, column: Column) -> Any:
+    """ONNX cannot split text, so the input is (rows, any number) of words."""
+    count = len(column.words)
+    vocabulary = {"ngram_counts": [0], "ngram_indexes": [*range(count)], "pool_int64s": [*range(count)]}
+    single_words = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, "mode": "TF"}
+    codes = _looked_up(words, column.word_numbers)
+    return codes.then("TfIdfVectorizer", dtype=np.float32, **vocabulary, **single_words).then("Min", 1.0)
 
 
 def _encode(encoder: encoding.Encoder, numbers: Any) -> list[Any]:
@@ -76,10 +115,8 @@ def _encode(encoder: encoding.Encoder, numbers: Any) -> list[Any]:
     stats = encoder.numbers
     ramps = encoder.ramps
     missing = numbers.then("IsNaN", dtype=np.bool_)
-    values = (
-        where(missing, stats[encoding.FILL], numbers).then("Max", stats[encoding.LOW]).then("Min", stats[encoding.HIGH])
-    )
-    scaled = (values - stats[encoding.CENTRE]) * stats[encoding.FACTOR]
+    values = where(missing, stats[encoding.FILL], numbers)
+    scaled = (_clipped(values, stats[[encoding.LOW, encoding.HIGH]]) - stats[encoding.CENTRE]) * stats[encoding.FACTOR]
     parts = [scaled / MATH.sqrt(1.0 + encoder.softness * scaled * scaled) - stats[encoding.MEAN]]
     if ramps.size:
         rises = values.columns(np.arange(stats.shape[1]).repeat(encoder.ramp_counts)) - ramps[encoding.START]

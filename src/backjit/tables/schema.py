@@ -1,6 +1,5 @@
-"""What each of a table's columns holds, and reading a table into numbers and the codes of categories."""
+"""What each of a table's columns holds, and reading a table into numbers, the codes of categories, and words."""
 
-from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,27 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.arrays import CHUNK, as_array, first_true, refuse_value
-from backjit.data.inputs import check_shape, in_order
+from backjit.data.frames import Records, as_frame, in_order, names_of
+from backjit.data.inputs import check_shape
 from backjit.data.sparse import is_sparse
-from backjit.tables.cells import Cells, Kind, alias_of, cells_of_array, cells_of_series
-from backjit.utils.communicator import Communicator
-
-MOST_CATEGORIES = 10_000
-FEW_CATEGORIES = 8
-"""In a column of more, one that was seen only once counts as unknown. So a column of unique names adds nothing."""
+from backjit.tables.categories import Matcher, name_of
+from backjit.tables.cells import Cells, Kind, cells_of_array, cells_of_objects, cells_of_series, or_none
+from backjit.tables.text import words_in
 
 CYCLES = ((1, 86_400), (86_400, 7), (86_400, 365.2425))
 """A date's seconds also give floor(seconds / unit) mod period: the time of day, and the day of the week and year."""
+FEW_ROWS = 8
+"""Up to this many are read cell by cell, which costs less than asking a frame for each of its columns."""
+PLAIN_NUMBERS = {float, int, bool, type(None)}
 
 
 class Table(NamedTuple):
-    """(rows, numbers), with NaN for a missing one; and (rows, categorical columns), with −1 for an unknown one."""
-
-    numbers: NDArray[Any]
-    codes: NDArray[np.int32]
+    numbers: NDArray[Any]  # (rows, numbers), with NaN for a missing one
+    codes: NDArray[np.int32]  # (rows, categorical columns), with −1 for an unknown category
+    words: Any = None  # sparse (rows, the words of all columns), with 1 where a cell has the word
 
     def take(self, rows: Any) -> "Table":
-        return Table(self.numbers[rows], self.codes[rows])
+        return Table(self.numbers[rows], self.codes[rows], None if self.words is None else self.words[rows])
 
 
 @dataclass(frozen=True)
@@ -38,18 +37,17 @@ class Column:
     name: Hashable
     kind: Kind | None  # None if training had no value there
     categories: tuple[str | None, ...] = ()  # None stands for a missing one
+    words: tuple[str, ...] = ()  # if it is free text
+    is_mostly_known: bool = True  # whether most of training's rows had one of the categories
+    seen_once: tuple[str | None, ...] = ()  # by updates, lately. They become categories if they come again.
 
     @cached_property
-    def codes(self) -> dict[str | None, int]:
-        return {name: code for code, name in enumerate(self.categories)}
+    def matcher(self) -> Matcher:
+        return Matcher(self.categories)
 
     @cached_property
-    def _aliases(self) -> dict[str | None, int]:
-        return {alias_of(name): code for name, code in reversed(self.codes.items())}
-
-    def code_of(self, name: str | None) -> int:
-        code = self.codes.get(name)
-        return self._aliases.get(alias_of(name), -1) if code is None else code
+    def word_numbers(self) -> dict[str, int]:
+        return {word: number for number, word in enumerate(self.words)}
 
     @property
     def numbers(self) -> int:
@@ -57,7 +55,17 @@ class Column:
 
     @property
     def is_used(self) -> bool:
-        return bool(self.numbers or self.categories)
+        return bool(self.numbers or self.categories or self.words)
+
+    def find_words(self, names: list[str | None]) -> Any:
+        """Sparse (names, words)."""
+        from scipy.sparse import csr_array
+
+        known = self.word_numbers
+        found = [sorted(known[word] for word in words_in(name or "") if word in known) for name in names]
+        starts = np.cumsum([0, *map(len, found)])
+        columns = np.fromiter((number for own in found for number in own), np.int64, starts[-1])
+        return csr_array((np.ones(len(columns), np.float32), columns, starts), (len(names), len(known)))
 
 
 @dataclass(frozen=True)
@@ -74,91 +82,131 @@ class Schema:
         return [column for column in self.columns if column.categories]
 
     @cached_property
+    def of_numbers(self) -> list[Column]:
+        """The column that each of a table's numbers is from."""
+        return [column for column in self.columns for _ in range(column.numbers)]
+
+    @cached_property
     def is_numeric(self) -> bool:
         return all(column.kind == "number" for column in self.columns)
 
     @cached_property
-    def _used(self) -> "Schema":
+    def used(self) -> "Schema":
         return Schema(tuple(column for column in self.columns if column.is_used), self.named)
+
+    @cached_property
+    def _plain_places(self) -> tuple[list[int], list[int]] | None:
+        """Of the numbers and of the categories, if there is nothing else."""
+        if any(column.kind == "date" or column.words for column in self.columns):
+            return None
+        numbers = [place for place, column in enumerate(self.columns) if column.numbers]
+        return numbers, [place for place, column in enumerate(self.columns) if column.categories]
 
     def read(self, X: Any) -> Table:
         """A frame may lack the columns that are ignored."""
-        if (names := self._used.names) is not None and hasattr(X, "columns"):
-            return self._used.table_of(split_columns(in_order(X, names)))
-        return self.table_of(split_columns(X, len(self.columns)))
+        frame = as_frame(X)
+        if frame is None or self.used.names is None:
+            return self.table_of(split_columns(X, len(self.columns)))
+        frame = in_order(frame, self.used.names)
+        table = self.used._table_of_few(frame) if 0 < frame.shape[0] <= FEW_ROWS else None
+        return table or self.used.table_of(split_columns(frame))
 
     def table_of(self, cells: NDArray[Any] | list[Cells]) -> Table:
         if isinstance(cells, np.ndarray):
             if self.is_numeric:
                 return Table(cells, np.empty((len(cells), 0), np.int32))
-            cells = [cells_of_array(*numbered) for numbered in enumerate(cells.T)]
+            cells = by_column(cells)
         rows = len(cells[0].values)
-        numbers = list[NDArray[Any]]()
-        codes = list[NDArray[Any]]()
+        numbers = []
+        codes = []
+        words = []
         for column, held in zip(self.columns, cells, strict=True):
-            if column.categories:
+            if column.kind == "category" and column.is_used:
                 names, places = held.as_names()
-                codes.append(np.array([*map(column.code_of, names)], np.int32)[places])
+                if column.categories:
+                    codes.append(np.array([*map(column.matcher.code_of, names)], np.int32)[places])
+                if column.words:
+                    words.append(column.find_words(names)[places])
             elif column.kind in ("number", "date"):
-                numbers.append(values := held.as_kind(column.kind))
+                values = held.as_kind(column.kind)
                 _refuse_infinity(values[:, None], [held.name])
-                numbers += [np.floor(values / unit) % period for unit, period in CYCLES if column.kind == "date"]
-        return Table(np.array(numbers, np.float64).reshape(-1, rows).T, np.array(codes, np.int32).reshape(-1, rows).T)
+                numbers.append(values)
+                if column.kind == "date":
+                    numbers += [np.floor(values / unit) % period for unit, period in CYCLES]
+        table = Table(np.array(numbers, np.float64).reshape(-1, rows).T, np.array(codes, np.int32).reshape(-1, rows).T)
+        if not words:
+            return table
+        from scipy.sparse import hstack
+
+        return table._replace(words=hstack(words, format="csr"))
+
+    def _table_of_few(self, frame: Any) -> Table | None:
+        """None if a cell needs more care."""
+        if self._plain_places is None or not (hasattr(frame, "rows") or hasattr(frame, "iloc")):
+            return None
+        of_numbers, of_categories = self._plain_places
+        numbers = []
+        codes = []
+        for row in frame.to_numpy(object).tolist() if hasattr(frame, "iloc") else frame.rows():
+            numbers.append([row[place] for place in of_numbers])
+            cells = [row[place] for place in of_categories]
+            if not set(map(type, numbers[-1])) <= PLAIN_NUMBERS or not set(map(type, cells)) <= {str, *PLAIN_NUMBERS}:
+                return None
+            pairs = zip(self.categorical, cells, strict=True)
+            codes.append([column.matcher.code_of(name_of(or_none(cell))) for column, cell in pairs])
+        table = Table(np.array(numbers, np.float64), np.array(codes, np.int32))
+        return None if np.isinf(table.numbers).any() else table
 
 
 def split_columns(X: Any, width: int | None = None) -> NDArray[Any] | list[Cells]:
     """An array of numbers stays whole, and where it lies."""
-    if type(X) is not np.ndarray and hasattr(X, "columns"):
-        import narwhals
-
-        frame = narwhals.from_native(X, eager_only=True)
+    frame = None if type(X) is np.ndarray else as_frame(X)
+    if frame is not None:
         check_shape(frame.shape, width)
-        return [cells_of_series(series) for series in frame.iter_columns()]
+        return _split_frame(frame)
     if is_sparse(X):
         check_shape(X.shape, width)
         X = X.toarray()
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(np.ma.getmaskarray(X), np.nan if X.dtype.kind in "biuf" else np.array(None), X.data)
-    check_shape((array := as_array("X", X)).shape, width)
+    array = as_array("X", X)
+    check_shape(array.shape, width)
     if array.dtype.kind not in "biuf":
-        return [cells_of_array(*numbered) for numbered in enumerate(array.T)]
+        return by_column(array)
     _refuse_infinity(array, range(array.shape[1]))
     return array
 
 
-def find_schema(cells: NDArray[Any] | list[Cells], named: bool, rows: Any, comm: Communicator) -> Schema:
-    """`rows` are those whose categories count."""
-    if isinstance(cells, np.ndarray):
-        described: list[tuple[Hashable, Kind | None]] = [(number, "number") for number in range(cells.shape[1])]
+def by_column(cells: NDArray[Any] | list[Cells]) -> list[Cells]:
+    return cells if isinstance(cells, list) else [cells_of_array(*numbered) for numbered in enumerate(cells.T)]
+
+
+def _split_frame(frame: Any) -> list[Cells]:
+    names = names_of(frame)
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"X has more than one column named {twice!r:.80}")
+    if isinstance(frame, Records):
+        lists = zip(*frame.rows(), strict=True)
+        return [cells_of_objects(name, None, list(cells)) for name, cells in zip(names, lists, strict=True)]
+    import narwhals
+
+    if hasattr(frame, "iloc"):  # narwhals would look each column up by its name, and has no type for a sparse one
+        columns = (narwhals.from_native(_dense(series).rename(None), series_only=True) for _, series in frame.items())
     else:
-        described = [(held.name, held.find_kind()) for held in cells]
-    comm.require_same("the columns of X", [name for name, _ in described])
-    found = [{kind for _, kind in kinds} - {None} for kinds in zip(*comm.gather(described), strict=True)]
-    kinds: list[Any] = ["category" if len(kinds) > 1 else next(iter(kinds), None) for kinds in found]
-    counts = [_count(cells, number, rows) if kind == "category" else Counter() for number, kind in enumerate(kinds)]
-    totals = [sum(parts, Counter[str | None]()) for parts in zip(*comm.gather(counts), strict=True)]
-    columns = zip(described, kinds, totals, strict=True)
-    return Schema(tuple(Column(name, kind, _usual(total)) for (name, _), kind, total in columns), named)
+        columns = narwhals.from_native(frame, eager_only=True).iter_columns()
+    return [cells_of_series(name, series) for name, series in zip(names, columns, strict=True)]
 
 
-def _count(cells: NDArray[Any] | list[Cells], number: int, rows: Any) -> Counter[str | None]:
-    held = cells_of_array(number, cells[:, number]) if isinstance(cells, np.ndarray) else cells[number]
-    (names, places) = held.as_names()
-    counts = Counter[str | None]()
-    for name, count in zip(names, np.bincount(places[rows], minlength=len(names)).tolist(), strict=True):
-        counts[name] += count
-    return +counts
-
-
-def _usual(counts: Counter[str | None]) -> tuple[str | None, ...]:
-    seen = [name for name, count in counts.items() if count > 1 or len(counts) <= FEW_CATEGORIES]
-    return tuple(sorted(seen, key=lambda name: (-counts[name], name or ""))[:MOST_CATEGORIES])
+def _dense(series: Any) -> Any:
+    return series.sparse.to_dense() if hasattr(series.dtype, "fill_value") else series
 
 
 def _refuse_infinity(numbers: NDArray[Any], names: Any) -> None:
+    if numbers.dtype.kind != "f":
+        return
     step = max(1, CHUNK // numbers.shape[1])
-    if numbers.dtype.kind == "f":
-        for start in range(0, len(numbers), step):
-            if (infinite := np.isinf(numbers[start : start + step])).any():
-                row, column = first_true(infinite)
-                refuse_value("X", (start + row, repr(names[column])), np.inf, np.dtype(np.float64))
+    for start in range(0, len(numbers), step):
+        if (infinite := np.isinf(numbers[start : start + step])).any():
+            row, column = first_true(infinite)
+            refuse_value("X", (start + row, repr(names[column])), np.inf, np.dtype(np.float64))

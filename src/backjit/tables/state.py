@@ -3,24 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.data.dataset import make_dataset
 from backjit.data.sparse import SparseRows
 from backjit.data.targets import TargetSpec
-from backjit.data.weighting import find_weighting
 from backjit.graph.engines import Output
 from backjit.graph.parameters import Weights
 from backjit.learning import inspection, online
+from backjit.learning.importances import scored_rows
 from backjit.learning.learner import Learner
 from backjit.learning.metadata import History
 from backjit.learning.metrics import score_of
+from backjit.learning.network_learner import NetworkLearner
 from backjit.learning.predictions import ON_HOST, decide, probabilities
 from backjit.tables.features import Features, numbers_of
+from backjit.tables.growth import Growth, grow
 from backjit.tables.schema import Table
+from backjit.utils.communicator import SINGLE_PROCESS
 
 NUMBERS_AT_ONCE = 1 << 21
 """Prediction encodes this many features at a time."""
@@ -32,6 +34,7 @@ class EnsembleState:
 
     features: Features
     learners: tuple[Learner, ...]
+    member: int | None = None  # its number, if it is one net of an ensemble
 
     def __repr__(self) -> str:
         return f"{len(self.learners)} on {self.features.inputs} columns: {self.learners[0]!r}"
@@ -48,15 +51,27 @@ class EnsembleState:
     def dtype(self) -> np.dtype[Any]:
         return self.learners[0].setup.dtype
 
+    @property
+    def is_stream(self) -> bool:
+        return not self.learners[0].metadata.epochs
+
+    @property
+    def divisor(self) -> float:
+        """Of the sum of the nets' scores."""
+        return len(self.learners) * (self.features.temperature or 1)
+
     def copy(self) -> Self:
         return replace(self, learners=tuple(learner.copy() for learner in self.learners))
 
     def catch_up(self, newer: Self) -> None:
+        self.features = newer.features
         for ours, theirs in zip(self.learners, newer.learners, strict=True):
             ours.catch_up(theirs)
 
     def read(self, X: Any) -> Table | SparseRows:
-        return self.features.read(X)
+        rows = self.features.read(X)
+        self.features.warn_if_unusual(rows)
+        return rows
 
     def forward(self, rows: Table | SparseRows, output: Output, subset: NDArray[np.int64] | None = None) -> Any:
         scores = self._scores(rows if subset is None else rows.take(subset))
@@ -72,9 +87,8 @@ class EnsembleState:
 
     def score(self, X: Any, y: Any, sample_weight: Any) -> float:
         rows = self.read(X)
-        dtype = np.dtype(np.float64)
-        data = make_dataset(numbers_of(rows), y, self.spec.with_room_for, dtype, sample_weight)
-        return score_of(find_weighting(data).apply(data, dtype), decide(self, rows, data.kept))
+        data = scored_rows(self, numbers_of(rows), y, sample_weight)
+        return score_of(data, decide(self, rows, data.kept))
 
     def gradients(self, X: Any, y: Any, sample_weight: Any) -> tuple[float, Weights]:
         encoded, targets = self.features.encode_pair(self.dtype, X, y)
@@ -83,10 +97,29 @@ class EnsembleState:
 
     def update(self, before: Self, X: Any, y: Any, sample_weight: Any) -> Self:
         """This is a draft, as `Versions.change` gives it."""
-        encoded, targets = self.features.encode_pair(self.dtype, X, y)
-        pairs = zip(self.learners, before.learners, strict=True)
+        growth = grow(self.features, X, y, sample_weight, self.is_stream, remembers=True, comm=SINGLE_PROCESS)
+        features = growth.features
+        if features.temperature not in (None, 1):  # the nets must learn from the scores that users are given
+            growth = growth._replace(factors=1 / features.temperature)
+            features = replace(features, temperature=1.0)
+        drafts = self.learners
+        olds = before.grown(growth)
+        if olds is not before.learners:
+            drafts = tuple(learner.copy() for learner in olds)
+        encoded = features.encode(growth.rows, self.dtype)
+        targets = features.targets(growth.rows, y)
+        pairs = zip(drafts, olds, strict=True)
         learners = tuple(online.update(draft, old, encoded, targets, sample_weight) for draft, old in pairs)
+        self.features = features
         return self if learners == self.learners else replace(self, learners=learners)
+
+    def grown(self, growth: Growth) -> tuple[Learner, ...]:
+        """Nets that give the same predictions from the grown features."""
+        if growth.places is None and growth.factors is None:
+            return self.learners
+        nets = cast(tuple[NetworkLearner, ...], self.learners)
+        factors = 1.0 if growth.factors is None else growth.factors
+        return tuple(net.rewired(growth.features.width, growth.places, factors) for net in nets)
 
     def history(self) -> History:
         histories = [learner.metadata.history for learner in self.learners]
@@ -112,13 +145,16 @@ class EnsembleState:
         features = self.features
         if isinstance(rows, SparseRows) or features.encoder is None:
             return function(features.encode(rows, self.dtype))
-        step = max(1, NUMBERS_AT_ONCE // features.encoder.stored_width)
+        step = max(1, NUMBERS_AT_ONCE // max(1, features.encoder.stored_width))
+        if len(rows.numbers) <= step:
+            return function(features.encode(rows, self.dtype))
         parts = (rows.take(slice(start, start + step)) for start in range(0, len(rows.numbers), step))
         return np.concatenate([function(features.encode(part, self.dtype)) for part in parts])
 
     def _scores(self, rows: Table | SparseRows) -> NDArray[Any]:
         def mean(encoded: Any) -> Any:
-            return sum(net.forward(net.read(encoded), "values") for net in self.learners) / len(self.learners)
+            inputs = self.learners[0].read(encoded)
+            return sum(net.forward(inputs, "values") for net in self.learners) / self.divisor
 
         scores = self._in_parts(rows, mean)
         if self.features.trend is None:

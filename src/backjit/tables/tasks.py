@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.arrays import as_numbers, require_finite
-from backjit.tables.cells import AMOUNT, NEARLY_ALL
+from backjit.tables.cells import NEARLY_ALL
+from backjit.tables.text import DECIMAL, looks_like_an_amount
 from backjit.utils.communicator import Communicator
 
 TASKS = ("auto", "classification", "regression", "multilabel")
 MOST_LABELS = 1000
 MANY_LABELS = 50
 FEW_LABELS = 10
+ROWS_PER_LABEL = 5
 RAREST_CLASS = 1 / 20
 """Counts thin out as they grow. Class numbers are taken not to, past this share of the commonest."""
 
@@ -46,7 +48,9 @@ def find_task(y: NDArray[Any], comm: Communicator) -> str:
         return "classification"
     if len(values) <= FEW_LABELS and span > FEW_LABELS * len(values) and even and len(set(np.diff(values))) > 1:
         return "classification"
-    if len(values) > MOST_LABELS or (len(values) > MANY_LABELS and not (even and span == len(values))):
+    are_numbered = values[0] in (0, 1) and span * NEARLY_ALL <= len(values)
+    could_be_labels = len(values) <= MOST_LABELS and counts.sum() >= ROWS_PER_LABEL * len(values)
+    if len(values) > MANY_LABELS and not could_be_labels and not (are_numbered and counts.sum() >= 2 * len(values)):
         return "regression"
     raise ValueError(
         f"y holds {len(values)} whole numbers from {values[0]:g} to {values[-1]:g}, which could be labels or amounts: "
@@ -57,7 +61,7 @@ def find_task(y: NDArray[Any], comm: Communicator) -> str:
 def _require_labels(y: NDArray[Any], comm: Communicator) -> None:
     """Amounts that were read as text would each become a class."""
     texts = sorted(set().union(*comm.gather({label for label in y.tolist() if isinstance(label, str)})))
-    amounts = [*filter(AMOUNT.fullmatch, texts)]
+    amounts = [text for text in texts if DECIMAL.fullmatch(text) or looks_like_an_amount(text)]
     rows = comm.total(len(y))
     fractions = len(amounts) > NEARLY_ALL * len(texts) and not all(map(str.isdigit, amounts))
     if len(texts) > MANY_LABELS and (fractions or len(texts) > rows / 2):

@@ -23,9 +23,12 @@ from backjit.optimizers import LBFGS
 from backjit.scaling import SCALINGS
 from backjit.storage.checkpoints import checkpoint_file
 from backjit.tables import recipe
-from backjit.tables.ensemble import Ensemble, for_members
-from backjit.tables.features import Features, numbers_of
-from backjit.tables.intake import Intake, as_targets, find_features, take_in
+from backjit.tables.calibration import calibrated
+from backjit.tables.categories import refuse_variants
+from backjit.tables.ensemble import Ensemble, for_member
+from backjit.tables.features import Features
+from backjit.tables.fitting import encode_for_training, find_features
+from backjit.tables.intake import Intake, as_targets, take_in
 from backjit.tables.state import EnsembleState
 from backjit.tables.tasks import TASKS, find_task, is_categorical
 from backjit.training.many import Run, Sweep, network_options, train_sweep
@@ -45,6 +48,7 @@ def train_mlp(
     dropout: float | None = None,
     ensemble: int | None = None,
     bins: int | None = None,
+    learning_rate: float | None = None,
     scaling: Literal["robust", "standard"] | None = "robust",
     loss: LossChoice | None = None,
     classes: Any = None,
@@ -58,23 +62,26 @@ def train_mlp(
     Whatever is left as None follows from the shape of the data. `summary()` shows what was chosen.
 
     Args:
-        X: An array, a sparse matrix, or a pandas or Polars frame of numbers, booleans, text, categories and dates.
-            Any value may be missing.
+        X: An array, a sparse matrix, a list of dicts, or a pandas, Polars or Arrow table of numbers, booleans, text,
+            categories and dates. Any value may be missing.
         y: Labels; or a column of 0 and 1 for each label; or numbers, in one column or several.
         task: "auto" decides only where `y` is clear, and otherwise raises an error that asks for this.
         hidden: The widths of the hidden layers.
         activation: That of the hidden layers.
         dropout: The rate after each hidden layer.
         ensemble: The number of networks.
-        bins: Each number is also cut into this many ramps between its quantiles. 0 gives none.
+        bins: Each number is also cut into this many ramps between its quantiles. 0 gives no ramps at all.
+        learning_rate: The peak of the default optimiser's schedule.
         scaling: "robust" goes by the median and the quartiles, and softly clips at 3. "standard" goes by the mean and
             the deviation. Sparse rows are never scaled.
         loss: By default a cross-entropy, or "squared" to regress.
-        callback: Called after each epoch of each net, with a model of that net alone. A true result stops that net.
+        callback: Called after each epoch of each net, with a model of that net alone, whose `member` is the net's
+            number. If it returns True, that net stops.
         options: Other keywords of `train`, such as `epochs`, `batch_size`, `optimizer`, `validation`, `patience`,
             `metric`, `class_weight`, `l2`, `dtype`, `threads`, `device`, `comm`, `checkpoint` and `progress`.
     """
     given = {"hidden": hidden, "activation": activation, "dropout": dropout, "ensemble": ensemble, "bins": bins}
+    given |= {"learning_rate": learning_rate}
     options |= {name: value for name, value in given.items() if value is not None}
     progress = options.pop("progress", "auto")
     with communicating(options.pop("comm", None)) as comm, showing_progress(progress, comm) as bar:
@@ -98,21 +105,17 @@ def _train(
 ) -> Ensemble:
     spec = intake.data.spec
     rows = comm.total(len(intake.y))
-    numbers = numbers_of(intake.rows).shape[1]
-    bins = whole_number("bins", options.pop("bins", recipe.bins_for(rows, numbers)), at_least=0)
-    features = find_features(
-        intake, scaling, min(bins, rows), recipe.sample_size(numbers), options["loss"] != "squared", comm
-    )
+    bins = whole_number("bins", options.pop("bins"), at_least=0) if "bins" in options else None
+    features = find_features(intake, scaling, bins, options["loss"] != "squared", comm)
+    if not features.width:
+        raise ValueError("X has nothing to learn from: in each column all values are missing, or none comes twice")
     checkpoint = checkpoint_file(options.pop("checkpoint", None))
     saved = checkpoint and checkpoint.read_state(comm)
     if isinstance(saved, EnsembleState) and saved.features.is_like(features):
-        features = saved.features  # their statistics follow how the rows were spread
-    chosen = recipe.recipe_for(rows, spec.task == "regression", sparse=features.schema is None)._asdict()
-    if isinstance(options.get("optimizer"), LBFGS):
-        chosen["dropout"] = 0
-    if whole_number("epochs", options.get("epochs", 1), at_least=0) == 0:
-        chosen["optimizer"] = replace(chosen["optimizer"], rate=recipe.STREAM_RATE)
-    options = chosen | options
+        features = replace(saved.features, temperature=None)  # their statistics follow how the rows were spread
+    dtype = float_type(options.get("dtype", "float32"))
+    encoded = encode_for_training(intake, features, dtype, comm)
+    options = _with_recipe(options, features, spec, rows)
     layers = _layers(options.pop("hidden"), options.pop("activation"), options.pop("dropout"), spec.outputs)
     runs = _runs(options, features, intake, seed, comm)
     if checkpoint and isinstance(saved, EnsembleState) and len(saved.learners) > len(runs):
@@ -122,22 +125,36 @@ def _train(
 
     threads = options.pop("threads", None)
     options |= {"layers": layers, "classes": spec.classes, "sample_weight": intake.data.row_weights}
-    encoded = features.encode(intake.rows, float_type(options.get("dtype", "float32")))
     targets = features.targets(intake.rows, intake.y)
     members = []
     for number, run in enumerate(runs):
         own = network_options(options | run | {"checkpoint": checkpoint and checkpoint.numbered(number)})
-        members.append(Run(targets, for_members(own, features)))
+        members.append(Run(targets, for_member(own, features, number)))
     sweep = Sweep(encoded, members, None if threads is None else whole_number("threads", threads, at_least=1), False)
     learners: list[Learner] = []
     for outcome in train_sweep(sweep, range(len(runs)), comm, progress):
         if isinstance(outcome, DivergenceError):
             raise outcome
         learners.append(outcome)
-    model = Ensemble(EnsembleState(features, tuple(learners)))
+    model = Ensemble(calibrated(EnsembleState(features, tuple(learners)), encoded, targets, own, comm))
     if checkpoint and not comm.rank:
         model.save(checkpoint.path)
     return model
+
+
+def _with_recipe(options: dict[str, Any], features: Features, spec: TargetSpec, rows: int) -> dict[str, Any]:
+    """With the keywords that the user left out."""
+    options = dict(options)
+    rate = options.pop("learning_rate", None)
+    if rate is not None and "optimizer" in options:
+        raise TypeError("learning_rate is for the default optimizer: give your own optimizer its rate")
+    is_stream = whole_number("epochs", options.get("epochs", 1), at_least=0) == 0
+    cost = None if features.encoder is None else features.encoder.cost
+    chosen = recipe.recipe_for(rows, cost, spec.outputs, spec.task == "regression")._asdict()
+    chosen["optimizer"] = recipe.optimizer_for(rate, is_stream)
+    if isinstance(options.get("optimizer"), LBFGS):
+        chosen["dropout"] = 0
+    return chosen | options
 
 
 def _task_of(task: str, loss: LossChoice | None, classes: Any, categorical: bool, dimensions: int) -> str:
@@ -163,7 +180,9 @@ def _find_target_spec(
     if task == "regression" and (classes is not None or link not in (None, "identity", "exp")):
         raise ValueError(f"task='regression' does not go with loss={loss!r} and classes={classes!r:.80}")
     if task == "classification" and y.ndim == 1:
-        classes = classes_of("y", y, comm) if classes is None else classes_of("classes", classes)
+        if classes is None:
+            refuse_variants((classes := classes_of("y", y, comm)).tolist())
+        classes = classes_of("classes", classes)
         outputs = 1 if len(classes) == 2 and loss != "cross_entropy" else len(classes)
     spec = find_target_spec(y, loss_of(loss or usual_loss(task, outputs)).link, outputs, classes)
     if spec.task != task:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from backjit.data.dataset import Dataset
-from backjit.data.inputs import as_shaped_inputs, column_names
+from backjit.data.frames import column_names
+from backjit.data.inputs import as_shaped_inputs
 from backjit.data.sparse import SparseRows
 from backjit.distributed.ranks import communicating
 from backjit.distributed.sweeps import spread

@@ -8,7 +8,8 @@ from typing import Any, Literal
 from numpy.typing import DTypeLike, NDArray
 
 from backjit.data.dataset import Dataset
-from backjit.data.inputs import Columns, as_shaped_inputs, column_names
+from backjit.data.frames import Columns, column_names
+from backjit.data.inputs import as_shaped_inputs
 from backjit.data.sparse import Rows
 from backjit.data.targets import TargetSpec, find_target_spec
 from backjit.distributed.ranks import communicating, require_agreement

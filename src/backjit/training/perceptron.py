@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from backjit.data.dataset import Dataset, of_rows, require_finite_rows
-from backjit.data.inputs import as_inputs, column_names
+from backjit.data.frames import column_names
+from backjit.data.inputs import as_inputs
 from backjit.data.sparse import SparseRows
 from backjit.data.targets import TargetSpec, classes_of, require_one_label
 from backjit.distributed.ranks import communicating, require_agreement

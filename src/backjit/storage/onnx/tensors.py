@@ -84,7 +84,7 @@ MATH: Any = SimpleNamespace(
 """A `formulas.Math` and a `predictions.ScoreMath`, so that a graph follows the formulas that the model runs."""
 
 
-def graph_input(name: str, dtype: Any, *shape: int) -> Any:
+def graph_input(name: str, dtype: Any, *shape: int | None) -> Any:
     return OnnxTensor("input", dtype, attributes={"name": name, "shape": shape})
 
 
