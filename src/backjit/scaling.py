@@ -84,6 +84,9 @@ class Scaler:
             self._pool_pixels()
         self.rows += rows
 
+    def settle(self) -> None:
+        self.rows = max(self.rows, SETTLED_ROWS)
+
     def forget(self) -> None:
         self.table[...] = self.blank(self.kind, self.table.shape[1]).table
         self.rows = 0

@@ -150,3 +150,43 @@ def test_it_works_where_no_cache_can_be_written(installed):
     done = python(SCORES, PYTHONPATH=installed, NUMBA_CACHE_DIR="", HOME=os.devnull, XDG_CACHE_HOME=os.devnull)
     assert done.stdout.strip() == "-1.0"
     assert done.stderr.count("no cache folder") == 1
+
+
+def test_damaged_cache_entries_are_misses_and_are_rewritten(tmp_path):
+    python(SCORES, NUMBA_CACHE_DIR=tmp_path)
+    damages = [lambda content: b"", lambda content: content[:-100], lambda content: content[:-900] + bytes(900)]
+    for number, path in enumerate(sorted(tmp_path.rglob("*.nbc"))):
+        path.write_bytes(damages[number % 3](path.read_bytes()))
+    mending, mended = (python(SCORES, NUMBA_CACHE_DIR=tmp_path) for _ in range(2))
+    assert mending.stdout.strip() == mended.stdout.strip() == "-1.0"
+    assert "compiling" in mending.stderr
+    assert not mended.stderr
+
+
+@posix_only
+def test_a_full_disk_costs_only_the_caching(tmp_path):
+    limit = "\n    import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    assert python(limit + SCORES, NUMBA_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1).stdout.strip() == "-1.0"
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+@posix_only
+def test_a_child_forked_while_another_thread_compiles_can_train(tmp_path):
+    code = """
+        import os, signal, threading, time
+        from tests.helpers import *
+        thread = threading.Thread(target=bj.train_perceptron, args=blobs())
+        thread.start()
+        time.sleep(0.5)
+        if not (child := os.fork()):
+            signal.alarm(200)
+            os._exit(int(bj.train_perceptron(*blobs()).score(*blobs()) < 0.9))
+        thread.join()
+        print(os.waitpid(child, 0)[1])
+    """
+    assert python(code, NUMBA_CACHE_DIR=tmp_path).stdout.strip() == "0"
+
+
+def test_numba_without_its_compiler_is_named():
+    with pytest.raises(AssertionError, match="NUMBA_DISABLE_JIT"):
+        python(SCORES, NUMBA_DISABLE_JIT=1)

@@ -62,9 +62,12 @@ def _class_weights(value: Any, data: Dataset, comm: Communicator) -> dict[Any, f
         raise ValueError("class_weight needs one label for each row: use sample_weight instead")
     classes = data.spec.classes.tolist()
     if isinstance(value, Mapping):
-        if unknown := [label for label in value if label not in classes]:
+        known = set(classes)
+        unknown = [label for label in value if label not in known]
+        # A fold may lack a class. But if a class is also left unnamed, one is more likely a slip for the other.
+        if unknown and known - value.keys():
             raise ValueError(f"class_weight names {unknown!r:.200}, but the classes are {classes!r:.200}")
-        return {label: real_number(f"class_weight[{label!r}]", value.get(label, 1)) for label in classes}
+        return {label: real_number(f"class_weight[{label!r}]", value.get(label, 1)) for label in classes + unknown}
     if not (isinstance(value, str) and value == "balanced"):
         raise ValueError(f"class_weight must be a dict from label to weight, or 'balanced', not {value!r:.80}")
     weights = of_rows(data.row_weights, data.kept)

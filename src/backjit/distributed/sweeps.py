@@ -26,7 +26,9 @@ def spread(executor: Executor, job: Job, shared: Any, count: int, report: Callab
         return [results[number] for number in range(count)]
     client = executor._client  # type: ignore[attr-defined]
     for sending in range(1, MOST_SENDINGS + 1):
-        [held] = client.scatter([_Parcel(shared)], broadcast=True, hash=False)
+        executor.submit(int).result()  # an adaptive cluster starts a worker for a task, but not for data
+        # Workers fetch it from each other. A broadcast would fight Dask's memory manager, which drops idle copies.
+        [held] = client.scatter([_Parcel(shared)], hash=False)
         left = sorted(set(range(count)) - set(results))
         pieces = PIECES_PER_THREAD * sum(client.nthreads().values())
         try:

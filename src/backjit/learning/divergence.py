@@ -61,6 +61,7 @@ class DivergenceCheck:
         if not learner.traits.has_loss:
             self.check_finite(name(len(losses) - 1))
             return
+        self._check_alive(name(len(losses) - 1))
         if losses[-1] <= bound and self._loss(learner, self.data.sample(SAMPLE_ROWS)) <= bound:
             return
         loss = self._loss(learner, self.data.kept)
@@ -68,6 +69,16 @@ class DivergenceCheck:
         if not loss <= bound:
             first_high = next((index for index, seen in enumerate(losses) if seen > bound), len(losses) - 1)
             self.fail(name(first_high), loss)
+
+    def _check_alive(self, when: str) -> None:
+        """Under a bounded output the loss cannot show a blow-up. Huge weights that no longer have a gradient do."""
+        learner = self._learner
+        if not learner.traits.bounds_scores or learner.inputs.must_densify(self.data.inputs):
+            return
+        if (size := learner.engine.largest(learner.changed_columns)) > ON_THE_WAY:
+            loss, gradient = learner.gradient_function(replace(self.data, kept=self.data.sample(SAMPLE_ROWS)))()
+            if all(self._comm.gather(loss > 0 and not any(array.any() for array in gradient[0]))):
+                self.blame_rate(when, f"a weight reached {size:.3g}, and the outputs no longer respond")
 
     def fail(self, when: str, loss: float) -> NoReturn:
         self.blame_rate(when, f"the loss went from {self._start[0]:.3g} to {loss:.3g}")

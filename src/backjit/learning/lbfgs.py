@@ -56,6 +56,7 @@ class LbfgsTrainer(Trainer):
         options: Any = {
             "maxcor": settings.memory,
             "gtol": settings.tolerance,
+            "ftol": self._options.least_fall,
             "maxiter": self.last_epoch + 1,
             "maxfun": min(settings.evaluations, 2**31 - 1),
         }

@@ -19,6 +19,7 @@ from backjit.graph.descent import Descent, penalty
 from backjit.graph.engines import Setup
 from backjit.graph.network import Network
 from backjit.graph.parameters import Weights
+from backjit.layers import Layer
 from backjit.learning.learner import Learner, widen
 from backjit.learning.metadata import Metadata
 from backjit.learning.traits import LearnerTraits
@@ -43,10 +44,12 @@ class NetworkLearner(Learner):
         traits = LearnerTraits(
             shapes=network.shapes,
             parameters=network.parameters,
+            bounds_scores=_activates(network.layers[-1]),
             loss_divisor=descent.loss_divisor,
             threshold=0.5 if metadata.spec.link == "identity" else 0.0,
             row_shapes=(network.input_shape, network.image_shape),
             takes_sparse_rows=metadata.sparse or (metadata.scaler is None and network.takes_sparse_rows),
+            needs_whole_batch=network.needs_whole_batch,
             last_step=descent.last_step,
             watches_epochs=descent.watches_epochs,
             line_search=line_search,
@@ -132,8 +135,7 @@ class NetworkLearner(Learner):
         before = self.spec
         *hidden, last = self.network.layers
         wider = last.with_units(spec.outputs)
-        activates = last.nonlinearity is not None and last.nonlinearity.formula is not identity
-        if wider is None or (before.outputs == 1 and activates):
+        if wider is None or (before.outputs == 1 and _activates(last)):
             raise ValueError(
                 f"y has a new class, but a network that ends in {last!r} cannot grow: name all in classes="
             )
@@ -192,6 +194,10 @@ class NetworkLearner(Learner):
             plateau_best=theirs.plateau_best,
             plateau_waited=theirs.plateau_waited,
         )
+
+
+def _activates(layer: Layer) -> bool:
+    return layer.nonlinearity is not None and layer.nonlinearity.formula is not identity
 
 
 def _table_of_layers(network: Network) -> list[str]:

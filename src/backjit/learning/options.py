@@ -27,7 +27,7 @@ def _as_it_is(learner: Learner) -> Learner:
 class TrainingOptions:
     """Down to `callback`, these are the keywords of `train`, with its defaults. The assembly checks their values."""
 
-    epochs: int | None = 10
+    epochs: int | None = None
     batch_size: int | Literal["full"] = 128
     shuffle: bool = True
     seed: int | None = 0
@@ -52,6 +52,8 @@ class TrainingOptions:
     as_model: Callable[[Learner], Any] = _as_it_is
     """Makes what a callback or a metric is given, from a copy of the learner."""
     stopping_rule: StoppingRule | None = None
+    least_fall: float = 0.0
+    """L-BFGS stops when an iteration lowers the loss by no more than this share of it, or of 1."""
     centred: bool = True
     """Whether scaling centres the columns."""
 

@@ -69,7 +69,10 @@ class EarlyStopping:
         return learner
 
     def restore(self, renews_patience: bool) -> None:
-        """Undo `load_epoch`, which another process may have called. After an update, earlier epochs do not count."""
+        """Undo `load_epoch`, which another process may have called.
+
+        Earlier epochs do not count after an update, or if they were measured on other rows.
+        """
         learner = self._learner
         metadata = learner.metadata
         selection = metadata.selection or Selection()
@@ -79,17 +82,28 @@ class EarlyStopping:
         if selection.steps != learner.engine.steps:
             selection = replace(selection, since=epochs, patient_from=epochs)
         elif selection.since < epochs:
-            self._best_epoch = max(range(selection.since, epochs), key=self._merit_of)
-            self.best_merit = self._merit_of(self._best_epoch)
-            self._best = learner.copy()
+            best_epoch = max(range(selection.since, epochs), key=self._merit_of)
+            has_same_rows = self._still_measures(best_epoch if selection.shows_best else epochs - 1)
+            best = learner.copy()
             if metadata.other_state is not None:
-                (learner if selection.shows_best else self._best).import_state(metadata.other_state)
+                (learner if selection.shows_best else best).import_state(metadata.other_state)
+            if has_same_rows:
+                self._best_epoch = best_epoch
+                self.best_merit = self._merit_of(best_epoch)
+                self._best = best
+            else:
+                selection = replace(selection, since=epochs, patient_from=epochs)
         self._patience.waited = epochs - max(self._best_epoch + 1, selection.patient_from)
         if renews_patience and self._patience.has_run_out:
             selection = replace(selection, patient_from=epochs)
             self._patience.waited = 0
         metadata.selection = selection
         metadata.other_state = None
+
+    def _still_measures(self, epoch: int) -> bool:
+        """Whether the learner, which holds this epoch, measures as it did then. Devices round differently."""
+        name, measure = next(iter(self._measures.items()))
+        return math.isclose(measure(), self._learner.metadata.history[name][epoch], rel_tol=1e-3, abs_tol=1e-12)
 
     def _keep_if_best(self) -> bool:
         epoch = self._learner.metadata.epochs - 1

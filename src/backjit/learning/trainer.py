@@ -21,6 +21,9 @@ from backjit.learning.stopping import EarlyStopping
 from backjit.utils.arguments import whole_number
 from backjit.utils.communicator import Communicator
 
+ROWS_TO_SETTLE = 20
+"""A model that has gone over this many rows more than once is no stream's start, and relies on its scaling."""
+SHORTEST_BATCH = 8
 ROWS_AT_ONCE = 1 << 17
 """Short epochs go to the device together, up to this many rows."""
 
@@ -55,6 +58,7 @@ class Trainer:
         self.has_converged = False
         """Whether it ended by itself, and not by a callback or for want of epochs."""
         self._options = options
+        self._filling = self._rows_to_fill()
         self._sync_every = whole_number("sync_every", options.sync_every, at_least=1)
         self._stopping = self._make_stopping(validation)
         baseline = comm.mean(learner.baseline_loss(data), len(data))
@@ -94,12 +98,16 @@ class Trainer:
             fitting = min(ROWS_AT_ONCE // self.rows, STEPS_AT_ONCE // batching.steps(self.rows))
             count = int(max(1, min(fitting, self._stopping.sure_epochs(self.rows), self.last_epoch - self.epochs_done)))
         orders = orders_of(batching, self.data, self.epochs_done, count, self.rows)
+        if self._filling:
+            orders = np.hstack([orders, orders[:, : self._filling]])
         totals = np.zeros((count, learner.traits.totals))
         return EpochJob(learner.engine, self.data, orders, totals, batching.rows_in_batch(len(self.data)))
 
     def end_epochs(self, totals: NDArray[np.float64]) -> None:
         learner = self.learner
         options = self._options
+        if self._filling:
+            totals = totals * self.rows / (self.rows + self._filling)
         self._check(totals)
         done_before = self.epochs_done
         has_ended = learner.record_epochs(totals, self.rows)
@@ -108,6 +116,8 @@ class Trainer:
         has_ended |= self._stopping.should_stop(self.epochs_done - done_before, self.rows)
         self.has_converged = learner.metadata.converged = has_ended
         learner.end_epoch()
+        if learner.metadata.scaler and self.epochs_done > 1 and self.rows >= ROWS_TO_SETTLE:
+            learner.metadata.scaler.settle()
         if options.checkpoint and not self.comm.rank:
             saved = self._stopping.load_epoch(learner.copy(), best=True)
             note_steps(saved)
@@ -115,7 +125,8 @@ class Trainer:
         self.is_over = has_ended or self.epochs_done >= self.last_epoch
         if options.callback:
             model = options.as_model(self._stopping.load_epoch(learner.copy(), best=False))
-            self.is_over |= any(self.comm.gather(bool(options.callback(model))))
+            answer = options.callback(model)  # a count that `write` returned must not stop it
+            self.is_over |= any(self.comm.gather(isinstance(answer, bool | np.bool_) and bool(answer)))
 
     def finish(self) -> Learner:
         learner = self.learner
@@ -140,6 +151,13 @@ class Trainer:
         if self.learner.traits.has_loss:
             return -float(self.comm.mean(self.learner.loss(self.data, self.data.kept), len(self.data)))
         return score(self.learner, self.data, self.comm)
+
+    def _rows_to_fill(self) -> int:
+        """A few rows' statistics would spoil batch norm, so the epoch's first rows fill a short last batch."""
+        size = self.learner.metadata.batching.rows_in_batch(self.rows)
+        last = self.rows % size
+        is_short = 0 < last < min(SHORTEST_BATCH, size / 8) and self.rows > size
+        return size - last if is_short and self.learner.traits.needs_whole_batch and self.comm.size == 1 else 0
 
     def _make_stopping(self, validation: Dataset | None) -> EarlyStopping:
         learner = self.learner

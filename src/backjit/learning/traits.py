@@ -17,6 +17,8 @@ class LearnerTraits(NamedTuple):
     """The length of a row of the engine's totals. The last is the loss."""
     has_loss: bool = True
     """Only a model that lowers a loss can diverge, or be validated by one."""
+    bounds_scores: bool = False
+    """Whether an activation comes last, which may keep the loss finite whatever the weights are."""
     loss_divisor: int = 1
     """The history divides the loss by this."""
     threshold: float = 0.0
@@ -25,6 +27,8 @@ class LearnerTraits(NamedTuple):
     """The shapes that a row may come in, besides flat."""
     takes_sparse_rows: bool = False
     takes_dense_rows: bool = True
+    needs_whole_batch: bool = False
+    """Whether a row's outputs depend on the rest of its batch."""
     has_rates: bool = True
     """Whether each step needs a row of the optimiser's coefficients, so that a long epoch must go in parts."""
     last_step: float = math.inf

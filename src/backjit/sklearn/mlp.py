@@ -209,6 +209,7 @@ class _MLP(Twin):
             initial_weights=start,
             callback=_report if self.verbose else None,
             stopping_rule=stall,
+            least_fall=1e7 * np.finfo(float).eps,  # SciPy's default, which scikit-learn keeps
         )
         rate: Rate = self.learning_rate_init
         if self._schedule == "invscaling":  # the blueprint fills in the rows of an epoch

@@ -5,6 +5,9 @@ import json
 import os
 import secrets
 import shutil
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ CHECKSUM_KEY = "checksum"
 DESCRIPTION_KEY = "description"
 BLANK = "0" * 64
 """The checksum is the SHA-256 of the whole file, with this in its own place."""
+REPLACE_TRIES = 250
 LONGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
@@ -30,11 +34,20 @@ def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(temporary, path)
+        _replace(temporary, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None  # the user has never heard of the other
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _replace(temporary: Path, path: Path) -> None:
+    """Windows refuses while another process is reading the old file."""
+    for _ in range(REPLACE_TRIES if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            return os.replace(temporary, path)
+        time.sleep(0.02)
+    return os.replace(temporary, path)
 
 
 def pack(version: int, description: Any, tensors: dict[str, NDArray[Any]]) -> bytearray:

@@ -25,7 +25,7 @@ def export(state: EnsembleState, dtype: np.dtype[Any] | None) -> bytes:
             dtype = np.dtype(np.float64) if _needs_float64(encoder) else state.dtype
         numbers, others = _read(features.schema, encoder, dtype)
         rows = (
-            side_by_side([part.cast(np.float32) for part in (*_encode(encoder, numbers), *others)]) * encoder.emphasis
+            side_by_side([part.cast(state.dtype) for part in (*_encode(encoder, numbers), *others)]) * encoder.emphasis
         )
     first, *rest = (scores_of(learner, rows) for learner in state.learners)
     scores = sum(rest, first) / state.divisor

@@ -23,12 +23,14 @@ from backjit.learning.progress import Progress, showing_progress
 from backjit.learning.trainer import Trainer
 from backjit.model import Model
 from backjit.storage.checkpoints import checkpoint_file
-from backjit.training.network import NetworkOptions, assemble_network
+from backjit.training.network import NetworkOptions, assemble_network, bytes_of_state
 from backjit.utils.arguments import whole_number
 from backjit.utils.communicator import SINGLE_PROCESS, Communicator
+from backjit.utils.keywords import refuse_foreign
+from backjit.utils.limits import require_memory
 
 FOR_THE_WHOLE_CALL = {"X", "threads", "comm", "progress"}
-KEYWORDS = {field.name for field in fields(NetworkOptions)} - {"as_model", "stopping_rule", "centred"}
+KEYWORDS = {field.name for field in fields(NetworkOptions)} - {"as_model", "stopping_rule", "least_fall", "centred"}
 
 
 def train_many(
@@ -82,6 +84,7 @@ class Sweep(NamedTuple):
 
 def network_options(keywords: Mapping[str, Any]) -> NetworkOptions:
     """From keywords of `train`."""
+    refuse_foreign(keywords)
     if unknown := keywords.keys() - KEYWORDS:
         raise TypeError(f"train got an unexpected keyword argument {min(unknown)!r}")
     if "loss" not in keywords:
@@ -94,6 +97,11 @@ def train_sweep(sweep: Sweep, numbers: Sequence[int], comm: Communicator, progre
     inputs, input_shape = as_shaped_inputs(sweep.X)
     columns = column_names(sweep.X)
     one_at_a_time = len(numbers) == 1 or comm.size > 1
+    size = 0
+    for number in numbers:
+        with _naming_run(number if sweep.names_runs else None):
+            size += bytes_of_state(inputs.shape[1], input_shape, sweep.runs[number].options)
+    require_memory(size, f"{len(numbers):,} networks")
     restarts: list[list[Trainer]] = []
     for number in numbers:
         y, options = sweep.runs[number]

@@ -1,5 +1,6 @@
 """`train`: exactly the network and the training that the caller spells out."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,12 +29,19 @@ from backjit.losses import LossChoice
 from backjit.model import Model
 from backjit.optimizers import LBFGS, Adam, Optimizer
 from backjit.storage.checkpoints import checkpoint_file
-from backjit.utils.arguments import real_number
+from backjit.utils.arguments import float_type, real_number, whole_number
 from backjit.utils.communicator import Communicator
+from backjit.utils.keywords import translates_keywords
+from backjit.utils.limits import require_memory
 
 SMALLEST_IMAGE = 8
+FEWEST_EPOCHS = 10
+MOST_EPOCHS = 1000
+FEWEST_ROWS = 128_000
+"""By default a net sees this many, which is 1,000 steps at the default batch size."""
 
 
+@translates_keywords
 def train(
     layers: Sequence[Layer],
     X: Any,
@@ -41,7 +49,7 @@ def train(
     *,
     loss: LossChoice,
     optimizer: Optimizer | LBFGS = Adam(),  # noqa: B008 (it is frozen)
-    epochs: int = 10,
+    epochs: int | None = None,
     batch_size: int | Literal["full"] = 128,
     shuffle: bool = True,
     seed: int | None = 0,
@@ -85,6 +93,7 @@ def train(
         classes: All the labels, if `y` may lack some.
         sample_weight: A factor for each row's loss. Rows of weight zero are dropped; the rest get a mean of 1.
         class_weight: Such a factor for each label, or "balanced" to give each class the same total.
+        epochs: By default 10, or as many more as show the net 128,000 rows, up to 1,000.
         validation: A fraction of the rows to hold out, or (X, y), or (X, y, sample_weight). The best epoch's
             weights are then returned.
         patience: Stop after this many epochs without a new best.
@@ -169,6 +178,9 @@ class NetworkBlueprint(Blueprint):
     def target_spec(self, y: NDArray[Any], classes: Any, comm: Communicator) -> TargetSpec:
         return find_target_spec(y, self.network.objective.link, self.network.widths[-1], classes, comm)
 
+    def default_epochs(self, data: Dataset, comm: Communicator) -> int:
+        return min(MOST_EPOCHS, max(FEWEST_EPOCHS, FEWEST_ROWS // comm.total(len(data))))
+
     def build(self, metadata: Metadata, setup: Setup, data: Dataset, epochs: int, comm: Communicator) -> NetworkLearner:
         steps = metadata.batching.steps(comm.total(len(data)))
         descent = replace(self.descent, seed=metadata.batching.seed, epoch_steps=steps, total_steps=steps * epochs)
@@ -193,7 +205,20 @@ def assemble_network(
         raise ValueError("restarts begin from random weights, so they cannot go with initial_weights")
     clip_norm = None if options.clip_norm is None else real_number("clip_norm", options.clip_norm, positive=True)
     descent = Descent(options.optimizer, real_number("l1", options.l1), real_number("l2", options.l2), clip_norm)
+    if options.restarts != 1:
+        require_memory(bytes_of_state(inputs.shape[1], input_shape, options), f"{options.restarts} restarts")
     return assemble(NetworkBlueprint(network, descent), inputs, columns, y, options, comm)
+
+
+def bytes_of_state(width: int, input_shape: Shape, options: NetworkOptions) -> int:
+    """Of all the restarts' weights, and of what their optimisers remember."""
+    refuse_channels_first(options.layers, input_shape)
+    network = make_network(width, options.layers, options.loss, input_shape)
+    numbers = sum(math.prod(parameter.shape) for layer in network.parameters for parameter in layer)
+    copies = options.optimizer.rule.states if isinstance(options.optimizer, Optimizer) else 1
+    return (
+        numbers * copies * float_type(options.dtype).itemsize * whole_number("restarts", options.restarts, at_least=1)
+    )
 
 
 def refuse_channels_first(layers: Any, shape: Shape) -> None:

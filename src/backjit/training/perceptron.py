@@ -30,6 +30,7 @@ from backjit.scaling import Scaler
 from backjit.storage.checkpoints import checkpoint_file
 from backjit.utils.arguments import one_of, real_number
 from backjit.utils.communicator import Communicator
+from backjit.utils.keywords import translates_keywords
 
 WORK_BUDGET = 2e10
 """Without `epochs`, training ends after about this many multiplies, or as much in other work."""
@@ -41,6 +42,7 @@ MOST_EPOCHS = {"auto": 50_000, "classic": 50_000, "averaged": 50_000, "pocket": 
 ROWS_FOR_RATE = 4096
 
 
+@translates_keywords
 def train_perceptron(
     X: Any,
     y: Any,

@@ -1,6 +1,6 @@
 """A learner as an ONNX graph, from raw rows to predictions.
 
-Rows are centred in float64, as in the kernels. Nets then run in float32: runtimes have no more for some layers.
+Rows are centred in float64, as in the kernels. Nets then run in their own dtype.
 """
 
 from functools import singledispatch
@@ -55,7 +55,7 @@ def _network_scores(learner: NetworkLearner, rows: Any) -> Any:
         rows = (rows.cast(np.float64) - scaler.centres) * scaler.factors
     graph = learner.network.graph
     weights = iter(learner.weights())
-    buffers = {graph.input.buffer: rows.cast(np.float32).reshape(*graph.input.shape)}
+    buffers = {graph.input.buffer: rows.cast(learner.setup.dtype).reshape(*graph.input.shape)}
     for node in graph.nodes:
         inputs = [buffers[tensor.buffer] for tensor in node.inputs]
         output = LOWERINGS[node.layer](node, next(weights) if node.parameters else (), *inputs)
@@ -74,8 +74,10 @@ def with_outputs(predictor: Predictor, scores: Any) -> bytes:
     elif spec.task == "multilabel":
         prediction = decided.cast(spec.indicator), shape
     else:
+        is_number = spec.classes.dtype.kind in "iuf"
+        classes = spec.classes.astype(spec.classes.dtype.newbyteorder("=")) if is_number else spec.classes
         numbers = decided if spec.picks_best else decided.cast(np.int64).reshape()
-        prediction = OnnxTensor("Gather", spec.classes.dtype, (spec.classes, numbers)), ()
+        prediction = OnnxTensor("Gather", classes.dtype, (classes, numbers)), ()
     outputs = {"prediction": prediction, "scores": (scores.reshape(*shape), shape)}
     if spec.has_probabilities:
         outputs["probabilities"] = probabilities(MATH, spec, scores), (max(2, spec.outputs),)

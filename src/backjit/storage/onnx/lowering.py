@@ -1,5 +1,6 @@
 """How each layer is written in ONNX."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -14,7 +15,7 @@ from backjit.layers.branches import Fork, Sum
 from backjit.layers.convolution import Convolution
 from backjit.layers.pooling import Pooling
 from backjit.layers.windows import Window
-from backjit.storage.onnx.tensors import MATH, OnnxTensor
+from backjit.storage.onnx.tensors import FLOAT32_ONLY, MATH, OnnxTensor
 
 LOWERINGS = LoweringTable[Callable[..., Any]]("ONNX")
 """Each is called with the node, its weights and its inputs. It returns its output, which a fork repeats."""
@@ -91,6 +92,8 @@ def pooling(node: Node, weights: Arrays, values: Any) -> Any:
 
 def _slide(node: Node, window: Window, values: Any, operator: str, *operands: Any, **attributes: Any) -> Any:
     """ONNX puts the channels first. Runtimes cancel the transposes between such layers."""
+    if values.dtype == np.float64 and operator in FLOAT32_ONLY:
+        warnings.warn(f"ONNX Runtime has no float64 {operator}, so that layer is exported in float32", stacklevel=2)
     images = values.reshape(window.height, window.width, window.channels).then("Transpose", perm=[0, 3, 1, 2])
     sizes = {"kernel_shape": [window.rows, window.columns], "strides": [window.down, window.across]}
     images = images.then(operator, *operands, **sizes, **attributes)

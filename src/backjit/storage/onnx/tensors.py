@@ -9,6 +9,8 @@ import numpy as np
 from onnx import checker, helper, numpy_helper
 
 OPSETS = {"": 18, "ai.onnx.ml": 2}
+FLOAT32_ONLY = {"Atan", "AveragePool", "Conv", "Cos", "Erf", "LeakyRelu"}
+"""ONNX Runtime has no float64 for these."""
 
 
 @dataclass(eq=False)
@@ -23,6 +25,8 @@ class OnnxTensor:
     __array_ufunc__ = None  # so that an array on the left defers to this
 
     def then(self, operator: str, *others: Any, dtype: Any = None, **attributes: Any) -> "OnnxTensor":
+        if self.dtype == np.float64 and operator in FLOAT32_ONLY:
+            return self.cast(np.float32).then(operator, *others, **attributes).cast(np.float64)
         return OnnxTensor(operator, dtype or self.dtype, (self, *map(self.like, others)), attributes)
 
     def like(self, other: Any) -> Any:
