@@ -95,7 +95,7 @@ def solve(y, units, **options):
 def test_lbfgs_finds_logistic_regressions_optimum():
     model, expected = solve(Y, 3, l2=0.05), LogisticRegression(C=1 / (0.05 * 120), tol=1e-10).fit(X, Y)
     assert model.converged
-    assert (np.diff(model.history["loss"]) < 0).all()
+    assert (np.diff(model.history["loss"][:-1]) < 0).all()  # the last iteration may find nothing lower
     assert_close(model.predict_proba(X), expected.predict_proba(X), 1e-4)
 
 

@@ -45,6 +45,12 @@ def check(model, rows, folder, **options):
     return session
 
 
+def test_a_float64_convolution_says_that_it_narrows(tmp_path):
+    with pytest.warns(UserWarning, match="no float64"):
+        trained("images")[0].to_onnx(tmp_path / "model.onnx")
+
+
+@pytest.mark.filterwarnings("ignore:ONNX Runtime has no float64")
 @pytest.mark.parametrize("name", CASES)
 def test_each_kind_of_model(name, tmp_path):
     model, rows, _ = trained(name)
@@ -68,8 +74,10 @@ def test_each_activation(tmp_path):
     bent = bj.CustomActivation(lambda z: math.atan(z) if z > 0 else 0.5, lambda z: 1 / (1 + z * z) if z > 0 else 0)
     for activation in [*ACTIVATIONS, bent]:
         check(fit(X, Y, [bj.Dense(5, activation), bj.Dense(3)], epochs=0), 3 * X, tmp_path)
+        check(fit(X, Y, [bj.Dense(5, activation), bj.Dense(3)], epochs=0, dtype="float64"), 3 * X, tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:ONNX Runtime has no float64")
 @given(network=image_networks())
 def test_random_image_networks(network, tmp_path):
     model, rows, _ = untrained(network[1], network[0], 5, dtype="float64")

@@ -62,7 +62,7 @@ def test_the_progress_bar(setting, terminal, delay, shown, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     fit(X, Y, progress=setting)
     text = capsys.readouterr().err
-    assert ("epoch 3.0/3" in text and "loss=" in text) if shown else "epoch" not in text
+    assert ("epoch 3/3" in text and "loss=" in text) if shown else "epoch" not in text
 
 
 @pytest.mark.parametrize("batch_size", [1, 16, "full"])

@@ -60,7 +60,7 @@ def test_regression_by_r_squared():
         ({"validation": (X[:, :4], Y)}, ValueError, "in validation, X has 4 columns"),
         ({"validation": (X * np.nan, Y)}, ValueError, "in validation, X at row 0, column 0 is NaN"),
         ({"validation": (X, Y + 1)}, ValueError, "in validation, y at row 2 is 3"),
-        ({"validation": 0.2, "metric": "r2"}, ValueError, "metric must be 'accuracy', 'loss' or a function"),
+        ({"validation": 0.2, "metric": "r2"}, ValueError, "metric must be 'accuracy', 'loss', 'auc' or a function"),
         ({"validation": 0.2, "patience": 0}, ValueError, "patience must be at least 1"),
         ({"validation": 0.2, "metric": lambda *_: np.nan}, ValueError, "metric must return a number"),
         ({"patience": 3}, ValueError, "need rows to judge by"),
