@@ -173,3 +173,17 @@ def test_the_lowest_limit_of_a_containers_groups_counts(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert limits.memory_limit(tmp_path) == 4096
+
+
+def test_sparse_rows_one_at_a_time_give_the_bits_of_one_epoch():
+    rows = sparse.random_array((40, 5000), density=0.001, rng=0, format="csr")
+    options = {
+        "layers": [bj.Dense(70, "tanh"), bj.Dense(3)],
+        "optimizer": bj.SGD(0.1),
+        "batch_size": 1,
+        "shuffle": False,
+    }
+    model = fit(rows, Y[:40], epochs=0, **options)
+    for row in range(40):
+        model.update(rows[row : row + 1], Y[row : row + 1])
+    np.testing.assert_array_equal(flat(model.weights), flat(fit(rows, Y[:40], epochs=1, **options).weights))

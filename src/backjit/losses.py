@@ -61,6 +61,12 @@ def hinge(xp: Math, score: Value, target: Value) -> tuple[Value, Value]:
     return xp.maximum(shortfall, 0.0), xp.where(shortfall > 0.0, -sign, 0.0)
 
 
+def pinball(xp: Math, score: Value, target: Value, q: Value) -> tuple[Value, Value]:
+    error = score - target
+    slope = xp.where(error > 0.0, 1.0 - q, xp.where(error < 0.0, -q, 0.0))
+    return slope * error, slope
+
+
 @dataclass(frozen=True)
 class Quantile:
     """The pinball loss, which is least where a share `q` of the targets lie below the answer."""
@@ -71,16 +77,19 @@ class Quantile:
         object.__setattr__(self, "q", real_number("q", self.q, positive=True, below=1))
 
     def __call__(self, xp: Math, score: Value, target: Value) -> tuple[Value, Value]:
-        error = score - target
-        slope = xp.where(error > 0.0, 1 - self.q, xp.where(error < 0.0, -self.q, 0.0))
-        return slope * error, slope
+        return pinball(xp, score, target, self.q)
 
 
 class Loss(NamedTuple):
     """`link` turns scores into answers. Under a softmax, the formula is given log-probabilities for scores."""
 
-    formula: Callable[[Math, Value, Value], tuple[Value, Value]]
+    formula: Callable[..., tuple[Value, Value]]
     link: Link
+    takes_number: bool = False  # after the score and the target
+
+    def apart_from_number(self) -> tuple["Loss", float]:
+        """A kernel that is given the number as data serves for every value of it."""
+        return (Loss(pinball, self.link, True), self.formula.q) if isinstance(self.formula, Quantile) else (self, 0.0)
 
 
 LOSSES = {

@@ -190,3 +190,10 @@ def test_a_child_forked_while_another_thread_compiles_can_train(tmp_path):
 def test_numba_without_its_compiler_is_named():
     with pytest.raises(AssertionError, match="NUMBA_DISABLE_JIT"):
         python(SCORES, NUMBA_DISABLE_JIT=1)
+
+
+def test_another_quantile_compiles_nothing(tmp_path):
+    code = "import sys, backjit as bj; bj.train([bj.Dense(1)], [[0.0]], [1.5], loss=bj.Quantile(float(sys.argv[1])))"
+    first, second = (python(code, q, NUMBA_CACHE_DIR=tmp_path) for q in (0.1, 0.2))
+    assert "compiling" in first.stderr
+    assert not second.stderr

@@ -68,16 +68,29 @@ class ProductPacking(NamedTuple):
         """What `panel` takes, given the flat array's address."""
         return Matrix(address + self.start * itemsize, self.height)
 
-    def _panels(self, flat: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any], NDArray[Any]]]:
-        """Each panel's columns, with views of its weights and biases."""
+    def _cuts(self) -> Iterator[tuple[int, int]]:
+        """Each panel's first column, and its width."""
         column = 0
-        height = self.height
         while column < self.units:
             width = panel_width(self.units - column, self.lanes)
+            yield column, width
+            column += width
+
+    def _panels(self, flat: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any], NDArray[Any]]]:
+        """Each panel's columns, with views of its weights and biases."""
+        height = self.height
+        for column, width in self._cuts():
             start = self.start + column * height
             block = flat[start : start + width * height].reshape(height, width)[:, : self.units - column]
             yield slice(column, column + width), block[TILE_ROWS : TILE_ROWS + self.inputs], block[0]
-            column += width
+
+    def places_of(self, inputs: NDArray[np.int64]) -> NDArray[np.int64]:
+        """In the flat array, of the biases and of these inputs' weights."""
+        rows = np.append(0, TILE_ROWS + inputs)[:, None]
+        places = []
+        for column, width in self._cuts():
+            places.append((self.start + column * self.height + rows * width + np.arange(width)).ravel())
+        return np.concatenate(places)
 
     def pack(self, flat: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> None:
         weights = weights.reshape(self.inputs, self.units)
@@ -148,6 +161,12 @@ class PackedParameters:
         """Where a node's trained parameters start and stop."""
         own = [self._packings[group.key] for group in self._groups if group.node == node.number and group.trained]
         return own[0].start, own[-1].stop
+
+    def around(self, inputs: NDArray[np.int64]) -> tuple[NDArray[np.int64], slice]:
+        """Where the first product has its biases and these inputs' weights, and where all the other groups are."""
+        first = self._packings[self._groups[0].key]
+        assert isinstance(first, ProductPacking)
+        return first.places_of(inputs), slice(first.stop, None)
 
     def new_array(self) -> NDArray[Any]:
         return allocate((self.state_stride,), self.dtype)

@@ -36,6 +36,7 @@ class Compare(NamedTuple):
     deltas: Matrix  # (rows, outputs), holding the last layer's slopes
     losses: Matrix  # (1, rows)
     outputs: int
+    number_bits: int  # of the float64 that the loss may take
 
 
 @op(Compare)
@@ -44,9 +45,11 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
     lanes = lanes_of(real)
     formula = Formula(loss.formula)
     softmax = loss.link == "softmax"
+    takes_number = loss.takes_number
 
     def kernel(arguments: Any, task: Task) -> None:
-        scores, deltas, losses, outputs = arguments[0]
+        scores, deltas, losses, outputs, number_bits = arguments[0]
+        number = splat(real(np.int64(number_bits).view(np.float64)))
         job = task.job
         zero = splat(real(0))
         square = matrix(task.scratch, lanes, real)
@@ -74,7 +77,10 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
                     target = apply(ONE_HOT, load(targets, 0, 0), splat(real(output)))
                 else:
                     target = load(targets, output, 0)
-                value, slope = apply_pair(formula, load(block, output, 0), target)
+                if takes_number:
+                    value, slope = apply_pair(formula, load(block, output, 0), target, number)
+                else:
+                    value, slope = apply_pair(formula, load(block, output, 0), target)
                 total += value
                 store(block, output, 0, slope * part_of_batch)
             for padding in range(outputs, outputs + lanes):

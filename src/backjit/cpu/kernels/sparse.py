@@ -148,6 +148,16 @@ def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
     return kernel
 
 
+@helper
+def any_set(address: int, count: int) -> bool:
+    """Among these bytes. With no early exit, the loop becomes vector instructions."""
+    flags = pointer(address, np.uint8)
+    found = np.uint8(0)
+    for place in range(count):
+        found = np.uint8(found | flags[place])
+    return bool(found)
+
+
 @op(SparseLayer)
 def step(real: Real, rule: Rule) -> Kernel:
     """An input that the batch lacks steps on a gradient of zero, which is not read. Plain descent skips it."""
@@ -165,6 +175,8 @@ def step(real: Real, rule: Rule) -> Kernel:
         )
         for first in own_stretches(task, layer.depth):
             stop = min(layer.depth, first + STRETCH)
+            if not moves_on_zero and first >= 0 and not any_set(layer.touched + first, stop - first):
+                continue
             unit = 0
             while unit < layer.units:
                 width = panel_width(layer.units - unit, lanes)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit import optimizers
 from backjit.cpu.calls import Job
 from backjit.cpu.engine import CpuEngine, job_on, size_of
 from backjit.cpu.lowering.base import Workspace
@@ -24,6 +25,9 @@ from backjit.graph.engines import Output, Setup
 from backjit.graph.network import Network
 from backjit.graph.parameters import Weights
 from backjit.graph.step import gradient_step, prediction_step, split_training_step, training_step
+
+FEW_COLUMNS = 16
+"""Picking out one input's weights costs about as much as passing over this many inputs'."""
 
 
 class CpuNetwork(CpuEngine):
@@ -46,11 +50,23 @@ class CpuNetwork(CpuEngine):
         return [self._parameters.unpack(flat) for flat in self._parameters.optimizer_state]
 
     def copy_from(self, other: Self, columns: NDArray[np.int64] | None = None) -> None:
-        self._parameters.state_bytes[:] = other._parameters.state_bytes
+        if columns is not None and self._moves_only(columns):
+            for part in self._parameters.around(columns):
+                self._parameters.optimizer_state[0, part] = other._parameters.optimizer_state[0, part]
+        else:
+            self._parameters.state_bytes[:] = other._parameters.state_bytes
         self.steps = other.steps
 
     def largest(self, columns: NDArray[np.int64] | None = None, whole_state: bool = False) -> float:
-        return size_of(self._parameters.optimizer_state if whole_state else self._parameters.trained)
+        flat = self._parameters.optimizer_state[0] if whole_state else self._parameters.trained
+        if columns is not None and self._moves_only(columns):
+            return size_of(np.concatenate([flat[part] for part in self._parameters.around(columns)]))
+        return size_of(self._parameters.optimizer_state if whole_state else flat)
+
+    def _moves_only(self, columns: NDArray[np.int64]) -> bool:
+        """Whether sparse rows with these few columns leave the other inputs' weights alone, as plain descent does."""
+        is_plain = self.descent.rule.formula is optimizers.descent and not self.descent.penalises
+        return is_plain and FEW_COLUMNS * len(columns) < self.network.inputs
 
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]

@@ -103,8 +103,10 @@ class NetworkPlanner:
         workspace = self._workspace
         scores = self._network.graph.nodes[-1].output
         losses = workspace.buffer(workspace.slice_rows, rows=1)
-        arguments = loss.Compare(*workspace.tensors[scores.buffer], losses, scores.size)
-        compare = Call(loss.compare(workspace.real, self._network.objective, labelled), arguments)
+        objective, number = self._network.objective.apart_from_number()
+        bits = int(np.float64(number).view(np.int64))
+        arguments = loss.Compare(*workspace.tensors[scores.buffer], losses, scores.size, bits)
+        compare = Call(loss.compare(workspace.real, objective, labelled), arguments)
         return compare, Call(loss.tally(workspace.real), loss.Tally(losses))
 
     def _add_update(self, plan: StepPlan) -> None:
