@@ -299,6 +299,8 @@ def test_arrays_on_the_card_go_in_without_a_copy(view, monkeypatch):
 @pytest.mark.parametrize("library", ["cupy", "torch", "numba.cuda"])
 def test_other_libraries_arrays(library):
     module = pytest.importorskip(library)
+    if library == "torch" and not module.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
     move = {"cupy": "asarray", "numba.cuda": "to_device"}.get(library)
     rows, labels = (getattr(module, move)(array) if move else module.tensor(array).cuda() for array in (X, Y))
     assert_same_bits(fit(rows, labels, device="cuda"), fit(X, Y, device="cuda"))
