@@ -92,6 +92,7 @@ def solve(y, units, **options):
     return fit(X, y, [bj.Dense(units)], optimizer=bj.LBFGS(tolerance=1e-9), epochs=500, dtype="float64", **options)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_lbfgs_finds_logistic_regressions_optimum():
     model, expected = solve(Y, 3, l2=0.05), LogisticRegression(C=1 / (0.05 * 120), tol=1e-10).fit(X, Y)
     assert model.converged

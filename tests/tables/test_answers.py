@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize_scalar
 from scipy.special import expit
 from sklearn.datasets import make_friedman1
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import backjit as bj
@@ -45,13 +45,13 @@ def test_mostly_unknown_categories_are_named():
         model.predict(X.assign(city=["OSL", "LIM"] * 30))
 
 
-def test_the_temperature_is_that_of_a_logistic_regression_on_the_scores():
+def test_the_temperature_has_the_least_log_loss():
     rng = np.random.default_rng(0)
     scores = rng.normal(0, 6, (4000, 1))
     labels = (rng.random(4000) < expit(scores[:, 0] / 3)).astype(np.int32)
     spec = TargetSpec("classification", "sigmoid", 1, np.array([0, 1]))
-    slope = LogisticRegression(C=1e9, fit_intercept=False).fit(scores, labels).coef_.item()
-    assert find_temperature(spec, scores, labels, np.ones(4000), SINGLE_PROCESS) == pytest.approx(1 / slope, rel=0.01)
+    best = minimize_scalar(lambda divisor: log_loss(labels, expit(scores / divisor)), bounds=(1, 9)).x
+    assert find_temperature(spec, scores, labels, np.ones(4000), SINGLE_PROCESS) == pytest.approx(best, rel=0.01)
 
 
 @pytest.mark.parametrize("classes", [2, 4])

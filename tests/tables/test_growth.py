@@ -85,6 +85,12 @@ def test_later_targets_may_be_far_larger_and_negative():
     assert model.resume(FIRST, 1e4 * NOISE, 20).score(FIRST, 1e4 * NOISE) > 0.9
 
 
+@pytest.mark.parametrize(("value", "target"), [(1e9, 0.0), (0.0, 1e6)])
+def test_one_stray_row_does_not_wreck_a_regression(value, target):
+    model = bj.train_mlp(FIRST, y := NOISE + np.sin(3 * NOISE), ensemble=2)
+    assert model.update(FIRST[:1].assign(noise=value), [target]).score(FIRST, y) > 0.9
+
+
 def test_resume_on_the_same_rows_is_as_if_training_had_never_stopped():
     options = {"ensemble": 2, "hidden": 8, "optimizer": bj.Adam(0.01)}
     resumed = bj.train_mlp(FIRST, NOISE > 0, epochs=2, **options).resume(FIRST, NOISE > 0, 2)

@@ -15,7 +15,6 @@ from backjit.data.dataset import as_sample_weights
 from backjit.data.frames import as_frame, in_order, names_of
 from backjit.data.sparse import SparseRows
 from backjit.scaling import SETTLED_ROWS
-from backjit.tables.effects import PRIOR_ROWS
 from backjit.tables.encoding import CENTRE, FACTOR, FILL, HIGH, LOW, Encoder, ramps_between
 from backjit.tables.features import Features, numbers_of
 from backjit.tables.schema import Schema, Table, by_column, split_columns
@@ -30,8 +29,9 @@ HEADROOM = 0.5
 """They then go on for at least this share, so that a number that always rises, as time does, needs few."""
 MOST_NEW_RAMPS = 8
 ROWS_PER_NEW_RAMP = 10
+ROWS_FOR_A_UNIT = 10
 MOST_SIZE = 10
-"""Targets that are this many times what the nets are used to get a new unit."""
+"""Targets that are mostly this many times what the nets are used to get a new unit."""
 
 
 class Growth(NamedTuple):
@@ -149,6 +149,8 @@ def _with_new_numbers(features: Features, numbers: NDArray[Any], share: float, c
         encoder = _rescaled(encoder, numbers, extent, np.where(is_new, 1.0, share), comm)
     if scales:
         encoder = _with_new_ramps(encoder, numbers, extent, comm)
+    elif ((reach := _widest(encoder.reach, extent.ends)) != encoder.reach).any():
+        encoder = replace(encoder, reach=reach)
     return features if encoder is features.encoder else replace(features, encoder=encoder)
 
 
@@ -161,8 +163,7 @@ def _rescaled(
     learns = shares > 0
     spreads = np.divide(1, stats[FACTOR], out=np.zeros_like(shares), where=stats[FACTOR] > 0)
     centres, spreads = _pooled(stats[CENTRE], spreads, numbers, shares, comm)
-    widest = np.array([np.fmin(encoder.reach[0], extent.ends[0]), np.fmax(encoder.reach[1], extent.ends[1])])
-    reach = np.nan_to_num(np.where(learns, widest, encoder.reach))
+    reach = np.nan_to_num(np.where(learns, _widest(encoder.reach, extent.ends), encoder.reach))
     stats[FILL, learns] = centres[learns]
     if encoder.settings[0] is None:
         stats[[LOW, HIGH]] = ENDLESS
@@ -172,6 +173,10 @@ def _rescaled(
         stats[[LOW, HIGH]] = np.where(learns, reach, stats[[LOW, HIGH]])
         np.divide(1, spreads, out=stats[FACTOR], where=learns & (spreads > ROUNDING * np.abs(centres)))
     return replace(encoder, numbers=stats, reach=reach)
+
+
+def _widest(one: NDArray[np.float64], other: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.array([np.fmin(one[0], other[0]), np.fmax(one[1], other[1])])
 
 
 def _pooled(
@@ -247,7 +252,11 @@ def _with_new_targets(
     if share:
         shifts, sizes = _pooled(np.zeros_like(trend.sizes), trend.sizes, rest, share, comm)
         return replace(trend, means=trend.means + shifts, sizes=sizes, line_bounds=trend.bounds)
-    # One stray row counts for little.
-    sizes = np.sqrt(comm.total((rest**2).sum(axis=0)) / comm.total(len(rest) + PRIOR_ROWS))
-    is_too_large = sizes > MOST_SIZE * trend.sizes
-    return replace(trend, sizes=np.where(is_too_large, sizes, trend.sizes)) if is_too_large.any() else trend
+    # A few stray rows must not change the unit, since each later step would then move the answers that much further.
+    if comm.total(len(rest)) < ROWS_FOR_A_UNIT:
+        return trend
+    is_too_large = comm.total((np.abs(rest) > MOST_SIZE * trend.sizes).sum(axis=0)) > comm.total(len(rest)) / 2
+    if not is_too_large.any():
+        return trend
+    sizes = np.median(np.concatenate(comm.gather(np.abs(rest))), axis=0)
+    return replace(trend, sizes=np.where(is_too_large, sizes, trend.sizes))
