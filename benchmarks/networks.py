@@ -25,6 +25,7 @@ CHANGES = {
     "schedule": {"optimizer": bj.Adam(bj.schedules.cosine(1e-3))},
     "custom tanh": {"activation": bj.CustomActivation(math.tanh, lambda z: 1 - math.tanh(z) ** 2)},
     **{repr(layer): {"between": [layer]} for layer in (bj.Dropout(0.2), bj.BatchNorm(), bj.LayerNorm())},
+    "Residual": {"between": [bj.Residual([bj.LayerNorm()])]},
     "penalties": {"l1": 1e-5, "l2": 1e-4},
     "clip_norm": {"clip_norm": 1},
     "hinge": {"loss": "hinge"},

@@ -91,3 +91,12 @@ def test_dask(client, tmp_path):
 
         check_sweep(X, client.get_executor(), callback=kill)
         assert len(os.listdir(folder)) >= victims
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_adaptive_cluster_with_no_worker_yet():
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 0, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster, set_as_default=False) as client:
+        cluster.adapt(minimum=0, maximum=1)
+        check_sweep(X, client.get_executor())

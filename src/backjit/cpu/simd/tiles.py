@@ -190,8 +190,9 @@ def _product_adder(transposed: bool) -> Any:
 
 
 add_product = _product_adder(transposed=False)
-"""`add_product(tile, rows, left, right, depth, upcoming, paired)`: tile + left[:rows, :depth] @ right[:depth, :columns]
+"""`add_product(tile, rows, left, right, depth, upcoming, bfloat16)`.
 
+It gives tile + left[:rows, :depth] @ right[:depth, :columns].
 It works on all TILE_ROWS unless `rows` is 1, as for a single prediction or the gradient of the biases.
 On its way it prefetches upcoming[:depth, 0], one number for each step, and it never reads them.
 `bfloat16` is a constant that says whether the operands hold `simd.bfloat16`.
