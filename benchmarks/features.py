@@ -36,6 +36,9 @@ class TrainMlp(Measured):
     def time_predict_one_row(self, *_):
         self.predict(self.X[:1])
 
+    def time_importances(self, *_):
+        self.predict.__self__.importances(self.X, self.y, repeats=1)
+
 
 class Estimators(Measured):
     param_names = "estimator", "workload", "device"

@@ -53,6 +53,13 @@ class TargetSpec:
             _require_probabilities(table, sum_to_one=self.link == "softmax")
         return table
 
+    def by_output(self, targets: NDArray[Any]) -> NDArray[Any]:
+        """(rows, outputs), from either form that `targets` gives. A lone output stands for the second class."""
+        if targets.ndim == 2:
+            return targets
+        wanted: NDArray[Any] = targets[:, None] == (np.array([1]) if self.outputs == 1 else np.arange(self.outputs))
+        return wanted
+
     def decode(self, predictions: NDArray[Any]) -> NDArray[Any]:
         """Class numbers, a yes or no for each label, or regressed numbers, in the form that `y` had."""
         if self.classes is None:

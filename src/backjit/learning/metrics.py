@@ -45,10 +45,8 @@ def area_under_curve(predictor: Predictor, data: Dataset, comm: Communicator) ->
     weights = np.ones(len(data)) if data.row_weights is None else of_rows(data.row_weights, data.kept)
     parts = comm.gather((scores, of_rows(data.targets, data.kept), weights))
     scores, targets, weights = map(np.concatenate, zip(*parts, strict=True))
-    if data.labelled:
-        targets = targets[:, None] == (np.array([1]) if outputs == 1 else np.arange(outputs))
     areas = []
-    for column, wanted in zip(scores.T, targets.T, strict=True):
+    for column, wanted in zip(scores.T, data.spec.by_output(targets).T, strict=True):
         levels = np.unique(column, return_inverse=True)[1]
         with_label = np.bincount(levels, weights * wanted)
         without = np.bincount(levels, weights * (1.0 - wanted))

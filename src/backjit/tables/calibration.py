@@ -48,8 +48,7 @@ def find_temperature(
     The targets are softened by one row's worth, as Platt (1999) does, or faultless scores would be cooled for ever.
     """
     scores = scores.astype(np.float64)
-    if targets.ndim == 1:
-        targets = targets[:, None] == (np.array([1]) if spec.outputs == 1 else np.arange(spec.outputs))
+    targets = spec.by_output(targets)
     softening = 1 / (comm.total(len(scores)) + 1)
     chance = 1 / spec.outputs if spec.link == "softmax" else 0.5
     targets = targets + softening * (chance - targets)

@@ -115,7 +115,7 @@ def train(
             gradients.
         checkpoint: The model is saved here after each epoch. If the file is there, the same call goes on from it.
         progress: "auto" shows a bar once a call passes two seconds, in a terminal or notebook.
-        callback: Called after each epoch with a copy of the model as it is then. A true result stops training.
+        callback: Called after each epoch with a copy of the model as it is then. If it returns True, that is the end.
 
     Raises:
         ValueError, TypeError: The message names the argument and the cause.
