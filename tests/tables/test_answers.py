@@ -62,6 +62,15 @@ def test_pure_noise_gives_about_the_base_rate(classes):
     assert log_loss(y[200:], model.predict_proba(X[200:])) < 1.1 * np.log(classes)
 
 
+@pytest.mark.filterwarnings("ignore::backjit.InputWarning")
+@pytest.mark.parametrize("rows", [10, 20, 29])
+def test_a_few_rows_of_noise_are_trusted_less_than_without_validation(rows):
+    X, y = np.random.default_rng(rows).standard_normal((1000, 50)), np.arange(1000) % 2
+    models = bj.train_mlp(X[:rows], y[:rows]), bj.train_mlp(X[:rows], y[:rows], validation=None)
+    calibrated, plain = (log_loss(y[rows:], model.predict_proba(X[rows:])) for model in models)
+    assert calibrated < 0.75 * plain
+
+
 def test_a_few_columns_are_found_among_many():
     X, y = make_friedman1(2500, 60, noise=1, random_state=3)
     assert bj.train_mlp(X[:2000], y[:2000], ensemble=2).score(X[2000:], y[2000:]) > 0.9

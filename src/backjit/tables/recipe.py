@@ -29,6 +29,9 @@ RATE = 0.014
 STREAM_RATE = 0.001
 """With no epochs a schedule has no length, so `update` keeps to this."""
 FEWEST_TO_VALIDATE = 30
+FEWEST_TO_CALIBRATE = 10
+"""A classifier holds rows out sooner, if it has `ROWS_PER_OUTPUT`: else it is sure of whatever it has fitted."""
+ROWS_PER_OUTPUT = 4
 VALIDATION_ROWS = 1000
 LOPSIDED = 0.85
 """Where one class has this share of the rows, accuracy says too little about an epoch."""
@@ -86,6 +89,8 @@ def recipe_for(rows: int, features: int | None, outputs: int, regresses: bool) -
         if net_epochs < FEWEST_EPOCHS * nets:
             nets = min(nets, 4)
         epochs = min(MOST_EPOCHS, net_epochs / nets)
+    can_calibrate = not regresses and rows >= max(FEWEST_TO_CALIBRATE, ROWS_PER_OUTPUT * outputs)
+    validates = rows >= FEWEST_TO_VALIDATE or can_calibrate
     return Recipe(
         hidden=hidden,
         activation="gelu",
@@ -93,5 +98,5 @@ def recipe_for(rows: int, features: int | None, outputs: int, regresses: bool) -
         ensemble=nets,
         epochs=max(FEWEST_EPOCHS, round(epochs), math.ceil(FEWEST_STEPS / math.ceil(rows / batch_size))),
         batch_size=batch_size,
-        validation=min(0.15, max(0.05, VALIDATION_ROWS / rows)) if rows >= FEWEST_TO_VALIDATE else None,
+        validation=min(0.15, max(0.05, VALIDATION_ROWS / rows)) if validates else None,
     )
