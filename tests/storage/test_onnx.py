@@ -17,7 +17,7 @@ from tests.images import image_networks, untrained
 from tests.storage.models import CASES, FRAME, X, Y, table, trained
 
 
-def check(model, rows, folder, **options):
+def check(model, rows, folder, tolerance=1e-5, **options):
     model.to_onnx(folder / "model.onnx", **options)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     feeds = {}
@@ -35,7 +35,7 @@ def check(model, rows, folder, **options):
         feeds[wanted.name] = np.asarray(values.fillna("") if dtype is object else values, dtype)
     prediction, scores, *probabilities = session.run(None, feeds)
     assert scores.shape == model.decision_function(rows).shape
-    assert_close(scores, model.decision_function(rows), 1e-5)
+    assert_close(scores, model.decision_function(rows), tolerance)
     if model.classes is None:
         assert_close(prediction, model.predict(rows), 1e-5)
     else:
@@ -45,12 +45,6 @@ def check(model, rows, folder, **options):
     return session
 
 
-def test_a_float64_convolution_says_that_it_narrows(tmp_path):
-    with pytest.warns(UserWarning, match="no float64"):
-        trained("images")[0].to_onnx(tmp_path / "model.onnx")
-
-
-@pytest.mark.filterwarnings("ignore:ONNX Runtime has no float64")
 @pytest.mark.parametrize("name", CASES)
 def test_each_kind_of_model(name, tmp_path):
     model, rows, _ = trained(name)
@@ -74,14 +68,18 @@ def test_each_activation(tmp_path):
     bent = bj.CustomActivation(lambda z: math.atan(z) if z > 0 else 0.5, lambda z: 1 / (1 + z * z) if z > 0 else 0)
     for activation in [*ACTIVATIONS, bent]:
         check(fit(X, Y, [bj.Dense(5, activation), bj.Dense(3)], epochs=0), 3 * X, tmp_path)
-        check(fit(X, Y, [bj.Dense(5, activation), bj.Dense(3)], epochs=0, dtype="float64"), 3 * X, tmp_path)
+        check(
+            fit(X, Y, [bj.Dense(5, activation), bj.Dense(3)], epochs=0, dtype="float64"),
+            3 * X,
+            tmp_path,
+            tolerance=1e-12,
+        )
 
 
-@pytest.mark.filterwarnings("ignore:ONNX Runtime has no float64")
 @given(network=image_networks())
 def test_random_image_networks(network, tmp_path):
     model, rows, _ = untrained(network[1], network[0], 5, dtype="float64")
-    check(model, rows, tmp_path)
+    check(model, rows, tmp_path, tolerance=1e-12)
 
 
 @pytest.mark.parametrize(

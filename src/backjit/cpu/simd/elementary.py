@@ -5,12 +5,12 @@ In float32 and float64 alike, `exp`, `expm1`, `log`, `log1p` and `tanh` are with
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from types import SimpleNamespace
 
 import numpy as np
 
+from backjit.compiler import series
 from backjit.compiler.ir import IRFloat, maximum, where
 
 # ln 2 in two parts. The first has so few digits that its product with an exponent is exact.
@@ -20,7 +20,6 @@ LN2_LOW = -2.1219444005469058e-4
 # By bits of precision: the terms that bring each series under half an ULP.
 EXP_TERMS = {32: 7, 64: 13}
 LOG_TERMS = {32: 5, 64: 11}
-ERFC_TERMS = {32: 10, 64: 23}
 
 
 def abs(x: IRFloat) -> IRFloat:
@@ -39,14 +38,6 @@ def _by_libm(name: str) -> Callable[[IRFloat], IRFloat]:
 atan, cos, sin = map(_by_libm, ("atan", "cos", "sin"))
 
 
-def _polynomial(x: IRFloat, coefficients: Sequence[float]) -> IRFloat:
-    """Horner's rule; the constant term comes first."""
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
-
-
 def _split_exponential(x: IRFloat) -> tuple[IRFloat, IRFloat]:
     """2ⁿ and eʳ − 1, where x = n·ln 2 + r and r is as small as can be."""
     bias = x.format.maxexp - 1
@@ -61,7 +52,7 @@ def _split_exponential(x: IRFloat) -> tuple[IRFloat, IRFloat]:
     n = rounded - rounder
     r = x - n * LN2_HIGH - n * LN2_LOW
     taylor = [1 / math.factorial(k) for k in range(2, EXP_TERMS[x.format.bits] + 1)]
-    return rounded.on_bits(("shl", digits)), r + (r * r) * _polynomial(r, taylor)
+    return rounded.on_bits(("shl", digits)), r + (r * r) * series.polynomial(r, taylor)
 
 
 def exp(x: IRFloat) -> IRFloat:
@@ -86,8 +77,8 @@ def log(x: IRFloat) -> IRFloat:
     n = shifted.on_bits(("lshr", digits), ("or_", bits(2.0**digits))) - (2.0**digits + bias)
     m = shifted.on_bits(("and_", 2**digits - 1), ("add", bits(math.sqrt(0.5))))
     s = (m - 1.0) / (m + 1.0)
-    series = [2 / (2 * k + 1) for k in range(LOG_TERMS[x.format.bits])]
-    result = n * LN2_LOW + s * _polynomial(s * s, series) + n * LN2_HIGH
+    terms = [2 / (2 * k + 1) for k in range(LOG_TERMS[x.format.bits])]
+    result = n * LN2_LOW + s * series.polynomial(s * s, terms) + n * LN2_HIGH
     return where(x > 0.0, where(x > float(x.format.max), x, result), where(x >= 0.0, -math.inf, math.nan))
 
 
@@ -103,23 +94,6 @@ def tanh(x: IRFloat) -> IRFloat:
     return (shrink / (2.0 + shrink)).llvm("copysign", x)
 
 
-@cache
-def _erfc_coefficients(terms: int) -> list[float]:
-    """Fit erfc(x)·exp(x²)/t in powers of 2t − 1, where t = 3/(3 + x). It is smooth all the way out to x = ∞."""
-    from numpy.polynomial import chebyshev, polynomial
-    from scipy.special import erfcx
-
-    u = chebyshev.chebpts1(8 * terms)
-    t = (u + 1) / 2
-    wanted = erfcx(3 / t - 3) / t
-    fit: Any = np.zeros(1)
-    for _ in range(2):  # the second round fits what the first lost to rounding
-        missing = wanted - polynomial.polyval(u, fit)
-        fit = polynomial.polyadd(fit, chebyshev.cheb2poly(chebyshev.chebfit(u, missing, terms - 1)))
-    return list(fit)
-
-
 def erfc(x: IRFloat) -> IRFloat:
-    t = 3.0 / (3.0 + abs(x))
-    tail = exp(-(x * x)) * (t * _polynomial(2.0 * t - 1.0, _erfc_coefficients(ERFC_TERMS[x.format.bits])))
-    return where(x < 0.0, 2.0 - tail, tail)
+    result: IRFloat = series.erfc(SimpleNamespace(abs=abs, exp=exp, where=where), x, x.format.bits)
+    return result

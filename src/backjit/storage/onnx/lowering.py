@@ -1,7 +1,9 @@
 """How each layer is written in ONNX."""
 
-import warnings
+import operator
 from collections.abc import Callable
+from functools import reduce
+from itertools import product
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +17,7 @@ from backjit.layers.branches import Fork, Sum
 from backjit.layers.convolution import Convolution
 from backjit.layers.pooling import Pooling
 from backjit.layers.windows import Window
-from backjit.storage.onnx.tensors import FLOAT32_ONLY, MATH, OnnxTensor
+from backjit.storage.onnx.tensors import MATH, OnnxTensor, side_by_side
 
 LOWERINGS = LoweringTable[Callable[..., Any]]("ONNX")
 """Each is called with the node, its weights and its inputs. It returns its output, which a fork repeats."""
@@ -25,7 +27,6 @@ Arrays = tuple[NDArray[Any], ...]
 OPERATORS: dict[Any, str] = {
     activations.identity: "Identity",
     activations.relu: "Relu",
-    activations.leaky_relu: "LeakyRelu",
     activations.sigmoid: "Sigmoid",
     activations.tanh: "Tanh",
 }
@@ -77,24 +78,48 @@ def layer_norm(node: Node, weights: Arrays, values: Any) -> Any:
 @LOWERINGS.register(Convolution)
 def convolution(node: Node, weights: Arrays, values: Any) -> Any:
     window = cast(Convolution, node.layer).window(node.input.shape)
-    filters = weights[0].reshape(window.rows, window.columns, window.channels, -1).transpose(3, 2, 0, 1)
-    bottom = (window.out_height - 1) * window.down + window.rows - window.height - window.top
-    right = (window.out_width - 1) * window.across + window.columns - window.width - window.left
-    pads = [window.top, window.left, max(0, bottom), max(0, right)]
-    return activation(node, (), _slide(node, window, values, "Conv", filters, weights[1], pads=pads))
+    W, b = weights
+    if values.dtype == np.float64:
+        sums = (side_by_side(_taps(window, values), axis=-1) @ W.reshape(window.depth, -1) + b).reshape(
+            *node.output.shape
+        )
+    else:
+        filters = W.reshape(window.rows, window.columns, window.channels, -1).transpose(3, 2, 0, 1)
+        sums = _slide(node, window, values, "Conv", filters, b, pads=_pads(window))
+    return activation(node, (), sums)
 
 
 @LOWERINGS.register(Pooling)
 def pooling(node: Node, weights: Arrays, values: Any) -> Any:
     layer = cast(Pooling, node.layer)
-    return _slide(node, layer.window(node.input.shape), values, "AveragePool" if layer.averages else "MaxPool")
+    window = layer.window(node.input.shape)
+    if values.dtype == np.float64 and layer.averages:
+        taps = _taps(window, values)
+        return (reduce(operator.add, taps) / float(len(taps))).reshape(*node.output.shape)
+    return _slide(node, window, values, "AveragePool" if layer.averages else "MaxPool")
 
 
-def _slide(node: Node, window: Window, values: Any, operator: str, *operands: Any, **attributes: Any) -> Any:
+def _pads(window: Window) -> list[int]:
+    """The zeros at the top, left, bottom and right."""
+    bottom = (window.out_height - 1) * window.down + window.rows - window.height - window.top
+    right = (window.out_width - 1) * window.across + window.columns - window.width - window.left
+    return [window.top, window.left, max(0, bottom), max(0, right)]
+
+
+def _taps(window: Window, values: Any) -> list[Any]:
+    """For each place in the window, what it sees at every output pixel. ONNX Runtime has no windows in float64."""
+    top, left, bottom, right = _pads(window)
+    images = values.reshape(window.height, window.width, window.channels)
+    padded = images.then("Pad", np.array([0, top, left, 0, 0, bottom, right, 0], np.int64))
+    strides = np.array([window.down, window.across], np.int64)
+    reach = strides * [window.out_height - 1, window.out_width - 1] + 1
+    corners = np.array([*product(range(window.rows), range(window.columns))], np.int64)
+    return [padded.then("Slice", corner, corner + reach, np.array([1, 2], np.int64), strides) for corner in corners]
+
+
+def _slide(node: Node, window: Window, values: Any, name: str, *operands: Any, **attributes: Any) -> Any:
     """ONNX puts the channels first. Runtimes cancel the transposes between such layers."""
-    if values.dtype == np.float64 and operator in FLOAT32_ONLY:
-        warnings.warn(f"ONNX Runtime has no float64 {operator}, so that layer is exported in float32", stacklevel=2)
     images = values.reshape(window.height, window.width, window.channels).then("Transpose", perm=[0, 3, 1, 2])
     sizes = {"kernel_shape": [window.rows, window.columns], "strides": [window.down, window.across]}
-    images = images.then(operator, *operands, **sizes, **attributes)
+    images = images.then(name, *operands, **sizes, **attributes)
     return images.then("Transpose", perm=[0, 2, 3, 1]).reshape(*node.output.shape)

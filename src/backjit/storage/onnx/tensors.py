@@ -1,5 +1,6 @@
 """ONNX graphs, written as arithmetic."""
 
+import math
 from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
@@ -8,9 +9,9 @@ from typing import Any
 import numpy as np
 from onnx import checker, helper, numpy_helper
 
+from backjit.compiler import series
+
 OPSETS = {"": 18, "ai.onnx.ml": 2}
-FLOAT32_ONLY = {"Atan", "AveragePool", "Conv", "Cos", "Erf", "LeakyRelu"}
-"""ONNX Runtime has no float64 for these."""
 
 
 @dataclass(eq=False)
@@ -25,8 +26,6 @@ class OnnxTensor:
     __array_ufunc__ = None  # so that an array on the left defers to this
 
     def then(self, operator: str, *others: Any, dtype: Any = None, **attributes: Any) -> "OnnxTensor":
-        if self.dtype == np.float64 and operator in FLOAT32_ONLY:
-            return self.cast(np.float32).then(operator, *others, **attributes).cast(np.float64)
         return OnnxTensor(operator, dtype or self.dtype, (self, *map(self.like, others)), attributes)
 
     def like(self, other: Any) -> Any:
@@ -65,17 +64,40 @@ def where(condition: OnnxTensor, yes: Any, no: Any) -> Any:
     return OnnxTensor("Where", like.dtype, (condition, like.like(yes), like.like(no)))
 
 
-def side_by_side(parts: list[Any]) -> Any:
-    return parts[0].then("Concat", *parts[1:], axis=1)
+def side_by_side(parts: list[Any], axis: int = 1) -> Any:
+    return parts[0].then("Concat", *parts[1:], axis=axis)
 
 
 def _unary(operator: str, x: OnnxTensor) -> Any:
     return x.then(operator)
 
 
+# ONNX Runtime has the next three in float32 alone.
+
+
+def cos(x: OnnxTensor) -> Any:
+    return x.then("Cos") if x.dtype == np.float32 else x.then("Add", math.pi / 2).then("Sin")
+
+
+def atan(x: Any) -> Any:
+    """One step of Newton's method triples float32's digits."""
+    angle = x.cast(np.float32).then("Atan").cast(x.dtype)
+    if x.dtype == np.float32:
+        return angle
+    sine = angle.then("Sin")
+    cosine = cos(angle)
+    return angle + (x * cosine - sine) / (cosine + x * sine)
+
+
+def erfc(x: Any) -> Any:
+    return 1.0 - x.then("Erf") if x.dtype == np.float32 else series.erfc(MATH, x, bits=64)
+
+
 MATH: Any = SimpleNamespace(
-    **{name: partial(_unary, name.title()) for name in ("abs", "atan", "cos", "exp", "log", "sin", "sqrt", "tanh")},
-    erfc=lambda x: 1.0 - x.then("Erf"),
+    **{name: partial(_unary, name.title()) for name in ("abs", "exp", "log", "sin", "sqrt", "tanh")},
+    atan=atan,
+    cos=cos,
+    erfc=erfc,
     expm1=lambda x: x.then("Exp") - 1.0,
     log1p=lambda x: (x + 1.0).then("Log"),
     maximum=lambda x, floor: x.then("Max", floor),
