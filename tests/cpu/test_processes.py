@@ -142,6 +142,72 @@ def test_an_upgrade_runs_new_kernels_and_clears_the_old(installed):
     assert not after & before
 
 
+def test_an_upgrade_inside_a_zip_runs_new_kernels(installed, tmp_path_factory):
+    place = tmp_path_factory.mktemp("zipped")
+    source = installed / "backjit" / "activations.py"
+    for leak, expected in {"0.01": "-1.0", "0.05": "-5.0"}.items():
+        source.write_text(source.read_text("utf-8").replace("LEAK = 0.01", f"LEAK = {leak}"), "utf-8")
+        archive = shutil.make_archive(place / "app", "zip", installed)
+        assert python(SCORES, PYTHONPATH=archive, NUMBA_CACHE_DIR=place / "cache").stdout.strip() == expected
+
+
+def test_a_filled_cache_is_used_where_nothing_can_be_written(tmp_path):
+    python(SCORES, NUMBA_CACHE_DIR=tmp_path)
+    read_only = """
+    import sys
+    def refuse(event, arguments):
+        if event == "open" and "w" in str(arguments[1]):
+            raise PermissionError(arguments[0])
+    sys.addaudithook(refuse)"""
+    done = python(read_only + SCORES, NUMBA_CACHE_DIR=tmp_path)
+    assert (done.stdout.strip(), done.stderr) == ("-1.0", "")
+
+
+@posix_only
+def test_ctrl_c_while_compiling_is_not_swallowed(tmp_path):
+    code = """
+        import os, signal, pytest
+        from numba.core import event
+        from tests.helpers import *
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        class Interrupt(event.Listener):
+            sent = False
+            def on_start(self, _):
+                if not self.sent:
+                    self.sent = True
+                    os.kill(os.getpid(), signal.SIGINT)
+            def on_end(self, _): pass
+        event.register("numba:run_pass", Interrupt())
+        with pytest.raises(KeyboardInterrupt):
+            bj.train_perceptron(*blobs())
+        print(bj.train_perceptron(*blobs()).score(*blobs()))
+    """
+    assert float(python(code, NUMBA_CACHE_DIR=tmp_path).stdout) > 0.9
+
+
+@posix_only
+def test_the_users_own_parallel_code_may_run_beside_training_and_before_a_fork():
+    code = """
+        import os, threading, numba
+        from tests.helpers import *
+        total = numba.njit(parallel=True, nogil=True)(lambda numbers: numbers.sum())
+        X, y = blobs(4000, 40)
+        expected, stop = fit(X, y, threads=2), threading.Event()
+        def add_up():
+            while not stop.is_set():
+                total(X)
+        total(X)
+        (thread := threading.Thread(target=add_up)).start()
+        for _ in range(20):
+            assert_same_bits(fit(X, y, threads=2), expected)
+        stop.set(), thread.join()
+        if not (child := os.fork()):
+            os._exit(int(fit(X, y, threads=2).history != expected.history))
+        print(os.waitpid(child, 0)[1])
+    """
+    assert python(code, NUMBA_THREADING_LAYER="workqueue").stdout.strip() == "0"
+
+
 @posix_only
 def test_it_works_where_no_cache_can_be_written(installed):
     """A file in each folder's place stops even root."""

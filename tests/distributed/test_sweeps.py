@@ -93,6 +93,13 @@ def test_dask(client, tmp_path):
         assert len(os.listdir(folder)) >= victims
 
 
+def test_dask_on_large_data(client):
+    rows, labels = blobs(200_000, 100)
+    options = {"loss": "cross_entropy", "epochs": 1}
+    spread = bj.train_many(LAYERS, rows, labels, [{"seed": 0}, {"seed": 1}], executor=client.get_executor(), **options)
+    assert_same_bits(spread[1], bj.train(LAYERS, rows, labels, seed=1, **options))
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_an_adaptive_cluster_with_no_worker_yet():
     distributed = pytest.importorskip("distributed")
