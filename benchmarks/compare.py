@@ -98,12 +98,14 @@ def start_process(threads: int) -> ProcessPoolExecutor:
     return process
 
 
-def race(entries: list[Entry], workloads: Iterable[Workload], turns: int) -> list[float]:
+def race(
+    entries: list[Entry], workloads: Iterable[Workload], turns: int, start: Callable = start_process
+) -> list[float]:
     is_peer = {entry.name: entry.is_peer for entry in entries}
     ratios = []
     print(f"| workload | {' | '.join(is_peer)} | speed-up |\n| --- |{' ---: |' * (len(is_peer) + 1)}")
     with ExitStack() as stack:
-        processes = [stack.enter_context(start_process(entry.threads)) for entry in entries]
+        processes = [stack.enter_context(start(entry.threads)) for entry in entries]
         for work in workloads:
             results = {name: [] for name in is_peer}
             for turn in range(1 + turns):

@@ -4,8 +4,8 @@ from numba import cuda
 
 from backjit.cuda import lowering as gpu
 from backjit.cuda.jit import kernel
-from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE, finish_backward, finish_forward, slice_at
-from backjit.cuda.kernels.tiled import NOW
+from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE, finish_backward, finish_forward
+from backjit.cuda.kernels.stage import slice_of
 from backjit.cuda.tuning import TUNING
 from examples.new_layer import Scale
 
@@ -15,7 +15,7 @@ def scale_pass(real, which, threads):
     def run(stage, parameters):
         at = stage.layer
         buffers = stage.buffers
-        batch = slice_at(stage.slices, stage.cursor[NOW])
+        batch = slice_of(stage)
         if which == UPDATE:
             for column in range(cuda.grid(1), at.units, cuda.gridsize(1)):
                 total = real(0) if batch.opens else parameters.gradient[at.weights + column]
@@ -48,5 +48,5 @@ class ScaleOnGpu(gpu.Lowering):
         return self.launch(UPDATE, arrays)
 
     def launch(self, which, arrays):
-        arguments = arrays.stage(self.addresses), arrays.parameters(self.net)
+        arguments = self.stage(arrays), arrays.parameters(self.net)
         return self.over_values(scale_pass(self.real, which, TUNING.block), self.node.input.size, *arguments)

@@ -76,7 +76,7 @@ def test_history_draws_each_model_and_its_validation():
     lines = bj.plot.history([plain, validated]).lines
     expected = [plain.history["loss"], validated.history["loss"], validated.history["validation_loss"]]
     assert [list(line.get_ydata()) for line in lines] == expected
-    with pytest.raises(ValueError, match=r"measure must be one of \['loss'\]"):
+    with pytest.raises(ValueError, match=r"measure must be one of \['loss', 'accuracy'\]"):
         bj.plot.history(plain, "mistakes")
 
 

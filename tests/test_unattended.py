@@ -119,6 +119,40 @@ def test_a_last_batch_of_two_does_not_spoil_batch_norm():
     np.testing.assert_allclose(model.weights[0][3], np.r_[X[128:130], X[:62]].var(axis=0, ddof=1), rtol=1e-4)
 
 
+def test_a_last_batch_of_two_in_an_update_is_filled():
+    rows, labels = blobs(130)
+    layers = [bj.Dense(4), bj.BatchNorm(), bj.Dense(3)]
+    short, filled = (fit(rows, labels, layers, batch_size=128, epochs=0) for _ in range(2))
+    places = np.arange(256) % 130
+    assert_same_bits(short.update(rows, labels), filled.update(rows[places], labels[places]))
+
+
+@pytest.mark.parametrize(
+    ("loss", "units", "form"),
+    [
+        ("cross_entropy", 3, lambda y: y),
+        ("cross_entropy", 3, lambda y: 0.1 + 0.7 * np.eye(3)[y]),
+        ("hinge", 3, lambda y: y),
+        ("binary_cross_entropy", 1, lambda y: y > 0),
+        ("binary_cross_entropy", 2, lambda y: np.c_[y > 0, y > 1]),
+    ],
+)
+def test_the_history_has_the_accuracy_before_each_step(loss, units, form):
+    rows, labels = blobs(101)
+    options = {"loss": loss, "batch_size": "full", "sample_weight": 1 + labels, "optimizer": bj.Adam(0.05)}
+    models = [fit(rows, form(labels), [bj.Dense(4), bj.Dense(units)], epochs=count, **options) for count in range(8)]
+    expected = [model.score(rows, form(labels), 1 + labels) for model in models[:-1]]
+    assert len(set(expected)) > 1
+    assert models[-1].history["accuracy"] == pytest.approx(expected)
+
+
+def test_lbfgs_has_accuracy_and_regression_has_none():
+    rows, labels = blobs(101)
+    model = fit(rows, labels, optimizer=bj.LBFGS(), epochs=2)
+    assert model.history["accuracy"][-1] == pytest.approx(model.score(rows, labels))
+    assert list(fit(rows, rows[:, :3], loss="squared").history) == ["loss"]
+
+
 def test_a_huge_rate_under_a_bounded_output_diverges():
     layers = [bj.Dense(8, "relu"), bj.Dense(3, "sigmoid")]
     with pytest.raises(bj.DivergenceError, match="no longer respond"):

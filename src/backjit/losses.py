@@ -87,6 +87,15 @@ class Loss(NamedTuple):
     link: Link
     takes_number: bool = False  # after the score and the target
 
+    @property
+    def threshold(self) -> float:
+        """A lone score means yes from here up."""
+        return 0.5 if self.link == "identity" else 0.0
+
+    def is_multilabel(self, labelled: bool) -> bool:
+        """Whether each output is a yes or no of its own. `labelled` says that the targets are class numbers."""
+        return self.link in ("sigmoid", "sign") and not labelled
+
     def apart_from_number(self) -> tuple["Loss", float]:
         """A kernel that is given the number as data serves for every value of it."""
         return (Loss(pinball, self.link, True), self.formula.q) if isinstance(self.formula, Quantile) else (self, 0.0)

@@ -59,7 +59,7 @@ class Model:
 
     @property
     def history(self) -> dict[str, list[Any]]:
-        """A copy of each epoch's measures. "loss" and "mistakes" take each row just before it is learned from."""
+        """A copy of each epoch's measures. Those of training take each row just before it is learned from."""
         return self._versions.read(lambda learner: copy_of(learner.metadata.history))
 
     @property

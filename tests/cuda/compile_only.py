@@ -3,19 +3,20 @@
 python -m tests.cuda.compile_only GROUP
 """
 
+import io
 import json
 import math
-import re
-import subprocess
+import struct
 import sys
-from contextlib import nullcontext, suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
-from cuda.pathfinder import find_nvidia_binary_utility
+from elftools.elf.elffile import ELFFile
 from numba import cuda
+from numba.cuda.codegen import CUDACodeLibrary
+from numba.cuda.cudadrv.driver import _Linker
+from numba.cuda.dispatcher import _Kernel
 from numba.cuda.typing.typeof import typeof
 from scipy import sparse
 
@@ -30,6 +31,7 @@ from tests.helpers import blobs, fit
 from tests.images import EVERY_KIND
 
 REPORT = {}
+FRAME_SIZE = 0x1104
 
 
 class AbsentCard(card.Card):
@@ -38,8 +40,11 @@ class AbsentCard(card.Card):
     def __init__(self):
         self.number, self.capability, self.processors, self.shared_bytes = 0, (9, 0), 8, 227 << 10
 
-    def current(self):
-        return nullcontext()
+    def __enter__(self):
+        pass
+
+    def __exit__(self, *_):
+        pass
 
     def free_bytes(self):
         return 1e10
@@ -53,8 +58,8 @@ class AbsentCard(card.Card):
     def read(self, array, start, stop):
         return array[start:stop].copy()
 
-    def copy(self, array, into=None):
-        return array.copy()
+    def copy(self, array, into):
+        into[:] = array
 
     def borrow(self, address, size, dtype, stream, owner):
         return np.zeros(size, dtype)
@@ -70,33 +75,29 @@ class AbsentCard(card.Card):
 
 
 def inspect(kernel, signature):
+    """What a launch would run: the kernel's IR, linked with link-time optimisation."""
     function = kernel.dispatcher.py_func
-    ptx, _ = cuda.compile_ptx(function, signature, cc=(8, 0), launch_bounds=kernel.bounds)
+    library = _Kernel(function, signature, **kernel.dispatcher.targetoptions).library
+    ptx = library.get_lto_ptx(cc=(8, 0))
     report = {
         "name": function.__name__,
         "constants": repr(kernel.constants),
         "float64": ".f64" in ptx,
         "mma": "mma.sync" in ptx,
     }
-    with TemporaryDirectory() as folder:
-        (source := Path(folder, "kernel.ptx")).write_text(ptx)
-        for architecture in ("sm_80", "sm_90"):
-            command = [
-                find_nvidia_binary_utility("ptxas"),
-                "-v",
-                f"-arch={architecture}",
-                source,
-                "-o",
-                Path(folder, "out"),
-            ]
-            done = subprocess.run(command, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
-            local = sum(map(int, re.findall(r"(\d+) bytes (?:stack frame|spill)", done.stderr)))
-            report[architecture] = {
-                "registers": int(re.search(r"Used (\d+) registers", done.stderr)[1]),
-                "local_bytes": local,
-            }
+    for capability in ((8, 0), (9, 0)):
+        linker = _Linker(cc=capability, lto=True)
+        linker.add_ltoir(library.get_ltoir(cc=(8, 0)))
+        report[f"sm_{capability[0]}0"] = {"local_bytes": frame_bytes(linker.complete().code)}
     return report
+
+
+def frame_bytes(binary):
+    """A thread's stack, which holds any spills. The binary's section `.nv.info` has it in records of 12 bytes."""
+    [section] = [section for section in ELFFile(io.BytesIO(binary)).iter_sections() if section.name == ".nv.info"]
+    sizes = [size for kind, _, _, size in struct.iter_unpack("<HHII", section.data()) if kind == FRAME_SIZE]
+    assert sizes
+    return max(sizes)
 
 
 def small_nets():
@@ -173,6 +174,7 @@ def float64():
 
 if __name__ == "__main__":
     cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(8, 0))
+    CUDACodeLibrary._ensure_cc = lambda _, capability: capability or (8, 0)
     absent = AbsentCard()
     engine.open_card = feed.open_card = lambda _: absent
     engine.card_holding = feed.card_holding = lambda _: 0

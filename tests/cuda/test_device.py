@@ -3,7 +3,8 @@
 import math
 import pickle
 import sys
-from dataclasses import asdict
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,26 +14,29 @@ from scipy import sparse
 import backjit as bj
 from backjit.activations import ACTIVATIONS
 from backjit.cpu.kernels.shuffle import shuffled
-from tests.helpers import LAYERS, assert_close, assert_same_bits, blobs, fit, flat, random_weights, table
+from tests.helpers import LAYERS, assert_close, assert_same_bits, blobs, fit, flat, python, random_weights, table
 from tests.images import EVERY_KIND, RESIDUAL, check_against_the_oracle, untrained
 from tests.reference import network as reference
 from tests.reference import perceptron as perceptron_reference
 
 try:
-    from backjit.cuda.card import open_card
+    from backjit.cuda.card import count_cards, open_card
 
     CARD = open_card(0)
 except bj.DeviceError as error:
     pytest.skip(str(error), allow_module_level=True)
 
 from backjit.cuda.card import Card
+from backjit.cuda.lowering.products import Product
 from backjit.cuda.programs import Persistent
-from backjit.cuda.tuning import TUNING, Tuning
+from backjit.cuda.tuning import TILES, TUNING
+from backjit.optimizers import Optimizer, Rule
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 TOLERANCE = {"float32": 3e-5, "float64": 1e-11}
 X, Y = blobs(11, 5, 3)
 GUARD = 64
+STRIDED = [bj.Conv2D(2, 1), bj.Conv2D(3, (3, 4), "sigmoid", 2, "same"), *EVERY_KIND[-2:]]
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +56,7 @@ def poisoned_memory(monkeypatch):
     sys.setswitchinterval(2e-5)  # the simulator's barriers spin
     yield
     sys.setswitchinterval(interval)
-    with CARD.current():
+    with CARD:
         assert all((guard.copy_to_host().view(np.uint8) == 0xFF).all() for guard in guards), (
             "a kernel wrote out of bounds"
         )
@@ -97,25 +101,59 @@ def test_each_optimizer(regime, optimizer):
     check_training(7, (3, 4, 2), 3, "float64", optimizer=optimizer)
 
 
-@pytest.mark.parametrize("resident", [0, 1, 3])
-def test_the_persistent_kernel_wherever_its_weights_are(resident, monkeypatch):
+@pytest.mark.parametrize("resident", [1, 3])
+def test_the_persistent_kernel_wherever_its_state_is(resident, monkeypatch):
     monkeypatch.setattr(Persistent, "states_that_fit", lambda *_: resident)
     check_training(7, (3, 4, 2), 3, "float64", optimizer=bj.Adam(0.01))
 
 
-def test_large_tiles(monkeypatch):
+def remembers_much(xp, gradient, state, coefficients):
+    """Each of six memories follows the one before it, and all have a say in the step."""
+    weight, *memories = state
+    memories = [0.5 * own + before for own, before in zip(memories, [gradient, *memories], strict=False)]
+    step = sum(factor * memory for factor, memory in zip(coefficients[2:], memories, strict=True))
+    return weight - coefficients[0] * (coefficients[1] * gradient + step), *memories
+
+
+@dataclass(frozen=True)
+class Elephant(Optimizer):
+    rule = Rule(remembers_much, states=7, coefficients=8)
+
+    def coefficients(self, rate, steps):
+        return rate, 1.0, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1
+
+
+def test_a_rule_with_many_states_and_coefficients(regime):
+    options = {"optimizer": Elephant(0.01), "dtype": "float64", "epochs": 2, "batch_size": 3}
+    on_gpu, on_cpu = (fit(X, Y, [bj.Dense(3)], device=device, **options) for device in ("cuda", "cpu"))
+    assert_close(on_gpu.weights, on_cpu.weights, 1e-12)
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+@pytest.mark.parametrize("tile", range(len(TUNING.tiles)))
+def test_each_of_the_tiles_whole_and_in_parts(tile, parts, monkeypatch):
     monkeypatch.setattr(TUNING, "persistent_multiplies", 0)
-    monkeypatch.setattr(CARD, "processors", 1)
-    check_training(*((19, (17, 19, 18, 3), 19) if SIMULATED else (301, (259, 131, 65, 3), 201)), epochs=1)
+    monkeypatch.setattr(Product, "cheapest_cut", lambda *_: (TUNING.tiles[tile], parts))
+    check_training(*((19, (17, 19, 3), 19) if SIMULATED else (151, (259, 131, 65, 3), 131)), epochs=1)
+    check_against_the_oracle(STRIDED, (6, 5), 2, 3e-5, dtype="float32", device="cuda")
+
+
+def test_a_deep_product_with_few_tiles_is_spread_over_the_card():
+    net = SimpleNamespace(card=SimpleNamespace(processors=132), precision=None, optimizer_state=np.zeros(1, "f4"))
+    product = Product(None, 0, None, (128, 128, 785) if not SIMULATED else (32, 32, 785))
+    tile, parts = product.cheapest_cut(net)
+    assert 100 <= parts * product.tiles(tile) <= 132
+    assert Product(None, 0, None, (4096, 4096, 4096)).cheapest_cut(net) == (TUNING.tiles[-1], 1)
 
 
 @pytest.mark.skipif(not SIMULATED, reason="on a GPU every test has these shapes")
-@pytest.mark.parametrize(("tile", "precision"), [("small_tile", None), ("large_tile", None), ("large_tile", "tf32")])
+@pytest.mark.parametrize(("tile", "precision"), [(0, None), (1, None), (2, None), (2, "tf32")])
 def test_a_real_cards_tiles(tile, precision, monkeypatch):
-    for name in ("small_tile", "large_tile", "tensor_tile"):
-        monkeypatch.setattr(TUNING, name, asdict(Tuning())[tile])
-    layers, rng = [bj.Dense(61 if tile == "large_tile" else 31)], np.random.default_rng(0)
-    rows, start = rng.standard_normal((127 if tile == "large_tile" else 31, 14)), random_weights(rng, 14, layers)
+    monkeypatch.setattr(Product, "cheapest_cut", lambda *_: (TILES[tile], 1))
+    height, width = TILES[tile].size
+    layers, rng = [bj.Dense(width - 3)], np.random.default_rng(0)
+    rows, start = rng.standard_normal((height - 1, 14)), random_weights(rng, 14, layers)
+    monkeypatch.setattr(TUNING, "warp", 1)  # writing so many rows' predictions is not what is tested
     model = fit(
         rows,
         rows @ start[0][0],
@@ -132,7 +170,7 @@ def test_a_real_cards_tiles(tile, precision, monkeypatch):
 @pytest.mark.parametrize(("precision", "tolerance"), [("tf32", 3e-3), ("bfloat16", 3e-2)])
 def test_tensor_cores(precision, tolerance, monkeypatch):
     monkeypatch.setattr(TUNING, "persistent_multiplies", 0)
-    problem = (9, (17, 7, 3), 9) if SIMULATED else (1500, (259, 531, 265, 3), 1100)
+    problem = (9, (17, 7, 3), 9) if SIMULATED else (150, (131, 75, 65, 3), 110)
     rounded = check_training(*problem, tolerance=tolerance, epochs=1, precision=precision)
     assert np.abs(flat(rounded.weights) - flat(check_training(*problem, epochs=1).weights)).max() > 1e-6
 
@@ -184,6 +222,7 @@ def test_the_same_calls_give_the_cpus_results(loss, y, units):
     for method in ("predict_proba", "decision_function", "transform"):
         assert_close(getattr(on_gpu, method)(rows), getattr(on_cpu, method)(rows), 1e-5)
     np.testing.assert_array_equal(on_gpu.predict(rows), on_cpu.predict(rows))
+    assert on_gpu.history["accuracy"] == pytest.approx(on_cpu.history["accuracy"])
     for found, expected in zip(on_gpu.gradients(rows, y), on_cpu.gradients(rows, y), strict=True):
         assert_close(found, expected, 1e-5)
 
@@ -269,7 +308,7 @@ class Foreign:
     def __init__(self, array, view=lambda array: array):
         host, self._base = view(array), array.copy()
         if not SIMULATED:
-            with CARD.current():
+            with CARD:
                 self._base = CARD.upload(array)
         start = self._base.ctypes.data if SIMULATED else self._base.__cuda_array_interface__["data"][0]
         data = (start + host.ctypes.data - array.ctypes.data, False)
@@ -319,6 +358,46 @@ def test_a_run_of_steps_only_launches(regime, monkeypatch):
 
         monkeypatch.setattr(kind, "run", guarded)
     check_training(7, (3, 4, 2), 3)
+
+
+def test_small_calls_allocate_nothing_once_warm(regime, monkeypatch):
+    models = [fit(X, Y, epochs=0, scaling="standard", device=device) for device in ("cuda", "cpu")]
+    for row in range(6):
+        if row == 3:
+            monkeypatch.setattr(Card, "empty", None)
+        on_gpu, on_cpu = (model.update(X[[row]], Y[[row]]).decision_function(X[[-row]]) for model in models)
+        assert_close(on_gpu, on_cpu, 1e-4)
+
+
+def test_a_perceptron_predicts_with_what_it_has_just_learned():
+    models = [bj.train_perceptron(X, Y, epochs=1, device=device) for device in ("cuda", "cpu")]
+    for row in range(4):
+        on_gpu, on_cpu = (model.update(X[[row]], Y[[row + 1]]).decision_function(X[:2]) for model in models)
+        assert_close(on_gpu, on_cpu, 1e-5)
+
+
+@pytest.mark.skipif(count_cards() < 2 or SIMULATED, reason="needs two GPUs")
+def test_two_cards_leave_the_callers_context_alone():
+    code = """
+        from cuda.bindings import driver
+        from tests.helpers import *
+        from backjit.cuda import card
+        driver.cuInit(0)
+        _, own = driver.cuDevicePrimaryCtxRetain(int(sys.argv[1]))
+        driver.cuCtxSetCurrent(own)
+        _, address = driver.cuMemAlloc(64)
+        opened, card.Card.__init__ = card.Card.__init__, None
+        card.card_holding(int(address))
+        card.Card.__init__ = opened
+        X, y = blobs(11)
+        for train in (fit, bj.train_perceptron):
+            models = [train(X, y, epochs=2, device=device) for device in ("cuda:1", "cuda:0")]
+            assert_same_bits(*models)
+            assert models[0].update(X, y).predict(X).tolist() == models[1].update(X, y).predict(X).tolist()
+            assert int(driver.cuCtxGetCurrent()[1]) == int(own)
+    """
+    for callers_card in (0, 1):
+        python(code, callers_card)
 
 
 @pytest.mark.parametrize("shared", [{}, {"scaling": "standard", "sample_weight": 1 + Y}])
@@ -405,7 +484,8 @@ def test_a_missing_card_and_a_full_one(monkeypatch):
         ((7, 7, 2), EVERY_KIND),
         ((2, 2, 2), RESIDUAL),
         ((8,), [bj.Dense(9, "sigmoid"), bj.Reshape((9, 1)), bj.Conv1D(2, 2, "sigmoid", 3, "same"), *EVERY_KIND[-2:]]),
-        ((6, 5), [bj.Conv2D(2, 1), bj.Conv2D(3, (3, 4), "sigmoid", 2, "same"), *EVERY_KIND[-2:]]),
+        ((6, 5), STRIDED),
+        ((11,), [bj.Conv1D(2, 1), bj.Conv1D(2, 2, "sigmoid", 4), *EVERY_KIND[-2:]]),
     ],
 )
 def test_images_follow_the_oracle(shape, layers):

@@ -21,11 +21,8 @@ def test_the_device_tests_pass_in_the_simulator(part):
 
 @needs_numba_cuda
 @pytest.mark.parametrize("group", ["small_nets", "large_nets", "perceptrons", "descent", "images", "float64"])
-def test_every_kernel_assembles_without_spills_or_stray_float64(group):
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    if find_nvidia_binary_utility("ptxas") is None:
-        pytest.skip("needs ptxas: install the extra `test-cuda`")
+def test_every_kernel_links_without_spills_or_stray_float64(group):
+    pytest.importorskip("elftools", reason="install the extra `test-cuda`")
     code = "import runpy; runpy.run_module('tests.cuda.compile_only', run_name='__main__')"
     reports = json.loads(python(code, group, **NO_GPU).stdout)
     assert len(reports) >= 10
@@ -56,6 +53,42 @@ def test_the_error_says_what_is_missing(hide, words):
                 train(*blobs(), device="cuda")
     """
     python(code, **NO_GPU)
+
+
+def test_the_simulator_needs_numba_cuda_too():
+    code = """
+        import sys, pytest
+        sys.modules["numba_cuda"] = None
+        from tests.helpers import *
+        with pytest.raises(bj.DeviceError, match="numba-cuda package"):
+            fit(*blobs(), device="cuda")
+    """
+    python(code, NUMBA_ENABLE_CUDASIM=1)
+
+
+@needs_numba_cuda
+def test_a_kernel_that_cannot_be_linked_says_what_to_upgrade():
+    code = """
+        import pytest
+        from types import SimpleNamespace
+        from backjit.cuda import card
+        from backjit import DeviceError
+        from numba.cuda.cudadrv.driver import _Linker
+        def link(*_):
+            linker = _Linker(cc=(8, 0), lto=True)
+            linker.add_ltoir(b"from a newer compiler")
+            linker.complete()
+        with pytest.raises(DeviceError, match="--upgrade nvidia-nvjitlink"):
+            card.Card.launch(SimpleNamespace(_launch=link), None)
+    """
+    python(code, **NO_GPU)
+
+
+@needs_numba_cuda
+def test_numpys_namespace_is_left_as_it_was():
+    python(
+        "import numpy; old = vars(numpy).get('row_stack'); import backjit.cuda; assert vars(numpy).get('row_stack') is old"
+    )
 
 
 def test_the_cpu_never_touches_cuda():

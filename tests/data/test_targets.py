@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import backjit as bj
-from tests.helpers import assert_same_bits, blobs, fit
+from tests.helpers import assert_same_bits, blobs, fit, flat
 
 X, Y = blobs()
 GOOD = {"optimizer": bj.Adam(0.05), "epochs": 10}
@@ -51,7 +51,9 @@ def test_one_output_stands_for_the_larger_label(loss, classes):
 
 def test_squared_loss_classifies_one_hot_when_given_classes():
     model = fit(X, Y, loss="squared", classes=[0, 1, 2], **GOOD)
-    assert_same_bits(model, fit(X, np.eye(3)[Y], loss="squared", **GOOD))
+    regressor = fit(X, np.eye(3)[Y], loss="squared", **GOOD)
+    np.testing.assert_array_equal(flat(model.weights), flat(regressor.weights))
+    assert model.history["loss"] == regressor.history["loss"]
     assert model.score(X, Y) > 0.9
     with pytest.raises(ValueError, match="no probabilities"):
         model.predict_proba(X)

@@ -92,6 +92,17 @@ def mini_batches_reach_its_accuracy():
     assert bj.train_perceptron(clear[mine], y[mine] == "a", comm=COMM).converged
 
 
+def short_batches_are_filled():
+    """A batch of two rows would give batch norm a mean far from the rest's, and at this momentum it would stay."""
+    X, y = blobs(130)
+    X[128:] += 50
+    layers = [bj.BatchNorm(momentum=1), bj.Dense(3)]
+    mine = slice(COMM.rank, None, COMM.size)
+    model = fit(X[mine], y[mine], layers, batch_size=128, epochs=1, shuffle=False, comm=COMM)
+    assert np.abs(model.weights[0][2] - X.mean(axis=0)).max() < 2
+    assert_agreed(model)
+
+
 def tables_agree():
     (X, y), mine = sorted_blobs(1200), own(1200)
     frame = pd.DataFrame(

@@ -30,7 +30,10 @@ def ranks(count, names, folder="", succeeds=True, **environment):
 @needs_mpi
 @pytest.mark.parametrize("count", [2, 3])
 def test_ranks_with_uneven_shards_do_what_one_process_does(count):
-    ranks(count, "full_batches_equal_one_process,mini_batches_reach_its_accuracy,tables_agree")
+    ranks(
+        count,
+        "full_batches_equal_one_process,mini_batches_reach_its_accuracy,short_batches_are_filled,tables_agree",
+    )
 
 
 @needs_mpi

@@ -3,12 +3,13 @@
 import ctypes
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from cuda.bindings import driver as bindings
+from cuda.bindings.nvjitlink import nvJitLinkError
 from numba import cuda
 from numpy.typing import DTypeLike, NDArray
 
@@ -32,33 +33,44 @@ class Launch(NamedTuple):
 
 @once
 def open_card(number: int) -> "Card":
-    if not cuda.is_available():
-        raise DeviceError(
-            f"device='cuda' needs an NVIDIA GPU and its driver, and found none. {cuda.cuda_error() or ''}"
-        )
-    if number >= len(cuda.gpus):
-        raise DeviceError(f"device='cuda:{number}' does not exist: the GPUs here are 0 to {len(cuda.gpus) - 1}")
+    if number >= count_cards():
+        raise DeviceError(f"device='cuda:{number}' does not exist: the GPUs here are 0 to {count_cards() - 1}")
     return Card(number)
 
 
 def count_cards() -> int:
-    open_card(0)
+    if not cuda.is_available():
+        raise DeviceError(
+            f"device='cuda' needs an NVIDIA GPU and its driver, and found none. {cuda.cuda_error() or ''}"
+        )
     return len(cuda.gpus)
 
 
 def card_holding(address: int) -> int:
-    """The number of the GPU on which another library's array lies."""
-    with open_card(0).current():
-        if SIMULATED:
-            return 0
-        from cuda.bindings.driver import CUpointer_attribute
-        from numba.cuda.cudadrv.driver import driver
+    """The number of the GPU on which another library's array lies. The driver tells without opening any."""
+    count_cards()
+    if SIMULATED:
+        return 0
+    ordinal = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(_checked(bindings.cuPointerGetAttribute(ordinal, address)))
 
-        return int(driver.cuPointerGetAttribute(CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+
+def _checked(outcome: tuple[Any, ...]) -> Any:
+    """What a call of the driver gave. Numba's own wrappers cost more than a small copy takes."""
+    if outcome[0]:
+        raise DeviceError(f"the GPU's driver reports {outcome[0].name}")
+    return outcome[-1]
+
+
+def _address(array: Array, index: int = 0) -> int:
+    return int(array.device_ctypes_pointer.value + index * array.dtype.itemsize)
 
 
 class Card:
-    """All its methods but `current` need it to be current. Work goes to the default stream, and copies wait for it."""
+    """Its methods need it to be current: `with card:`. The caller's own context comes back afterwards.
+
+    Work goes to the default stream, and copies wait for it.
+    """
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -66,16 +78,24 @@ class Card:
             self.capability = (9, 0)
             self.processors = 4
             self.shared_bytes = 48 << 10
-        else:
-            device = cuda.gpus[number]
-            self.capability = device.compute_capability
-            self.processors = device.MULTIPROCESSOR_COUNT
-            self.shared_bytes = device.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+            return
+        device = cuda.gpus[number]
+        self.capability = device.compute_capability
+        self.processors = device.MULTIPROCESSOR_COUNT
+        self.shared_bytes = device.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        self._context = _checked(bindings.cuDevicePrimaryCtxRetain(_checked(bindings.cuDeviceGet(number))))
+        with self:  # Numba's first look at a card pops whichever other context is current
+            device.get_primary_context()
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        with _IN_USE, cuda.gpus[self.number]:
-            yield
+    def __enter__(self) -> None:
+        _IN_USE.acquire()
+        if not SIMULATED:
+            bindings.cuCtxPushCurrent(self._context)  # if it fails, so does the next call
+
+    def __exit__(self, *_: object) -> None:
+        if not SIMULATED:
+            bindings.cuCtxPopCurrent()
+        _IN_USE.release()
 
     def free_bytes(self) -> float:
         return float(cuda.current_context().get_memory_info().free)
@@ -97,17 +117,28 @@ class Card:
         return array
 
     def write(self, array: Array, host: NDArray[Any], start: int = 0) -> None:
-        if host.size:  # Numba asks for a writable buffer, though it only reads
-            array[start : start + host.size].copy_to_device(np.require(host, requirements=("C", "A", "W")).ravel())
+        assert start + host.size <= array.size
+        host = np.ascontiguousarray(host, array.dtype)
+        if SIMULATED:
+            array[start : start + host.size] = host.ravel()
+        elif host.size:
+            _checked(bindings.cuMemcpyHtoD(_address(array, start), host, host.nbytes))
 
     def read(self, array: Array, start: int, stop: int) -> NDArray[Any]:
-        host: NDArray[Any] = array[start:stop].copy_to_host()
+        assert stop <= array.size
+        host = np.empty(stop - start, array.dtype)
+        if SIMULATED:
+            host[:] = array[start:stop].copy_to_host()
+        elif host.size:
+            _checked(bindings.cuMemcpyDtoH(host, _address(array, start), host.nbytes))
         return host
 
-    def copy(self, array: Array, into: Array | None = None) -> Array:
-        into = self.empty(array.size, array.dtype) if into is None else into
-        into.copy_to_device(array)
-        return into
+    def copy(self, array: Array, into: Array) -> None:
+        assert (array.size, array.dtype) == (into.size, into.dtype)
+        if SIMULATED:
+            into.copy_to_device(array)
+        else:
+            _checked(bindings.cuMemcpyDtoD(_address(into), _address(array), array.size * array.dtype.itemsize))
 
     def borrow(self, address: int, size: int, dtype: np.dtype[Any], stream: int | None, owner: object) -> Array:
         """Another library's memory, once its stream has finished with it."""
@@ -121,6 +152,15 @@ class Card:
         return array
 
     def launch(self, launch: Launch, stream: Any = 0) -> None:
+        try:
+            self._launch(launch, stream)
+        except nvJitLinkError as error:
+            raise DeviceError(
+                "a kernel could not be linked. nvJitLink must be at least as new as NVVM, so upgrade it: "
+                f"pip install --upgrade nvidia-nvjitlink, or nvidia-nvjitlink-cu12 for CUDA 12. It said: {error}"
+            ) from error
+
+    def _launch(self, launch: Launch, stream: Any) -> None:
         dispatcher = launch.kernel.dispatcher
         if launch.shared_bytes > 48 << 10:
             self._allow_shared(launch)
@@ -152,10 +192,9 @@ class Card:
 
     def _allow_shared(self, launch: Launch) -> None:
         """A block gets more than 48 KiB only on request, and Numba has no call for that."""
-        from cuda.bindings.driver import CUfunction_attribute
         from numba.cuda.cudadrv.driver import driver
         from numba.cuda.typing.typeof import typeof
 
         compiled = launch.kernel.dispatcher.compile(tuple(map(typeof, launch.arguments)))
-        attribute = CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        attribute = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         driver.cuKernelSetAttribute(attribute, launch.shared_bytes, compiled.library.get_cufunc().handle, self.number)

@@ -8,19 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.card import Array, Launch
-from backjit.cuda.feed import blocks_for
+from backjit.cuda.feed import Buffer, blocks_for
 from backjit.cuda.jit import Kernel
-from backjit.cuda.kernels import full_gradient, tiled
+from backjit.cuda.kernels import full_gradient, scores
 from backjit.cuda.kernels.rows import Job, Source
+from backjit.cuda.kernels.stage import Stage, gather
 from backjit.cuda.lowering import LOWERINGS
 from backjit.cuda.lowering.base import Arrays, Workspace
 from backjit.cuda.programs import Net, Program
 from backjit.cuda.running import slice_table
 from backjit.cuda.tuning import TUNING
-from backjit.graph.engines import Output
+from backjit.graph.engines import LOSS, NETWORK_TOTALS, Output
 from backjit.graph.nodes import Tensor
 from backjit.graph.parameters import merged
 from backjit.graph.step import Mode, Step, prediction_step
+
+FIRST_SLICE = np.zeros(2, np.int64)
 
 
 class Chain(Program):
@@ -43,7 +46,9 @@ class Chain(Program):
         stores = step.stores_gradient or (step.gradients and sums_in_memory)
         self.gradient = card.upload(np.zeros(net.layout.state_stride, dtype)) if stores else card.empty(1, dtype)
         buffers = card.empty(self._workspace.size, dtype)
-        self._arrays = Arrays(buffers, self.gradient, card.empty(2, np.int64), self._slices, self._coefficients)
+        cursor = card.empty(2, np.int64)
+        self._arrays = Arrays(buffers, self.gradient, cursor, self._slices, self._coefficients, Buffer(card, dtype))
+        self._bound: tuple[Any, ...] = ()
         self._launches: list[Launch] = []
         self._is_new = True
         self._replay: Callable[[], None] | None = None
@@ -59,16 +64,18 @@ class Chain(Program):
 
     def _bind(self, job: Job, places: int, steps: int) -> None:
         self._rewind()
-        launches = self._plan(job, places)
-        if _identity(launches) != _identity(self._launches):
-            self._launches = launches
+        results = self.results.hold(self.span(0, places)[1])
+        given = *job.inputs, *job[1:], self._slices.array, self._coefficients.array, results
+        if len(given) != len(self._bound) or not all(map(_is_same, given, self._bound)):
+            self._launches = self._plan(job)
             self._replay = None
             self._is_new = True
+            self._bound = given
 
     def _rewind(self) -> None:
-        self._card.write(self._arrays.cursor, np.zeros(2, np.int64))
+        self._card.write(self._arrays.cursor, FIRST_SLICE)
 
-    def _plan(self, job: Job, places: int) -> list[Launch]:
+    def _plan(self, job: Job) -> list[Launch]:
         raise NotImplementedError
 
     def _forward(self, job: Job) -> list[Launch]:
@@ -76,16 +83,16 @@ class Chain(Program):
         if self._is_sparse:  # there is nothing to gather, but that kernel also moves the cursor
             stage = stage._replace(layer=stage.layer._replace(inputs=0))
         blocks = blocks_for(self._card, self.slice_rows * stage.layer.inputs)
-        launches = [Launch(tiled.gather(self._source, TUNING.block), blocks, (stage, job))]
+        launches = [Launch(gather(self._source, TUNING.block), blocks, (stage, job))]
         for node in self._step.forward:
             launches += self._lowerings[node.number].forward(self._arrays._replace(job=job))
         return launches
 
-    def _stage(self, tensor: Tensor) -> tiled.Stage:
+    def _stage(self, tensor: Tensor) -> Stage:
         return self._arrays.stage(self._workspace.addresses(tensor, tensor))
 
-    def _a_thread_each_row(self, kernel: Kernel, tensor: Tensor, *arguments: Any) -> Launch:
-        return Launch(kernel, -(-self.slice_rows // TUNING.block), (self._stage(tensor), *arguments))
+    def _a_warp_each_row(self, kernel: Kernel, tensor: Tensor, *arguments: Any) -> Launch:
+        return Launch(kernel, self.slice_rows, (self._stage(tensor), *arguments))
 
 
 class Learning(Chain):
@@ -108,21 +115,23 @@ class Learning(Chain):
         self._slices.fill(slice_table(1, 1, 1, 1))
         self._coefficients.fill(coefficients)
         self._rewind()
-        self._card.launch_all(self._update(self._second_half, self.results.fill(np.zeros(1))))
-        return float(self._card.read(self.results.array, 0, 1)[0])
+        self._card.launch_all(self._update(self._second_half, self.results.fill(np.zeros(NETWORK_TOTALS))))
+        return float(self._card.read(self.results.array, 0, NETWORK_TOTALS)[LOSS])
 
-    def _plan(self, job: Job, places: int) -> list[Launch]:
+    def _plan(self, job: Job) -> list[Launch]:
         arrays = self._arrays._replace(job=job)
-        losses = self.results.hold(places)
-        compare = tiled.compare(self._source, self._net.network.objective, self._labelled, TUNING.block)
-        launches = [*self._forward(job), self._a_thread_each_row(compare, self._scores, job, losses)]
+        real = self._source.real
+        marks = self.results.array
+        loss, number = self._net.network.objective.apart_from_number()
+        compare = scores.compare(real, loss, self._labelled, TUNING.warp)
+        launches = [*self._forward(job), self._a_warp_each_row(compare, self._scores, job, real(number), marks)]
         for node in self._step.backward:
             launches += self._lowerings[node.number].backward(arrays)
         for node in self._step.gradients:
             launches += self._lowerings[node.number].gradient(arrays)
-        return launches + self._update(self._step, losses)
+        return launches + self._update(self._step, marks)
 
-    def _update(self, step: Step, losses: Array) -> list[Launch]:
+    def _update(self, step: Step, marks: Array) -> list[Launch]:
         """All that is done with the stored gradient: penalties, clipping and the optimiser's rule."""
         real = self._source.real
         stage = self._stage(self._scores)
@@ -134,7 +143,7 @@ class Learning(Chain):
             factor = full.sums
             measure = full_gradient.measure(real, TUNING.block)
             launches.append(Launch(measure, self._measuring_blocks, (stage, parameters, full)))
-            launches.append(Launch(full_gradient.tally(real, TUNING.warp), 1, (stage, full, losses)))
+            launches.append(Launch(full_gradient.tally(real, TUNING.warp), 1, (stage, full, marks)))
         for start, stop in merged(map(self._net.layout.span, step.unfused)):
             kernel = full_gradient.step(real, self._net.descent.rule, step.adjusts_gradient, TUNING.block)
             blocks = blocks_for(self._card, stop - start)
@@ -164,23 +173,21 @@ class Predicting(Chain):
         self._output = output
         self._last = graph.nodes_up_to(layers)[-1].output
         self.width = {"best": 1, "probabilities": max(self._last.size, 2), "values": self._last.size}[output]
+        self.results.hold(self.slice_rows * self.width)
 
     def runs_over(self, slices: int) -> Iterator[tuple[int, int]]:
         """Its results hold one slice."""
         return pairwise(range(slices + 1))
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
-        return 0, (stop - start) * self.width
+        return 0, min(stop - start, self.slice_rows) * self.width
 
-    def _plan(self, job: Job, places: int) -> list[Launch]:
+    def _plan(self, job: Job) -> list[Launch]:
         link = self._net.network.objective.link
-        write = tiled.write_predictions(self._source.real, self._output, link, TUNING.block)
-        results = self.results.hold(self.slice_rows * self.width)
-        return [*self._forward(job), self._a_thread_each_row(write, self._last, job.alarm, results)]
+        write = scores.write_predictions(self._source.real, self._output, link, TUNING.warp)
+        return [*self._forward(job), self._a_warp_each_row(write, self._last, job.alarm, self.results.array)]
 
 
-def _identity(value: Any) -> Any:
-    """Equal for launches that a graph would record the same."""
-    if isinstance(value, tuple | list):
-        return tuple(map(_identity, value))
-    return value if isinstance(value, int | np.floating) else id(value)
+def _is_same(one: Any, other: Any) -> bool:
+    """Whether a graph that recorded one argument serves for the other."""
+    return one is other or (type(one) is int and one == other)

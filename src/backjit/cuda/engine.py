@@ -1,5 +1,6 @@
 """What the GPU's engines share: the card, the data that is on it, and the walk through a job."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from backjit.cuda.card import Card, card_holding, open_card
 from backjit.cuda.chains import Predicting
-from backjit.cuda.feed import Feed, chunks
+from backjit.cuda.feed import Feed, bytes_to_copy, chunks, source_of
 from backjit.cuda.kernels.rows import ROWS, START
 from backjit.cuda.programs import Net, Program
 from backjit.cuda.running import slice_table
@@ -17,6 +18,11 @@ from backjit.data.gpu_arrays import GpuRows
 from backjit.data.sparse import Rows
 from backjit.errors import DeviceError
 from backjit.graph.engines import Output, Setup
+
+SMALL_BYTES = 1 << 22
+"""The buffers that served up to this much data are kept for the next call."""
+FEW_ROWS = 256
+"""So is a program that predicted up to this many rows."""
 
 
 class CudaEngine:
@@ -28,6 +34,7 @@ class CudaEngine:
                 f"precision needs compute capability (8, 0), but {setup.device} has {self._card.capability}"
             )
         self._kept: Feed | None = None
+        self._idle: defaultdict[tuple[Any, ...], list[tuple[Feed, Predicting]]] = defaultdict(list)
 
     def online_step(self, data: Dataset, batch_size: int) -> None:
         """A GPU has no fast path for a few rows."""
@@ -36,28 +43,65 @@ class CudaEngine:
         self._kept = None
 
     def feed_for(self, data: Dataset, keep: bool = False, rows: int | None = None) -> Feed:
-        """The data that is being learned from stays on the card from one call to the next."""
-        if self._kept is not None and self._kept.data is data:
-            return self._kept
-        if keep:
-            self._kept = None
-        feed = make_feed(self._card, self.setup, data, len(data.inputs) if rows is None else rows)
-        self._kept = feed if keep else self._kept
+        """The data that is being learned from stays on the card from one call to the next, if `keep`."""
+        feed = self._kept
+        if feed is not None and feed.data is data:
+            return feed
+        if not keep:
+            return self._loaded(None, data, len(data.inputs) if rows is None else rows)
+        self._kept = None
+        if feed is not None and not _is_small(feed.data):
+            feed = None  # so that its memory is free for the next
+        self._kept = self._loaded(feed, data, len(data.inputs))
+        return self._kept
+
+    def feed_of_rows(
+        self, X: Rows, rows: NDArray[np.int64] | None, feed: Feed | None = None
+    ) -> tuple[Feed, NDArray[np.int64]]:
+        """For predictions, which have no targets."""
+        order = np.arange(len(X), dtype=np.int64) if rows is None else rows
+        return self._loaded(feed, without_targets(X), len(order)), order
+
+    def predict_by_chain(
+        self, net: Net, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None
+    ) -> NDArray[Any]:
+        """Each caller takes a program of its own, so that threads never share buffers."""
+        count = len(X if rows is None else rows)
+        most_rows = 1 << (count - 1).bit_length() if count <= FEW_ROWS else count
+        key = output, layers, source_of(self.setup, X), most_rows
+        try:
+            idle_feed, program = self._idle[key].pop()
+            feed, order = self.feed_of_rows(X, rows, idle_feed)
+        except IndexError:
+            feed, order = self.feed_of_rows(X, rows)
+            with net.card:
+                program = Predicting(net, feed.source, most_rows, output, layers)
+        predictions = np.empty((count, program.width), np.int64 if output == "best" else self.setup.dtype)
+        slices = slice_table(1, count, count, program.slice_rows)
+        for start, results in walk(net.card, program, feed, order, slices, None):
+            predictions[start : start + len(results) // program.width] = results.reshape(-1, program.width)
+        if count <= FEW_ROWS and _is_small(feed.data):
+            self._idle[key].append((feed, program))
+        else:
+            self._idle.pop(key, None)
+        return predictions[:, 0] if output == "best" else predictions
+
+    def _loaded(self, feed: Feed | None, data: Dataset, rows: int) -> Feed:
+        """This feed if it suits the data, or else a new one."""
+        card = self._card
+        if isinstance(data.inputs, GpuRows) and (holder := card_holding(data.inputs.address)) != card.number:
+            raise ValueError(f"X is on cuda:{holder}, but the model is on cuda:{card.number}")
+        source = source_of(self.setup, data.inputs)
+        with card:
+            if feed is None or feed.source != source:
+                feed = Feed(card, self.setup, source)
+            feed.load(data, rows)
         return feed
 
 
-def make_feed(card: Card, setup: Setup, data: Dataset, rows: int) -> Feed:
-    if isinstance(data.inputs, GpuRows) and (holder := card_holding(data.inputs.address)) != card.number:
-        raise ValueError(f"X is on cuda:{holder}, but the model is on cuda:{card.number}")
-    with card.current():
-        return Feed(card, setup, data, rows)
-
-
-def feed_of_rows(card: Card, setup: Setup, X: Rows, rows: NDArray[np.int64] | None) -> tuple[Feed, NDArray[np.int64]]:
-    """For predictions, which have no targets."""
-    order = np.arange(len(X), dtype=np.int64) if rows is None else rows
-    data = without_targets(X)
-    return make_feed(card, setup, data, len(order)), order
+def _is_small(data: Dataset) -> bool:
+    """Another library's array is not, since a feed would keep it alive."""
+    return bytes_to_copy(data) <= SMALL_BYTES and not isinstance(data.inputs, GpuRows)
 
 
 def walk(
@@ -69,29 +113,15 @@ def walk(
     coefficients: NDArray[Any] | None,
 ) -> Iterator[tuple[int, NDArray[Any]]]:
     """Run these slices. After each run, give its first place and its places' results."""
-    for chunk in chunks(slices[:, START], slices[:, ROWS], feed.chunk_rows):
-        table = slices[chunk].copy()
-        offset = int(slices[chunk.start, START])
-        table[:, START] -= offset
-        starts = np.append(table[:, START], table[-1, START] + table[-1, ROWS]).tolist()
-        with card.current():
-            program.prepare(feed.job(order[offset : offset + starts[-1]]), starts[-1], table, coefficients)
+    for offset, table in chunks(slices, feed.chunk_rows):
+        starts = table[:, START].tolist()
+        places = starts[-1] + int(table[-1, ROWS])
+        starts.append(places)
+        with card:
+            program.prepare(feed.job(order[offset : offset + places]), places, table, coefficients)
         for first, stop in program.runs_over(len(table)):
-            with card.current():
+            with card:
                 program.run(first, stop)
                 feed.check()
                 results = card.read(program.results.array, *program.span(starts[first], starts[stop]))
             yield offset + starts[first], results
-
-
-def predict_by_chain(
-    net: Net, setup: Setup, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None
-) -> NDArray[Any]:
-    feed, order = feed_of_rows(net.card, setup, X, rows)
-    with net.card.current():
-        program = Predicting(net, feed.source, len(order), output, layers)
-    predictions = np.empty((len(order), program.width), np.int64 if output == "best" else setup.dtype)
-    slices = slice_table(1, len(order), len(order), program.slice_rows)
-    for start, results in walk(net.card, program, feed, order, slices, None):
-        predictions[start : start + len(results) // program.width] = results.reshape(-1, program.width)
-    return predictions[:, 0] if output == "best" else predictions

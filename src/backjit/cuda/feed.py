@@ -1,24 +1,34 @@
 """Getting the caller's data to the card: left there if it is there, copied once if it fits, else in chunks."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.card import Array, Card, Launch, card_holding, open_card
-from backjit.cuda.kernels.rows import Inputs, Job, Source, copy_rows
+from backjit.cuda.kernels.rows import ROWS, START, Inputs, Job, Source, copy_rows
 from backjit.cuda.tuning import TUNING
-from backjit.data.dataset import Dataset, of_rows
+from backjit.data.dataset import Dataset, evenly_spaced, of_rows
 from backjit.data.gpu_arrays import GpuRows
 from backjit.data.sparse import Rows, SparseRows
 from backjit.errors import NotFiniteError
 from backjit.graph.engines import Setup
 
+SAMPLED_ENTRIES = 4096
+SMALL_TABLE = 4096
+"""In bytes."""
+
 
 def blocks_for(card: Card, count: int) -> int:
     """Enough blocks to give each thread an element, or to fill the card."""
     return max(1, min(-(-count // TUNING.block), 16 * card.processors))
+
+
+def column_ranges(card: Card) -> int:
+    """The blocks that share out a sparse gradient."""
+    return 2 * card.processors
 
 
 class Buffer:
@@ -34,36 +44,73 @@ class Buffer:
         return self.array
 
     def fill(self, host: NDArray[Any]) -> Array:
-        self._card.write(self.hold(host.size), host.astype(self.array.dtype, copy=False))
+        self._card.write(self.hold(host.size), host)
         return self.array
 
 
-class Feed:
-    """One dataset's rows, and the buffers that go with them."""
+class Table(Buffer):
+    """A buffer that no kernel writes. So a small one need not be sent again with the numbers that it already has."""
 
-    def __init__(self, card: Card, setup: Setup, data: Dataset, rows_wanted: int) -> None:
-        """If fewer than half the rows are wanted, only those are copied."""
+    _content: bytes | None = None
+
+    def fill(self, host: NDArray[Any]) -> Array:
+        content = host.tobytes() if host.nbytes <= SMALL_TABLE else None
+        if content is None or content != self._content:
+            self._content = None
+            super().fill(host)
+            self._content = content
+        return self.array
+
+
+@cache
+def _source(real: Any, values: Any, scaled: bool, columns: Any) -> Source:
+    return Source(real.type, values.type, scaled, None if columns is None else columns.type)
+
+
+def source_of(setup: Setup, X: Rows) -> Source:
+    if isinstance(X, SparseRows):
+        return _source(setup.dtype, X.values.dtype, False, X.columns.dtype)
+    return _source(setup.dtype, X.dtype, setup.scaling is not None, None)
+
+
+class Feed:
+    """Buffers for the rows of one source, and for what goes with them. They serve one dataset after another."""
+
+    data: Dataset
+
+    def __init__(self, card: Card, setup: Setup, source: Source) -> None:
         self._card = card
         self._setup = setup
-        self.data = data
-        X = data.inputs
-        sparse = isinstance(X, SparseRows)
-        values, columns = (X.values.dtype, X.columns.dtype.type) if isinstance(X, SparseRows) else (X.dtype, None)
-        self.source = Source(setup.dtype.type, values.type, setup.scaling is not None and not sparse, columns)
-        kinds = values, columns or np.int32, np.int64, self.source.wide, np.int32, setup.dtype, setup.dtype, np.int64
-        names = "values", "columns", "row_starts", "scaling", "labels", "targets", "row_weights", "order"
-        self._buffers = {name: Buffer(card, kind) for name, kind in zip(names, kinds, strict=True)}
+        self.source = source
+        self._values = Buffer(card, source.values)
+        self._columns = Buffer(card, source.columns or np.int32)
+        self._row_starts = Buffer(card, np.int64)
+        self._column_bounds = Buffer(card, np.int64)
+        self._scaling = Table(card, source.wide)
+        self._labels = Buffer(card, np.int32)
+        self._targets = Buffer(card, setup.dtype)
+        self._row_weights = Buffer(card, setup.dtype)
+        self._order = Table(card, np.int64)
         self._alarm = card.upload(np.zeros(1, np.int32))
-        held = 0
-        if isinstance(X, SparseRows):
-            held = X.values.nbytes + X.columns.nbytes
-        elif not isinstance(X, GpuRows):
-            held = X.nbytes
-        size = held + data.targets.nbytes + 16 * len(X)
-        room = TUNING.resident_share * card.free_bytes()
-        stays = isinstance(X, GpuRows) or (size <= room and 2 * rows_wanted > len(X))
+        self._whole: Job | None = None
+        self._bytes_that_fit = 0
+        self.chunk_rows = 0
+
+    def load(self, data: Dataset, rows_wanted: int) -> None:
+        """If fewer than half the rows are wanted, only those are copied."""
+        X = data.inputs
+        size = bytes_to_copy(data)
+        self.chunk_rows = 1 << 62
+        stays = 2 * rows_wanted > len(X) or isinstance(X, GpuRows)
+        if size > self._bytes_that_fit and not isinstance(X, GpuRows):
+            room = TUNING.resident_share * self._card.free_bytes()
+            if size <= room:
+                self._bytes_that_fit = size
+            else:
+                stays = False
+                self.chunk_rows = int(max(1, room / 2 * len(X) / size))
         self._whole = self._load(X, data.targets, data.row_weights) if stays else None
-        self.chunk_rows = 1 << 62 if stays else int(max(1, min(1 << 62, room / 2 * len(X) / size)))
+        self.data = data
 
     def job(self, order: NDArray[np.int64]) -> Job:
         """A job whose places are those of `order`, which has at most `chunk_rows`, or one slice."""
@@ -73,7 +120,7 @@ class Feed:
             X = data.inputs.take(order) if isinstance(data.inputs, SparseRows) else data.inputs[order]
             job = self._load(X, data.targets[order], of_rows(data.row_weights, order))
             order = np.arange(len(order))
-        return job._replace(order=self._buffers["order"].fill(order))
+        return job._replace(order=self._order.fill(order))
 
     def check(self) -> None:
         """Wait for the card, and pass its alarm on."""
@@ -82,47 +129,69 @@ class Feed:
             raise NotFiniteError
 
     def _load(self, X: Rows, targets: NDArray[Any], row_weights: NDArray[Any] | None) -> Job:
-        buffers = self._buffers
         if isinstance(X, GpuRows):
             values, steps = _borrow(self._card, X)
         elif isinstance(X, SparseRows):
-            buffers["columns"].fill(X.columns)
-            buffers["row_starts"].fill(X.row_starts)
-            values = buffers["values"].fill(X.values)
+            self._columns.fill(X.columns)
+            self._row_starts.fill(X.row_starts)
+            self._column_bounds.fill(_balanced_bounds(X, column_ranges(self._card)))
+            values = self._values.fill(X.values)
             steps = (0, 0, 0)
         else:
-            values = buffers["values"].hold(X.size)
+            values = self._values.hold(X.size)
             steps = (0, X.shape[1], 1)
             rows = 1 + (1 << 22) // X.shape[1]
             for start in range(0, len(X), rows):  # in parts, since one that is not contiguous is copied on its way
                 self._card.write(values, X[start : start + rows], start * X.shape[1])
         if self.source.scaled:
             assert self._setup.scaling is not None
-            buffers["scaling"].fill(scaling_table(self._setup.scaling, self.source))
-        buffers["labels" if targets.ndim == 1 else "targets"].fill(targets)
+            self._scaling.fill(scaling_table(self._setup.scaling, self.source))
+        if targets.size:
+            (self._labels if targets.ndim == 1 else self._targets).fill(targets)
         if row_weights is not None:
-            buffers["row_weights"].fill(row_weights)
-        arrays = {name: buffer.array for name, buffer in buffers.items()}
-        inputs = Inputs(values, *steps, arrays["columns"], arrays["row_starts"], arrays["scaling"])
-        weighted = int(row_weights is not None)
-        return Job(
-            inputs, arrays["labels"], arrays["targets"], arrays["row_weights"], weighted, arrays["order"], self._alarm
-        )
+            self._row_weights.fill(row_weights)
+        sparse = self._columns.array, self._row_starts.array, self._column_bounds.array
+        inputs = Inputs(values, *steps, *sparse, self._scaling.array)
+        weights = self._row_weights.array, int(row_weights is not None)
+        return Job(inputs, self._labels.array, self._targets.array, *weights, self._order.array, self._alarm)
+
+
+def bytes_to_copy(data: Dataset) -> int:
+    X = data.inputs
+    size = data.targets.nbytes + 16 * len(X)
+    if isinstance(X, SparseRows):
+        return size + X.values.nbytes + X.columns.nbytes
+    return size if isinstance(X, GpuRows) else size + X.nbytes
+
+
+def _balanced_bounds(X: SparseRows, ranges: int) -> NDArray[np.int64]:
+    """Common columns tend to lie together, so ranges of one width would leave most of the work to a few blocks."""
+    sample = np.sort(X.columns[evenly_spaced(len(X.columns), SAMPLED_ENTRIES)]) if len(X.columns) else np.zeros(1)
+    return np.array([0, *sample[np.arange(1, ranges) * len(sample) // ranges], X.shape[1]], np.int64)
 
 
 def scaling_table(scaling: NDArray[np.float64], source: Source) -> NDArray[Any]:
     centres, factors = scaling[:2]
     high = centres.astype(source.wide)
-    return np.stack([high, centres - high, factors]).astype(source.wide)
+    return np.array([high, centres - high, factors], source.wide)
 
 
-def chunks(starts: NDArray[np.int64], rows: NDArray[np.int64], most_rows: int) -> Iterator[slice]:
-    """Runs of whole slices that have at most this many rows, unless one slice has more."""
+def chunks(slices: NDArray[np.int64], most_rows: int) -> Iterator[tuple[int, NDArray[np.int64]]]:
+    """Runs of whole slices that have at most this many rows, unless one slice has more.
+
+    Each comes with its first place, from which its own table counts.
+    """
+    if slices[-1, START] + slices[-1, ROWS] <= most_rows:
+        yield 0, slices
+        return
     first = 0
-    stops = starts + rows
-    while first < len(starts):
-        stop = max(first + 1, int(stops.searchsorted(int(starts[first]) + most_rows, "right")))
-        yield slice(first, stop)
+    stops = slices[:, START] + slices[:, ROWS]
+    while first < len(slices):
+        offset = int(slices[first, START])
+        stop = max(first + 1, int(stops.searchsorted(offset + most_rows, "right")))
+        table = slices[first:stop].copy()
+        table[:, START] -= offset
+        yield offset, table
         first = stop
 
 
@@ -143,7 +212,7 @@ def fetch_rows(X: GpuRows, rows: NDArray[np.int64]) -> NDArray[Any]:
     """Copy some of another library's rows to the host."""
     card = open_card(card_holding(X.address))
     size = len(rows) * X.shape[1]
-    with card.current():
+    with card:
         (values, steps) = _borrow(card, X)
         target = card.empty(size, X.dtype)
         arguments = values, *steps, card.upload(rows), X.shape[1], target

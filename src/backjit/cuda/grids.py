@@ -61,7 +61,7 @@ def _learn_in_grid(jobs: list[EpochJob]) -> bool:
     slices = slice_table(epochs, rows, batch_size, batch_size)
     if resident is None or feed.chunk_rows < len(jobs) * orders.size:
         return False
-    with card.current():
+    with card:
         optimizer_state = card.empty(len(jobs) * size, setup.dtype)
         for number, engine in enumerate(engines):
             card.copy(engine.net.optimizer_state, into=optimizer_state[number * size : (number + 1) * size])
@@ -79,10 +79,11 @@ def _learn_in_grid(jobs: list[EpochJob]) -> bool:
                 feed.check()
         except NotFiniteError:  # run alone, the net at fault will name its row
             return False
-        losses = card.read(program.results.array, 0, len(jobs) * orders.size).reshape(-1, epochs, rows)
+        marks = card.read(program.results.array, *program.span(0, len(jobs) * orders.size))
+        marks = marks.reshape(len(jobs), epochs, rows, -1)
         for number, (work, engine) in enumerate(zip(jobs, engines, strict=True)):
             card.copy(optimizer_state[number * size : (number + 1) * size], into=engine.net.optimizer_state)
-            work.totals[:, 0] += losses[number].cumsum(axis=1, dtype=np.float64)[:, -1]  # one by one, as alone
+            work.totals[...] += marks[number].cumsum(axis=1, dtype=np.float64)[:, -1]  # one by one, as alone
             engine.steps += len(slices)
     return True
 

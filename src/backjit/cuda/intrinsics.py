@@ -3,6 +3,7 @@
 `simulated.py` has the same functions for the simulator.
 """
 
+import operator
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -68,22 +69,47 @@ def raw(_: Any, array: Any) -> Any:
 
 
 @intrinsic
-def warp_sum(_: Any, number: Any) -> Any:
-    """The sum of a float over the warp, to the same bits in each of its threads."""
+def shifted(_: Any, pointer: Any, count: Any) -> Any:
+    """The pointer to this many elements further on."""
+    return pointer(pointer, types.int64), lambda _, builder, __, values: builder.gep(values[0], [values[1]])
 
+
+def vector_reader(count: int) -> Any:
+    """`read(pointer, index)` gives this many aligned neighbours as a tuple, in loads of up to 16 bytes."""
+
+    def typer(_: Any, pointer: Any, index: Any) -> Any:
+        result = types.UniTuple(pointer.dtype, count)
+
+        def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+            kind = ir.VectorType(context.get_data_type(pointer.dtype), count)
+            start = builder.bitcast(builder.gep(values[0], [values[1]]), kind.as_pointer())
+            vector = builder.load(start, align=min(16, count * pointer.dtype.bitwidth // 8))
+            return context.make_tuple(builder, result, [builder.extract_element(vector, I32(i)) for i in range(count)])
+
+        return result(pointer, types.int64), codegen
+
+    return intrinsic(typer)
+
+
+def _warp_reducer(combine: Callable[[IRFloat, IRFloat], IRFloat]) -> Any:
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        total = values[0]
-        words = ir.VectorType(I32, number.bitwidth // 32)
+        total = IRFloat(builder, values[0])
+        words = ir.VectorType(I32, total.format.bits // 32)
         for distance in (16, 8, 4, 2, 1):
-            other = builder.bitcast(total, words)
+            other = builder.bitcast(total.value, words)
             for word in map(I32, range(words.count)):
                 text = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, -1;"
                 swapped = _assemble(builder, I32, text, "=r,r", builder.extract_element(other, word))
                 other = builder.insert_element(other, swapped, word)
-            total = builder.fadd(total, builder.bitcast(other, total.type))
-        return total
+            total = combine(total, IRFloat(builder, builder.bitcast(other, values[0].type)))
+        return total.value
 
-    return number(number), codegen
+    return intrinsic(lambda _, number: (number(number), codegen))
+
+
+warp_sum = _warp_reducer(operator.add)
+"""The sum of a float over the warp, to the same bits in each of its threads."""
+warp_max = _warp_reducer(maximum)
 
 
 @intrinsic

@@ -47,6 +47,7 @@ class Layout:
         self._tables: dict[tuple[int, str], Table] = {}
         self.trained_size = self._place(trained, 0)
         self.state_stride = self._place([group for group in self._groups if not group.trained], self.trained_size)
+        self.largest_table = max(table.stop - table.start for table in self._tables.values())
 
     def table(self, node: Node, name: str) -> Table:
         """That of the group that starts with this parameter."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.card import Launch
-from backjit.cuda.engine import CudaEngine, feed_of_rows, predict_by_chain
+from backjit.cuda.engine import CudaEngine
 from backjit.cuda.feed import Buffer, Feed, blocks_for
 from backjit.cuda.kernels import perceptron_rule as kernels
 from backjit.cuda.layout import Layout
@@ -36,6 +36,8 @@ class CudaPerceptron(CudaEngine):
         self.perceptron = perceptron
         self.steps = 0
         self._runs = Runs(first=1024)
+        self._settled: bool | None = None
+        """Whether the net holds the averaged weights or the latest. None if it holds neither."""
         inputs = perceptron.inputs
         count = perceptron.neurons
         dtype = setup.dtype
@@ -54,7 +56,7 @@ class CudaPerceptron(CudaEngine):
                 f"{count} joint neurons pass the {card.shared_bytes // dtype.itemsize} that fit {setup.device}"
             )
         settings = np.array(perceptron.settings, np.float64)
-        with card.current(), np.errstate(over="ignore"):
+        with card, np.errstate(over="ignore"):
             tables = np.zeros(self._states * self._table_size, dtype)
             stamps = np.zeros(count * inputs * self._catches_up, np.int64)
             arrays = (
@@ -76,7 +78,8 @@ class CudaPerceptron(CudaEngine):
             self._tally = Buffer(card, np.uint8), Buffer(card, np.uint8), Buffer(card, dtype)
 
     def load(self, state: PerceptronState) -> None:
-        with self._card.current():
+        self._settled = None
+        with self._card:
             for number, table in enumerate(state.tables):
                 self._card.write(self._neurons.tables, table.T.astype(self.setup.dtype), number * self._table_size)
             if self._catches_up:
@@ -88,7 +91,7 @@ class CudaPerceptron(CudaEngine):
         self.steps = state.seen
 
     def state(self) -> PerceptronState:
-        with self._card.current():
+        with self._card:
             tables = self._card.read(self._neurons.tables, 0, self._states * self._table_size)
             stamps = self._card.read(self._neurons.shrunk_to, 0, self.perceptron.inputs) if self._catches_up else None
         return PerceptronState(
@@ -96,29 +99,30 @@ class CudaPerceptron(CudaEngine):
         )
 
     def table(self, averaged: bool = True) -> NDArray[Any]:
-        with self._card.current():
+        with self._card:
             self._settle(averaged)
             return np.vstack(
                 self._net.layout.unpack(self._card.read(self._net.optimizer_state, 0, self._net.layout.state_stride))[0]
             )
 
     def copy_from(self, other: Self, columns: NDArray[np.int64] | None = None) -> None:
-        with self._card.current():
+        self._settled = None
+        with self._card:
             self._card.copy(other._neurons.tables, into=self._neurons.tables)
             self._card.copy(other._neurons.shrunk_to, into=self._neurons.shrunk_to)
         self.steps = other.steps
 
     def largest(self, columns: NDArray[np.int64] | None = None, whole_state: bool = False) -> float:
         stop = self._table_size * (self._states if whole_state else 1)
-        with self._card.current():
+        with self._card:
             return float(np.abs(self._card.read(self._neurons.tables, 0, stop)).max())
 
     def predict(self, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
-        with self._card.current():
+        with self._card:
             self._settle(averaged=True)
             if not self.perceptron.sparse:
-                return predict_by_chain(self._net, self.setup, X, output, layers, rows)
-            parts = self._score_sparse(*feed_of_rows(self._card, self.setup, X, rows))
+                return self.predict_by_chain(self._net, X, output, layers, rows)
+            parts = self._score_sparse(*self.feed_of_rows(X, rows))
             return np.concatenate([scores.argmax(axis=1) if output == "best" else scores for scores in parts])
 
     def learn(
@@ -140,6 +144,7 @@ class CudaPerceptron(CudaEngine):
                         totals[:, column] += np.bincount(epochs, tallies[column], len(totals))
                     quiet = np.flatnonzero(totals[: (offset + done) // rows, CHANGES] == 0)
                     if stops and len(quiet):
+                        self._settled = None
                         self.steps = start + (int(quiet[0]) + 1) * rows
                         return
                     yield (offset + done) / len(places)
@@ -161,7 +166,7 @@ class CudaPerceptron(CudaEngine):
             with_weights <= card.shared_bytes,
         )
         kernel = kernels.learn(feed.source, variant, TUNING.warp, TUNING.joint_warps if described.joint else 1)
-        with card.current():
+        with card:
             job = feed.job(order)
             flags = [buffer.fill(np.zeros(len(order), np.uint8)) for buffer in self._tally[:2]]
             tally = kernels.Tally(
@@ -169,7 +174,8 @@ class CudaPerceptron(CudaEngine):
             )
         for first, stop in self._runs.over(len(order)):
             tallies = np.zeros((3, stop - first))
-            with card.current():
+            with card:
+                self._settled = None
                 arguments = job, self._neurons, tally, first, stop, self.steps
                 card.launch(
                     Launch(
@@ -187,6 +193,8 @@ class CudaPerceptron(CudaEngine):
             yield stop, tallies
 
     def _settle(self, averaged: bool) -> None:
+        if self._settled == averaged:
+            return
         kernel = kernels.settle(
             self.setup.dtype.type,
             averaged and self.perceptron.averages,
@@ -196,6 +204,7 @@ class CudaPerceptron(CudaEngine):
         )
         arguments = self._neurons, self.steps, self._net.optimizer_state, self._pitch
         self._card.launch(Launch(kernel, blocks_for(self._card, self._table_size), arguments))
+        self._settled = averaged
 
     def _score_sparse(self, feed: Feed, order: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
         card = self._card

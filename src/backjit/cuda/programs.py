@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from backjit.activations import Nonlinearity
 from backjit.cuda.card import Array, Card, Launch
-from backjit.cuda.feed import Buffer
+from backjit.cuda.feed import Buffer, Table
 from backjit.cuda.kernels import persistent
 from backjit.cuda.kernels.rows import Job, Source
 from backjit.cuda.layout import Layout
 from backjit.cuda.running import Runs
 from backjit.cuda.tuning import TUNING
 from backjit.graph.descent import Descent
+from backjit.graph.engines import NETWORK_TOTALS
 from backjit.graph.network import Network
 from backjit.graph.step import training_step
 
@@ -39,10 +40,10 @@ class Program:
         self._net = net
         self._card = net.card
         dtype = net.optimizer_state.dtype
-        self._slices = Buffer(net.card, np.int64)
+        self._slices = Table(net.card, np.int64)
         self._coefficients = Buffer(net.card, dtype)
         self.results = Buffer(net.card, dtype)
-        """Each place's loss, or a slice's predictions."""
+        """Each place's part in the totals, or a slice's predictions."""
         self._runs = Runs(first=16)
 
     def prepare(self, job: Job, places: int, slices: NDArray[np.int64], coefficients: NDArray[Any] | None) -> None:
@@ -56,7 +57,7 @@ class Program:
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
         """Where the results of a run over these places lie."""
-        return start, stop
+        return start * NETWORK_TOTALS, stop * NETWORK_TOTALS
 
     def run(self, first: int, stop: int) -> None:
         raise NotImplementedError
@@ -84,8 +85,10 @@ class Persistent(Program):
         self._tables = tuple(
             net.card.upload(np.array(table, np.int64)) for table in (places, [*map(distinct.index, formulas)])
         )
+        loss, number = net.network.objective.apart_from_number()
+        self._loss_number = source.real(number)
         self._kernel = persistent.train(
-            source, distinct, net.network.objective, labelled, rule, resident, TUNING.persistent_block
+            source, distinct, loss, labelled, rule, resident, TUNING.warp, TUNING.persistent_block
         )
         self._shared_bytes = end * net.optimizer_state.dtype.itemsize
 
@@ -96,9 +99,9 @@ class Persistent(Program):
         if not training_step(net.network.graph, net.descent).is_plain or source.columns:
             return None
         room = net.card.shared_bytes // net.optimizer_state.dtype.itemsize - net.layout.buffers(batch_size)[1]
-        if room < 0 or 3 * batch_size * stride > TUNING.persistent_multiplies:
+        if room < stride or 3 * batch_size * stride > TUNING.persistent_multiplies:
             return None
-        return next(count for count in (net.descent.rule.states, 1, 0) if count * stride <= room)
+        return net.descent.rule.states if net.descent.rule.states * stride <= room else 1
 
     def run(self, first: int, stop: int) -> None:
         self._card.launch(Launch(self._kernel, self._nets, (*self._arguments, first, stop), self._shared_bytes))
@@ -106,13 +109,14 @@ class Persistent(Program):
     def _bind(self, job: Job, places: int, steps: int) -> None:
         net = self._net
         layers, activations = self._tables
-        losses = self.results.hold(self._nets * places)
+        marks = self.results.hold(self._nets * places * NETWORK_TOTALS)
         own = (
             net.optimizer_state,
             net.layout.state_stride,
             self._coefficients.array,
             steps // self._nets,
-            losses,
+            self._loss_number,
+            marks,
             places,
         )
         self._arguments = job, persistent.Nets(layers, activations, self._slices.array, *own, self.strides)

@@ -12,6 +12,8 @@ RUN_SECONDS = 0.1
 
 def slice_table(epochs: int, rows: int, batch_size: int, slice_rows: int, steps_done: int = 0) -> NDArray[np.int64]:
     """A row for each slice, with the columns that `kernels.rows` names."""
+    if epochs == 1 and rows <= min(batch_size, slice_rows):  # spare a stream the rest
+        return np.array([[0, rows, rows, 0, 1, 1, 0, steps_done]], np.int64)
     batch_starts = np.arange(0, rows, batch_size, dtype=np.int64)
     starts = (batch_starts[:, None] + np.arange(0, min(rows, batch_size), slice_rows)).ravel()
     starts = starts[starts < rows]

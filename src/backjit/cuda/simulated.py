@@ -34,24 +34,36 @@ def lift(formula: Callable[..., Any], results: int) -> Any:
 class raw:
     """Unlike an array, it refuses a negative index."""
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    def __init__(self, array: Any, start: int = 0) -> None:
+        self.array = array
+        self.start = start
 
     def __getitem__(self, index: int) -> Any:
-        return self._array[self._checked(index)]
+        return self.array[self._checked(index)]
 
     def __setitem__(self, index: int, value: Any) -> None:
-        self._array[self._checked(index)] = value
+        self.array[self._checked(index)] = value
 
-    @staticmethod
-    def _checked(index: int) -> int:
-        if index < 0:
+    def _checked(self, index: int) -> int:
+        if self.start + index < 0:
             raise IndexError(f"index {index} is before the array")
-        return index
+        return self.start + index
+
+
+def shifted(pointer: raw, count: int) -> raw:
+    return raw(pointer.array, pointer.start + count)
+
+
+def vector_reader(count: int) -> Any:
+    return lambda pointer, index: tuple(pointer[index + offset] for offset in range(count))
 
 
 def warp_sum(number: Any) -> Any:
     return sum(_exchange(number, TUNING.warp)[1])
+
+
+def warp_max(number: Any) -> Any:
+    return max(_exchange(number, TUNING.warp)[1])
 
 
 def prefetch(array: Any, index: int) -> None:

@@ -23,6 +23,14 @@ class Tile(NamedTuple):
         return self.warps[0] * self.warps[1] * self.lanes[0] * self.lanes[1]
 
 
+TILES = (
+    Tile(warps=(2, 4), lanes=(8, 4), sums=(2, 2), depth=32),
+    Tile(warps=(2, 4), lanes=(8, 4), sums=(4, 4), depth=16),
+    Tile(warps=(4, 2), lanes=(8, 4), sums=(4, 8), depth=16),
+)
+"""From small to large. A larger one does more for each load, but there are fewer to fill the card."""
+
+
 @dataclass
 class Tuning:
     warp: int = 32
@@ -31,15 +39,16 @@ class Tuning:
     persistent_block: int = 512
     joint_warps: int = 8
     """The most warps that work on one joint perceptron."""
-    small_tile: Tile = Tile(warps=(2, 4), lanes=(8, 4), sums=(2, 2), depth=32)  # noqa: RUF009 (it is immutable)
-    large_tile: Tile = Tile(warps=(4, 2), lanes=(8, 4), sums=(4, 8), depth=16)  # noqa: RUF009
-    tensor_tile: Tile = small_tile
-    """The small tile where tensor cores are used. They need whole warps, and a depth in sixteens."""
+    tiles: tuple[Tile, ...] = TILES
+    tensor_tiles: tuple[Tile, ...] = TILES
+    """Tensor cores need whole warps, and a depth in sixteens."""
+    wait: int = 150
+    launch: int = 1500
+    """What a piece's trip from global memory, and a launch, cost in instructions. They choose a tile and its parts."""
     persistent_multiplies: int = 1 << 20
     """A step of more multiplies than this is faster spread over the card, at the price of a launch for each product."""
-    most_parts: int = 64
-    part_pixels: int = 512
-    """A filter's gradient is summed in parts, of about so many pixels unless that makes too many."""
+    most_parts: int = 256
+    """That a product's depth is cut into."""
     slice_bytes: int = 1 << 30
     slice_rows: int = 4096
     resident_share: float = 0.5
@@ -53,10 +62,11 @@ TUNING = (
         block=4,
         persistent_block=4,
         joint_warps=2,
-        part_pixels=32,
-        small_tile=Tile(warps=(1, 1), lanes=(2, 2), sums=(4, 4), depth=8),
-        large_tile=Tile(warps=(1, 1), lanes=(2, 2), sums=(8, 8), depth=8),
-        tensor_tile=Tile(warps=(1, 1), lanes=(8, 4), sums=(2, 2), depth=16),
+        tiles=(
+            Tile(warps=(1, 1), lanes=(2, 2), sums=(4, 4), depth=8),
+            Tile(warps=(1, 1), lanes=(2, 2), sums=(8, 8), depth=8),
+        ),
+        tensor_tiles=(Tile(warps=(1, 1), lanes=(8, 4), sums=(2, 2), depth=16),),
     )
     if SIMULATED
     else Tuning()

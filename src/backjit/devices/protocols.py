@@ -34,9 +34,9 @@ class Engine(Protocol):
     ) -> Iterator[float]:
         """Go through each row of `orders` as an epoch, adding to that row of `totals`.
 
-        About every 100 ms it yields the fraction done. A network's one total is its rows' losses. A perceptron's
-        are its wrong rows, its changes (any count that is zero without one) and its losses; and it stops after an
-        epoch without a change.
+        About every 100 ms it yields the fraction done. A network's totals are its correct rows and its losses. A
+        perceptron's are its wrong rows, its changes (any count that is zero without one) and its losses; and it stops
+        after an epoch without a change.
         """
 
     def online_step(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool] | None:
@@ -69,8 +69,8 @@ class SplitStep(Protocol):
     layout: str
     """Those that agree in this agree in what each place of a flat array means."""
 
-    def measure(self, rows: NDArray[np.int64], among: int, key: int) -> float:
-        """Leave these rows' part of the mean gradient of `among` rows, and return the sum of their losses.
+    def measure(self, rows: NDArray[np.int64], among: int, key: int) -> NDArray[np.float64]:
+        """Leave these rows' part of the mean gradient of `among` rows, and return their totals.
 
         `key` stands for the step in dropout.
         """
@@ -102,8 +102,8 @@ class NetworkEngine(Engine, Protocol):
 
     def split_step(self, data: Dataset, most_rows: int) -> SplitStep: ...
 
-    def gradient_function(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
-        """A function that gives these rows' mean loss and its gradient, with the penalties, at the current weights."""
+    def gradient_function(self, data: Dataset) -> Callable[[], tuple[NDArray[np.float64], Weights]]:
+        """A function that gives the means of these rows' totals, and the loss's gradient, with the penalties."""
 
 
 class PerceptronEngine(Engine, Protocol):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset
 from backjit.devices.protocols import NetworkEngine, PerceptronEngine
-from backjit.graph.engines import PerceptronState
+from backjit.graph.engines import LOSS, NETWORK_TOTALS, PerceptronState
 from backjit.graph.parameters import flatten, unflatten
 from backjit.utils.communicator import Communicator
 
@@ -34,8 +34,8 @@ def descend_across(
     order: NDArray[np.int64],
     batch_size: int | None,
     sync_every: int,
-) -> float:
-    """A network's epoch, of which `order` holds this rank's rows. Returns the sum of all ranks' losses."""
+) -> NDArray[np.float64]:
+    """A network's epoch, of which `order` holds this rank's rows. Returns the totals of all ranks."""
     sizes = comm.gather(len(order))
     rows = sum(sizes)
     batch_size = batch_size or rows
@@ -44,7 +44,7 @@ def descend_across(
     coefficients = engine.descent.table(engine.steps, len(bounds) - 1, engine.setup.dtype)
     comm.require_same("how weights lie in memory", split_step.layout)
     shared = gradient = split_step.gradient
-    loss = 0.0
+    totals = np.zeros(NETWORK_TOTALS)
     failure = None
     for step, (start, stop) in enumerate(pairwise(bounds)):
         among = min(batch_size, rows - step * batch_size) if sync_every == 1 else stop - start
@@ -52,11 +52,11 @@ def descend_across(
         try:
             if failure is None:
                 if stop > start:
-                    loss += split_step.measure(order[start:stop], among, key=engine.steps * comm.size + comm.rank)
+                    totals += split_step.measure(order[start:stop], among, key=engine.steps * comm.size + comm.rank)
                 else:
                     gradient.fill(0)
                 if sync_every > 1:
-                    loss += split_step.step(coefficients[step]) * (stop - start)
+                    totals[LOSS] += split_step.step(coefficients[step]) * (stop - start)
                     if syncs:
                         shared = split_step.weights()
                         shared *= len(order) / rows
@@ -69,11 +69,11 @@ def descend_across(
             shared[0] = np.nan
         comm.add_up(shared)
         if np.isnan(shared[0]):  # all ranks see this, whether one failed or training blew up
-            loss = np.nan
+            totals[LOSS] = np.nan
             break
         try:
             if sync_every == 1:
-                loss += split_step.step(coefficients[step]) * (stop - start)
+                totals[LOSS] += split_step.step(coefficients[step]) * (stop - start)
             else:
                 split_step.set_weights(shared)
         except BaseException as error:
@@ -84,7 +84,7 @@ def descend_across(
     has_statistics = any(not parameter.trained for layer in engine.network.parameters for parameter in layer)
     if sync_every > 1 or has_statistics:
         _average_state(comm, engine, len(order) / rows, whole=sync_every > 1)
-    return float(comm.total(loss))
+    return np.array(comm.total(totals))
 
 
 def _average_state(comm: Communicator, engine: NetworkEngine, share: float, whole: bool) -> None:

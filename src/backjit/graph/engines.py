@@ -10,6 +10,9 @@ from backjit.data.dataset import Dataset
 Output: TypeAlias = Literal["values", "probabilities", "best"]
 """What a prediction gives: a layer's values, each class's probability, or the number of the best class."""
 
+CORRECT, LOSS, NETWORK_TOTALS = range(3)
+"""What a network's engine adds up over rows, each by its weight: those that it gets right, and their losses."""
+
 
 class Setup(NamedTuple):
     """Where and how an engine computes."""

@@ -76,8 +76,8 @@ class DivergenceCheck:
         if not learner.traits.bounds_scores or learner.inputs.must_densify(self.data.inputs):
             return
         if (size := learner.engine.largest(learner.changed_columns)) > ON_THE_WAY:
-            loss, gradient = learner.gradient_function(replace(self.data, kept=self.data.sample(SAMPLE_ROWS)))()
-            if all(self._comm.gather(loss > 0 and not any(array.any() for array in gradient[0]))):
+            means, gradient = learner.gradient_function(replace(self.data, kept=self.data.sample(SAMPLE_ROWS)))()
+            if all(self._comm.gather(means[-1] > 0 and not any(array.any() for array in gradient[0]))):
                 self.blame_rate(when, f"a weight reached {size:.3g}, and the outputs no longer respond")
 
     def fail(self, when: str, loss: float) -> NoReturn:

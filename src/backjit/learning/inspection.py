@@ -31,7 +31,8 @@ def gradients(learner: Learner, X: Any, y: Any, sample_weight: Any) -> tuple[flo
     data = make_dataset(learner.inputs.read(X), y, learner.spec, dtype, sample_weight)
     data = learner.prepare(find_weighting(data).apply(data, dtype))
     with naming_bad_values(data, dtype):
-        return learner.gradient_function(data)()
+        means, gradient = learner.gradient_function(data)()
+    return float(means[-1]), gradient
 
 
 def summary(learner: Learner) -> str:

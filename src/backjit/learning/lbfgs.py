@@ -21,6 +21,7 @@ class LbfgsTrainer(Trainer):
     result: Any = None
     """SciPy's."""
     _loaded: Any = None
+    _means: NDArray[np.float64]  # of the totals, at the latest trial
     _first_loss: float | None = None
     _first_slope = 0.0
 
@@ -36,10 +37,10 @@ class LbfgsTrainer(Trainer):
 
         def evaluate(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             self._load(point)
-            loss, gradient = loss_and_gradient()
-            means = self.comm.mean(np.append(flatten(gradient), loss / learner.traits.loss_divisor), len(self.data))
-            loss = float(means[-1])
-            slopes = means[:-1]
+            own_means, gradient = loss_and_gradient()
+            means = self.comm.mean(np.append(own_means, flatten(gradient)), len(self.data))
+            self._means, slopes = np.split(means, [len(own_means)])
+            loss = float(self._means[-1]) / learner.traits.loss_divisor
             if self._first_loss is None:
                 self._first_loss = loss
                 self._first_slope = float(np.abs(slopes).max())
@@ -72,7 +73,7 @@ class LbfgsTrainer(Trainer):
             return self.finish()
 
     def _totals(self, loss: float) -> NDArray[np.float64]:
-        return np.array([[loss * self.learner.traits.loss_divisor * self.rows]])
+        return np.array([[*self._means[:-1] * self.rows, loss * self.learner.traits.loss_divisor * self.rows]])
 
     def _load(self, point: NDArray[np.float64]) -> None:
         if not np.array_equal(point, self._loaded):  # an iteration ends where its last trial was

@@ -23,6 +23,7 @@ from backjit.utils.communicator import Communicator
 
 STEPS_AT_ONCE = 1 << 14
 """A long epoch goes to the device in parts, since each step may need a row of the optimiser's coefficients."""
+SHORTEST_BATCH = 8
 
 
 class StreamLimits(NamedTuple):
@@ -106,7 +107,7 @@ class Learner(ABC):
         """What training's loss has beyond `loss`."""
         return 0.0
 
-    def gradient_function(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
+    def gradient_function(self, data: Dataset) -> Callable[[], tuple[NDArray[np.float64], Weights]]:
         raise TypeError(f"a {self!r} has no gradients: train a network of one Dense layer")
 
     def with_classes(self, spec: TargetSpec) -> Self:
@@ -180,13 +181,24 @@ class Learner(ABC):
 
     def learn(self, data: Dataset, orders: NDArray[np.int64], totals: NDArray[np.float64]) -> Iterator[float]:
         """An epoch for each row of `orders`. It yields the fraction that is done."""
-        epochs, rows = orders.shape
         batch_size = self.metadata.batching.rows_in_batch(len(data))
+        if filling := self.rows_to_fill(orders.shape[1]):
+            orders = np.hstack([orders, orders[:, :filling]])
+        epochs, rows = orders.shape
         rows_at_once = STEPS_AT_ONCE * batch_size if self.traits.has_rates and epochs == 1 else rows
         for start in range(0, rows, rows_at_once):
             part = orders[:, start : start + rows_at_once]
             for fraction in self.engine.learn(data, part, batch_size, totals):
                 yield (start + fraction * part.shape[1]) / rows
+        if filling:
+            totals *= (rows - filling) / rows
+
+    def rows_to_fill(self, rows: int) -> int:
+        """A few rows' statistics would spoil batch norm, so an epoch's first rows fill a short last batch."""
+        size = self.metadata.batching.rows_in_batch(rows)
+        last = rows % size
+        is_short = 0 < last < min(SHORTEST_BATCH, size / 8) and rows > size
+        return size - last if is_short and self.traits.needs_whole_batch else 0
 
 
 def widen(table: NDArray[Any], before: TargetSpec, after: TargetSpec) -> NDArray[Any]:

@@ -16,7 +16,7 @@ from backjit.devices import network_engine
 from backjit.devices.protocols import NetworkEngine
 from backjit.distributed.epochs import descend_across
 from backjit.graph.descent import Descent, penalty
-from backjit.graph.engines import Setup
+from backjit.graph.engines import CORRECT, LOSS, NETWORK_TOTALS, Setup
 from backjit.graph.network import Network
 from backjit.graph.parameters import Weights
 from backjit.layers import Layer
@@ -44,9 +44,10 @@ class NetworkLearner(Learner):
         traits = LearnerTraits(
             shapes=network.shapes,
             parameters=network.parameters,
+            totals=NETWORK_TOTALS,
             bounds_scores=_activates(network.layers[-1]),
             loss_divisor=descent.loss_divisor,
-            threshold=0.5 if metadata.spec.link == "identity" else 0.0,
+            threshold=network.objective.threshold,
             row_shapes=(network.input_shape, network.image_shape),
             takes_sparse_rows=metadata.sparse or (metadata.scaler is None and network.takes_sparse_rows),
             needs_whole_batch=network.needs_whole_batch,
@@ -58,6 +59,8 @@ class NetworkLearner(Learner):
         self.network = network
         self.engine = network_engine(network, descent, self.setup)
         metadata.history.setdefault("loss", [])
+        if metadata.spec.classes is not None and not metadata.epochs:  # a history keeps the measures that it began with
+            metadata.history.setdefault("accuracy", [])
 
     def __repr__(self) -> str:
         return f"{self.network.inputs} inputs, {list(self.network.layers)}, loss={self.network.loss!r}"
@@ -72,11 +75,20 @@ class NetworkLearner(Learner):
         return self.engine.loss(data, self.metadata.batching.rows_in_batch(len(data)), rows)
 
     def record_epochs(self, totals: NDArray[np.float64], rows: int) -> bool:
-        self.metadata.history["loss"] += (totals[:, 0] / (rows * self.traits.loss_divisor)).tolist()
+        history = self.metadata.history
+        history["loss"] += (totals[:, LOSS] / (rows * self.traits.loss_divisor)).tolist()
+        if "accuracy" in history:
+            history["accuracy"] += np.minimum(totals[:, CORRECT] / rows, 1).tolist()  # rounded weights may pass 1
         return False
 
     def learn_across(self, comm: Communicator, data: Dataset, order: NDArray[np.int64], sync_every: int) -> Any:
-        return [descend_across(comm, self.engine, data, order, self.metadata.batching.batch_size, sync_every)]
+        sizes = comm.gather(len(order))
+        rows = sum(sizes)
+        filling = self.rows_to_fill(rows)
+        own = filling * sum(sizes[: comm.rank + 1]) // rows - filling * sum(sizes[: comm.rank]) // rows
+        order = np.append(order, order[:own])
+        totals = descend_across(comm, self.engine, data, order, self.metadata.batching.batch_size, sync_every)
+        return totals * (rows / (rows + filling))
 
     def export_state(self) -> dict[str, Any]:
         return {"planes": self.engine.state(), "steps": self.engine.steps}
@@ -126,7 +138,7 @@ class NetworkLearner(Learner):
                         total += penalty(on_numpy(), array.astype(np.float64), descent.l1, descent.l2)[0].sum()
         return float(total)
 
-    def gradient_function(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
+    def gradient_function(self, data: Dataset) -> Callable[[], tuple[NDArray[np.float64], Weights]]:
         if self.inputs.must_densify(data.inputs):
             raise TypeError("X is sparse, but this network centres or normalises its inputs: pass X.toarray()")
         return self.engine.gradient_function(data)

@@ -23,7 +23,6 @@ from backjit.utils.communicator import Communicator
 
 ROWS_TO_SETTLE = 20
 """A model that has gone over this many rows more than once is no stream's start, and relies on its scaling."""
-SHORTEST_BATCH = 8
 ROWS_AT_ONCE = 1 << 17
 """Short epochs go to the device together, up to this many rows."""
 
@@ -58,7 +57,6 @@ class Trainer:
         self.has_converged = False
         """Whether it ended by itself, and not by a callback or for want of epochs."""
         self._options = options
-        self._filling = self._rows_to_fill()
         self._sync_every = whole_number("sync_every", options.sync_every, at_least=1)
         self._stopping = self._make_stopping(validation)
         baseline = comm.mean(learner.baseline_loss(data), len(data))
@@ -98,16 +96,12 @@ class Trainer:
             fitting = min(ROWS_AT_ONCE // self.rows, STEPS_AT_ONCE // batching.steps(self.rows))
             count = int(max(1, min(fitting, self._stopping.sure_epochs(self.rows), self.last_epoch - self.epochs_done)))
         orders = orders_of(batching, self.data, self.epochs_done, count, self.rows)
-        if self._filling:
-            orders = np.hstack([orders, orders[:, : self._filling]])
         totals = np.zeros((count, learner.traits.totals))
         return EpochJob(learner.engine, self.data, orders, totals, batching.rows_in_batch(len(self.data)))
 
     def end_epochs(self, totals: NDArray[np.float64]) -> None:
         learner = self.learner
         options = self._options
-        if self._filling:
-            totals = totals * self.rows / (self.rows + self._filling)
         self._check(totals)
         done_before = self.epochs_done
         has_ended = learner.record_epochs(totals, self.rows)
@@ -151,13 +145,6 @@ class Trainer:
         if self.learner.traits.has_loss:
             return -float(self.comm.mean(self.learner.loss(self.data, self.data.kept), len(self.data)))
         return score(self.learner, self.data, self.comm)
-
-    def _rows_to_fill(self) -> int:
-        """A few rows' statistics would spoil batch norm, so the epoch's first rows fill a short last batch."""
-        size = self.learner.metadata.batching.rows_in_batch(self.rows)
-        last = self.rows % size
-        is_short = 0 < last < min(SHORTEST_BATCH, size / 8) and self.rows > size
-        return size - last if is_short and self.learner.traits.needs_whole_batch and self.comm.size == 1 else 0
 
     def _make_stopping(self, validation: Dataset | None) -> EarlyStopping:
         learner = self.learner

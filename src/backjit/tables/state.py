@@ -134,8 +134,7 @@ class EnsembleState:
         batch = first.metadata.batching.batch_size or "all rows"
         lines = [*self.features.describe(), f"the mean of {nets}, each:", *first.describe()]
         lines.append(f"{len(history['loss'])} epochs in batches of {batch}, {self.dtype} on {first.setup.device}")
-        if history["loss"] and len(history) > 1:
-            name = next(reversed(history))
+        if (name := next(reversed(history))).startswith("validation"):
             best = min if name.endswith("loss") else max
             mean = np.mean([best(learner.metadata.history[name]) for learner in self.learners])
             lines.append(f"each keeps its best epoch, with a mean {name} of {mean:.4g}")

@@ -21,13 +21,13 @@ from backjit.cpu.simd.vectors import (
     lane_sum,
     load,
     matrix,
-    pointer,
     splat,
     splat_row,
     store,
 )
 from backjit.cpu.sizes import parts
 from backjit.graph.descent import clip_factor, penalty
+from backjit.graph.engines import LOSS, NETWORK_TOTALS
 from backjit.optimizers import Rule
 
 BLOCK = 2048
@@ -104,7 +104,7 @@ def tally(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         if task.share == 0 and task.slice.closes_batch:
-            pointer(task.job.results, np.float64)[task.slice.epoch] += (
+            matrix(task.job.results, NETWORK_TOTALS, np.float64)[task.slice.epoch, LOSS] += (
                 total_of(arguments[0], PENALTY) * task.slice.batch_rows * arguments[0].loss_divisor
             )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from backjit.compiler.formulas import Math, Value
 from backjit.cpu.calls import Kernel, Real, Task, op, source_row
-from backjit.cpu.kernels.transposed import log_softmax, turn
+from backjit.cpu.kernels.transposed import MAXIMUM, log_softmax, turn
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.simd.vectors import (
     Formula,
@@ -21,6 +21,7 @@ from backjit.cpu.simd.vectors import (
     store,
     transpose,
 )
+from backjit.graph.engines import CORRECT, LOSS, NETWORK_TOTALS
 from backjit.losses import Loss
 
 
@@ -28,13 +29,30 @@ def one_hot(xp: Math, label: Value, output: Value) -> Value:
     return xp.where(xp.abs(label - output) < 0.5, 1.0, 0.0)
 
 
+def follow_leader(xp: Math, score: Value, target: Value, top: Value, its_target: Value) -> tuple[Value, Value]:
+    """The top score so far, and the target at that output. The first of equal scores wins."""
+    return xp.maximum(score, top), xp.where(score > top, target, its_target)
+
+
+def reaches(xp: Math, value: Value, level: Value) -> Value:
+    return xp.where(value >= level, 1.0, 0.0)
+
+
+def agrees(xp: Math, score: Value, target: Value, threshold: Value) -> Value:
+    """1 if the score and the target are both yes, or both no."""
+    return 1.0 - xp.abs(reaches(xp, score, threshold) - reaches(xp, target, 0.5))
+
+
 ONE_HOT = Formula(one_hot)
+FOLLOW_LEADER = Formula(follow_leader)
+REACHES = Formula(reaches)
+AGREES = Formula(agrees)
 
 
 class Compare(NamedTuple):
     scores: Matrix  # (rows, outputs)
     deltas: Matrix  # (rows, outputs), holding the last layer's slopes
-    losses: Matrix  # (1, rows)
+    marks: Matrix  # (totals, rows): each row's part in them
     outputs: int
     number_bits: int  # of the float64 that the loss may take
 
@@ -46,9 +64,11 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
     formula = Formula(loss.formula)
     softmax = loss.link == "softmax"
     takes_number = loss.takes_number
+    threshold = loss.threshold
+    multilabel = loss.is_multilabel(labelled)
 
     def kernel(arguments: Any, task: Task) -> None:
-        scores, deltas, losses, outputs, number_bits = arguments[0]
+        scores, deltas, marks, outputs, number_bits = arguments[0]
         number = splat(real(np.int64(number_bits).view(np.float64)))
         job = task.job
         zero = splat(real(0))
@@ -71,12 +91,21 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
             if softmax:
                 log_softmax(block, outputs)
             total = zero
+            correct = splat(real(1))
+            top = splat(real(-np.inf))
+            its_target = zero
+            top_target = zero
             part_of_batch = load(weights, 0, 0) / splat(real(job.step_rows or task.slice.batch_rows))
             for output in range(outputs):
                 if labelled:
                     target = apply(ONE_HOT, load(targets, 0, 0), splat(real(output)))
                 else:
                     target = load(targets, output, 0)
+                if multilabel or outputs == 1:
+                    correct *= apply(AGREES, load(block, output, 0), target, splat(real(threshold)))
+                else:
+                    top, its_target = apply_pair(FOLLOW_LEADER, load(block, output, 0), target, top, its_target)
+                    top_target = apply(MAXIMUM, target, top_target)
                 if takes_number:
                     value, slope = apply_pair(formula, load(block, output, 0), target, number)
                 else:
@@ -85,9 +114,11 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
                 store(block, output, 0, slope * part_of_batch)
             for padding in range(outputs, outputs + lanes):
                 store(block, padding, 0, zero)
-            store(weights, 0, 0, total * load(weights, 0, 0))
+            store(square, CORRECT, 0, correct * apply(REACHES, its_target, top_target) * load(weights, 0, 0))
+            store(square, LOSS, 0, total * load(weights, 0, 0))
             for lane in range(count):  # the other lanes are another task's rows
-                losses[0, first + lane] = weights[0, lane]
+                marks[CORRECT, first + lane] = square[CORRECT, lane]
+                marks[LOSS, first + lane] = square[LOSS, lane]
             for output in range(0, outputs, lanes):
                 transpose(at(block, output, 0), square)
                 for lane in range(count):
@@ -97,20 +128,23 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
 
 
 class Tally(NamedTuple):
-    losses: Matrix  # (1, rows)
+    marks: Matrix  # (totals, rows): each row's part in them
 
 
 @op(Tally)
 def tally(real: Real) -> Kernel:
-    """Add the rows' losses to their epoch's, one by one, so that neither slices nor threads change the sum."""
+    """Add the rows' marks to their epoch's totals, one by one, so that neither slices nor threads change the sum."""
 
     def kernel(arguments: Any, task: Task) -> None:
         if task.share == 0:
-            losses = arguments[0].losses
-            totals = pointer(task.job.results, np.float64)
-            total = totals[task.slice.epoch]
+            marks = arguments[0].marks
+            totals = at(matrix(task.job.results, NETWORK_TOTALS, np.float64), task.slice.epoch, 0)
+            correct = totals[0, CORRECT]
+            loss = totals[0, LOSS]
             for row in range(task.slice.rows):
-                total += losses[0, row]
-            totals[task.slice.epoch] = total
+                correct += marks[CORRECT, row]
+                loss += marks[LOSS, row]
+            totals[0, CORRECT] = correct
+            totals[0, LOSS] = loss
 
     return kernel

@@ -21,7 +21,7 @@ from backjit.cpu.program import Plan, Program
 from backjit.cpu.sizes import padded, parts
 from backjit.data.dataset import Dataset
 from backjit.graph.descent import Descent
-from backjit.graph.engines import Output, Setup
+from backjit.graph.engines import LOSS, NETWORK_TOTALS, Output, Setup
 from backjit.graph.network import Network
 from backjit.graph.parameters import Weights
 from backjit.graph.step import gradient_step, prediction_step, split_training_step, training_step
@@ -84,13 +84,13 @@ class CpuNetwork(CpuEngine):
         self.steps += steps
 
     def loss(self, data: Dataset, batch_size: int, rows: NDArray[np.int64] | None) -> float:
-        return self._mean_loss(self._kept_program(data, batch_size, trains=False), data, rows)
+        return float(self._means(self._kept_program(data, batch_size, trains=False), data, rows)[LOSS])
 
-    def gradient_function(self, data: Dataset) -> Callable[[], tuple[float, Weights]]:
+    def gradient_function(self, data: Dataset) -> Callable[[], tuple[NDArray[np.float64], Weights]]:
         planner = self._planner(data, len(data))
         program = self._program(planner.learning(gradient_step(self.network.graph, self.descent), data.labelled))
         gradient = planner.gradient
-        return lambda: (self._mean_loss(program, data, data.kept), self._parameters.unpack(gradient))
+        return lambda: (self._means(program, data, data.kept), self._parameters.unpack(gradient))
 
     def split_step(self, data: Dataset, most_rows: int) -> "CpuSplitStep":
         if (key := ("split", data, most_rows)) not in self._learning:
@@ -140,11 +140,11 @@ class CpuNetwork(CpuEngine):
         workspace = Workspace(self.network, self.descent, self._parameters, source, slice_rows, True, precision)
         return NetworkPlanner(workspace, batch_size)
 
-    def _mean_loss(self, program: Program, data: Dataset, order: NDArray[np.int64] | None) -> float:
-        total = np.zeros(1)
+    def _means(self, program: Program, data: Dataset, order: NDArray[np.int64] | None) -> NDArray[np.float64]:
+        totals = np.zeros(NETWORK_TOTALS)
         rows = len(data.inputs if order is None else order)
-        program.run(job_on(data, rows, rows, total, order))
-        return float(total[0]) / rows
+        program.run(job_on(data, rows, rows, totals, order))
+        return totals / rows
 
 
 class CpuSplitStep:
@@ -158,15 +158,15 @@ class CpuSplitStep:
         self._data = data
         self._measuring = measuring
         self._updating = updating
-        self._total = np.zeros(1)
-        self._one_row = job_on(data, 1, 1, self._total, None)
+        self._totals = np.zeros(NETWORK_TOTALS)
+        self._one_row = job_on(data, 1, 1, self._totals, None)
 
-    def measure(self, rows: NDArray[np.int64], among: int, key: int) -> float:
-        job = job_on(self._data, len(rows), len(rows), self._total, rows)
+    def measure(self, rows: NDArray[np.int64], among: int, key: int) -> NDArray[np.float64]:
+        job = job_on(self._data, len(rows), len(rows), self._totals, rows)
         return self._run(self._measuring, job._replace(step_rows=among, steps_done=key))
 
     def step(self, coefficients: NDArray[Any]) -> float:
-        return self._run(self._updating, self._one_row._replace(coefficients=address(coefficients)))
+        return float(self._run(self._updating, self._one_row._replace(coefficients=address(coefficients)))[LOSS])
 
     def weights(self) -> NDArray[Any]:
         return self._weights
@@ -174,17 +174,17 @@ class CpuSplitStep:
     def set_weights(self, weights: NDArray[Any]) -> None:
         """They were changed where they lie."""
 
-    def _run(self, program: Program, job: Job) -> float:
-        self._total[0] = 0
+    def _run(self, program: Program, job: Job) -> NDArray[np.float64]:
+        self._totals.fill(0)
         program.run(job)
-        return float(self._total[0])
+        return self._totals.copy()
 
 
 class NetworkOnlineStep(OnlineStep):
     def __init__(
         self, engine: CpuNetwork, program: Program, data: Dataset, batch_size: int, parameters: PackedParameters
     ) -> None:
-        super().__init__(program, data, batch_size, parameters.optimizer_state, parameters.trained, totals=1)
+        super().__init__(program, data, batch_size, parameters.optimizer_state, parameters.trained, NETWORK_TOTALS)
         self._engine = engine
         self._last_step = engine.descent.last_step
 

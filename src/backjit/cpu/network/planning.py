@@ -17,7 +17,7 @@ from backjit.cpu.planning import ABSENT
 from backjit.cpu.program import Plan
 from backjit.cpu.simd.vectors import Matrix
 from backjit.cpu.sizes import parts
-from backjit.graph.engines import Output
+from backjit.graph.engines import NETWORK_TOTALS, Output
 from backjit.graph.parameters import merged
 from backjit.graph.step import Step, prediction_step
 
@@ -102,12 +102,12 @@ class NetworkPlanner:
         """One that gives each row's loss and deltas, and one that adds the losses to the epoch's."""
         workspace = self._workspace
         scores = self._network.graph.nodes[-1].output
-        losses = workspace.buffer(workspace.slice_rows, rows=1)
+        marks = workspace.buffer(workspace.slice_rows, rows=NETWORK_TOTALS)
         objective, number = self._network.objective.apart_from_number()
         bits = int(np.float64(number).view(np.int64))
-        arguments = loss.Compare(*workspace.tensors[scores.buffer], losses, scores.size, bits)
+        arguments = loss.Compare(*workspace.tensors[scores.buffer], marks, scores.size, bits)
         compare = Call(loss.compare(workspace.real, objective, labelled), arguments)
-        return compare, Call(loss.tally(workspace.real), loss.Tally(losses))
+        return compare, Call(loss.tally(workspace.real), loss.Tally(marks))
 
     def _add_update(self, plan: StepPlan) -> None:
         """All that is done with the stored gradient: penalties, clipping and the optimiser's rule."""

@@ -5,8 +5,8 @@ from typing import Any, Literal
 from numba import cuda
 
 from backjit.cuda.jit import kernel
-from backjit.cuda.kernels.dense import Addresses, finish_backward, finish_forward, slice_at
-from backjit.cuda.kernels.tiled import NOW, Stage
+from backjit.cuda.kernels.dense import Addresses, finish_backward, finish_forward
+from backjit.cuda.kernels.stage import Stage, slice_of
 from backjit.cuda.primitives import raw
 
 
@@ -18,7 +18,7 @@ def junction(real: Any, kind: Literal["fork", "sum"], forward: bool, threads: in
     def pass_through(stage: Stage, second: Addresses) -> None:
         first = stage.layer
         buffers = raw(stage.buffers)
-        rows = slice_at(stage.slices, stage.cursor[NOW]).rows
+        rows = slice_of(stage).rows
         for element in range(cuda.grid(1), rows * first.units, cuda.gridsize(1)):
             row = element // first.units
             column = element % first.units

@@ -8,8 +8,7 @@ from numba import cuda
 
 from backjit.compiler import randomness
 from backjit.cuda.jit import helper, kernel
-from backjit.cuda.kernels.dense import slice_at
-from backjit.cuda.kernels.tiled import NOW, Stage
+from backjit.cuda.kernels.stage import Stage, slice_of
 from backjit.cuda.primitives import lift, raw
 
 _ = helper(randomness.scramble)
@@ -33,7 +32,7 @@ def change(real: Any, activation: Callable[..., Any] | None, threads: int) -> An
     def change_in_place(stage: Stage, settings: InPlace) -> None:
         layer = stage.layer
         buffers = raw(stage.buffers)
-        batch = slice_at(stage.slices, stage.cursor[NOW])
+        batch = slice_of(stage)
         for element in range(cuda.grid(1), batch.rows * layer.units, cuda.gridsize(1)):
             row = element // layer.units
             column = element % layer.units

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from backjit.cuda.jit import kernel
-from backjit.cuda.kernels.dense import rule_applier, slice_at
-from backjit.cuda.kernels.tiled import NOW, Parameters, Stage
+from backjit.cuda.kernels.rules import rule_applier
+from backjit.cuda.kernels.stage import Parameters, Stage, slice_of
 from backjit.cuda.primitives import lift, raw, warp_sum
 from backjit.graph.descent import clip_factor, penalty
+from backjit.graph.engines import LOSS, NETWORK_TOTALS
 from backjit.optimizers import Rule
 
 
@@ -32,7 +33,7 @@ def measure(real: Any, threads: int) -> Any:
         gradient = raw(parameters.gradient)
         penalties = real(0)
         squares = real(0)
-        batch = slice_at(stage.slices, stage.cursor[NOW])
+        batch = slice_of(stage)
         l2 = whole.l2 / real(batch.batch_rows) if whole.l2_per_row else whole.l2
         if batch.closes:
             for at in range(cuda.grid(1), whole.size, cuda.gridsize(1)):
@@ -51,8 +52,8 @@ def tally(real: Any, lanes: int) -> Any:
     """One warp. Each of the batch's rows bears the penalty, which is booked to this slice's first."""
     factor_for = lift(clip_factor, 1)
 
-    def add_parts(stage: Stage, whole: FullGradient, losses: Any) -> None:
-        batch = slice_at(stage.slices, stage.cursor[NOW])
+    def add_parts(stage: Stage, whole: FullGradient, marks: Any) -> None:
+        batch = slice_of(stage)
         count = whole.sums.size // 2
         penalties = real(0)
         squares = real(0)
@@ -62,7 +63,7 @@ def tally(real: Any, lanes: int) -> Any:
         penalties = warp_sum(penalties)
         squares = warp_sum(squares)
         if cuda.threadIdx.x == 0:
-            losses[batch.start] += penalties * real(batch.batch_rows * whole.loss_divisor)
+            marks[batch.start * NETWORK_TOTALS + LOSS] += penalties * real(batch.batch_rows * whole.loss_divisor)
             whole.sums[0] = factor_for(squares, whole.clip_norm)[0] if whole.clip_norm > real(0) else real(1)
 
     return add_parts, lanes
@@ -74,7 +75,7 @@ def step(real: Any, rule: Rule, scaled: bool, threads: int) -> Any:
     coefficients_at, step_weight = rule_applier(rule)
 
     def step_all(stage: Stage, parameters: Parameters, factor: Any, start: int, stop: int) -> None:
-        batch = slice_at(stage.slices, stage.cursor[NOW])
+        batch = slice_of(stage)
         optimizer_state = raw(parameters.optimizer_state)
         coefficients = coefficients_at(parameters.coefficients, batch.step)
         if batch.closes:

@@ -1,145 +1,259 @@
-"""Batch and layer normalisation, as in the CPU's `kernels.norms`. A warp takes each line that sums run along."""
+"""Batch and layer normalisation, as in the CPU's `kernels.norms`.
+
+Layer norm's sums run along a row, and a warp takes each. Batch norm's, and both gradients, run down a channel, through
+every pixel of the slice. Those are spread over the card in parts, and then a warp adds up each channel's in order.
+"""
 
 from typing import Any, NamedTuple
 
 from numba import cuda
 
 from backjit.cuda.jit import helper, kernel
-from backjit.cuda.kernels.dense import Addresses, finish_forward, slice_at
-from backjit.cuda.kernels.tiled import NOW, Parameters, Stage
-from backjit.cuda.primitives import lift, raw, warp_sum
+from backjit.cuda.kernels.dense import finish_backward, finish_forward
+from backjit.cuda.kernels.indices import Divisor, divide
+from backjit.cuda.kernels.stage import Parameters, Stage, slice_of
+from backjit.cuda.primitives import lift, raw, shifted, warp_sum
 from backjit.graph.step import Mode
 
 PREDICT = int(Mode.PREDICT)
 TRAIN = int(Mode.TRAIN)
+MEAN, INVERSE, DELTAS, PRODUCTS, STATISTICS = range(5)
+"""Of a channel or a row: its mean, 1/σ, the sum of its deltas, and that of its deltas times its standardised values."""
+
+inverse_root = lift(lambda xp, x: (1.0 / xp.sqrt(x),), 1)
 
 
 class Norm(NamedTuple):
-    standardised: int  # a place in the buffers, with the outputs' pitch
-    inverses: int  # another: 1/σ for each line
+    """The first three are places in the buffers. Inputs and outputs have one pitch."""
+
+    standardised: int
+    statistics: int  # (channels or rows, STATISTICS)
+    partial: int  # (2, channels, parts)
+    parts: int  # part p has every so-manyth pixel, from the p-th on
     running: int  # a place in the weights
     channels: int  # all the columns, unless the rows are images
+    pixels: Divisor  # in a row
     eps: Any
     momentum: Any
     mode: int
 
 
 @helper
-def length_of(by_channel: bool, stage: Stage, norm: Norm, line: int) -> int:
-    """A line is a channel for batch norm, and a row for layer norm. One past a short slice's end is empty."""
-    rows = slice_at(stage.slices, stage.cursor[NOW]).rows
-    return rows * (stage.layer.units // norm.channels) if by_channel else stage.layer.units if line < rows else 0
+def pixels_in_slice(stage: Stage, norm: Norm) -> int:
+    return slice_of(stage).rows * norm.pixels.value
 
 
 @helper
-def cell(by_channel: bool, layer: Addresses, norm: Norm, line: int, along: int) -> tuple[int, int, int]:
-    """The row, the column and the channel."""
-    pixels = layer.units // norm.channels
-    return (along // pixels, along % pixels * norm.channels + line, line) if by_channel else (line, along, along)
+def place_of(stage: Stage, norm: Norm, number: int, channel: int) -> int:
+    row, pixel = divide(number, norm.pixels)
+    return int(row * stage.layer.input_pitch + pixel * norm.channels + channel)
+
+
+@helper
+def statistics_of(stage: Stage, norm: Norm, line: int) -> Any:
+    return shifted(raw(stage.buffers), norm.statistics + line * STATISTICS)
+
+
+@helper
+def partial_sums(stage: Stage, norm: Norm, channel: int) -> tuple[Any, Any]:
+    first = shifted(raw(stage.buffers), norm.partial + channel * norm.parts)
+    return first, shifted(first, norm.channels * norm.parts)
+
+
+@helper
+def write_output(stage: Stage, parameters: Parameters, norm: Norm, row: int, column: int, standardised: Any) -> None:
+    layer = stage.layer
+    scale = shifted(raw(parameters.optimizer_state), layer.weights + column % norm.channels)
+    raw(stage.buffers)[norm.standardised + row * layer.output_pitch + column] = standardised
+    finish_forward(raw(stage.buffers), layer, row, column, (standardised * scale[0] + scale[layer.weight_pitch], 1))
 
 
 @kernel
-def normalise(real: Any, by_channel: bool, lanes: int) -> Any:
-    inverse_root = lift(lambda xp, x: (1.0 / xp.sqrt(x),), 1)
-
-    @helper
-    def value_at(stage: Stage, norm: Norm, line: int, along: int) -> Any:
-        row, column, _ = cell(by_channel, stage.layer, norm, line, along)
-        return raw(stage.buffers)[stage.layer.values + row * stage.layer.input_pitch + column]
-
-    def normalise_lines(stage: Stage, parameters: Parameters, norm: Norm) -> None:
-        layer = stage.layer
-        buffers = raw(stage.buffers)
-        weights = raw(parameters.optimizer_state)
-        line = cuda.blockIdx.x
+def normalise_rows(real: Any, lanes: int) -> Any:
+    def normalise_row(stage: Stage, parameters: Parameters, norm: Norm) -> None:
+        row = cuda.blockIdx.x
         lane = cuda.threadIdx.x
-        length = length_of(by_channel, stage, norm, line)
-        if length == 0:
+        if row >= slice_of(stage).rows:
             return
-        mean_at = norm.running + line
-        variance_at = norm.running + layer.weight_pitch + line
-        if by_channel and (norm.mode == PREDICT or length == 1):
-            mean = weights[mean_at]
-            variance = weights[variance_at]
-        else:
-            first = value_at(stage, norm, line, 0)
-            total = real(0)
-            squares = real(0)
-            for along in range(lane, length, lanes):
-                total += value_at(stage, norm, line, along) - first
-            mean = first + warp_sum(total) / real(length)
-            for along in range(lane, length, lanes):
-                distance = value_at(stage, norm, line, along) - mean
-                squares += distance * distance
-            squares = warp_sum(squares)
-            variance = squares / real(length)
-            if by_channel and norm.mode == TRAIN and lane == 0:
-                weights[mean_at] += norm.momentum * (mean - weights[mean_at])
-                weights[variance_at] += norm.momentum * (squares / real(length - 1) - weights[variance_at])
-        buffers[norm.inverses + line] = inverse = inverse_root(variance + norm.eps)[0]
-        for along in range(lane, length, lanes):
-            row, column, channel = cell(by_channel, layer, norm, line, along)
-            standardised = (value_at(stage, norm, line, along) - mean) * inverse
-            scale = layer.weights + channel
-            buffers[norm.standardised + row * layer.output_pitch + column] = standardised
-            output = standardised * weights[scale] + weights[scale + layer.weight_pitch]
-            finish_forward(buffers, layer, row, column, (output, real(1)))
+        values = shifted(raw(stage.buffers), stage.layer.values + row * stage.layer.input_pitch)
+        total = real(0)
+        for column in range(lane, norm.channels, lanes):
+            total += values[column] - values[0]
+        mean = values[0] + warp_sum(total) / real(norm.channels)
+        squares = real(0)
+        for column in range(lane, norm.channels, lanes):
+            squares += (values[column] - mean) * (values[column] - mean)
+        inverse = inverse_root(warp_sum(squares) / real(norm.channels) + norm.eps)[0]
+        statistics_of(stage, norm, row)[INVERSE] = inverse
+        for column in range(lane, norm.channels, lanes):
+            write_output(stage, parameters, norm, row, column, (values[column] - mean) * inverse)
 
-    return normalise_lines, lanes
+    return normalise_row, lanes
 
 
 @kernel
-def backward(real: Any, by_channel: bool, lanes: int) -> Any:
+def rows_backward(real: Any, lanes: int) -> Any:
     def pass_back(stage: Stage, parameters: Parameters, norm: Norm) -> None:
         layer = stage.layer
-        buffers = raw(stage.buffers)
-        weights = raw(parameters.optimizer_state)
-        line = cuda.blockIdx.x
+        row = cuda.blockIdx.x
         lane = cuda.threadIdx.x
-        length = length_of(by_channel, stage, norm, line)
+        if row >= slice_of(stage).rows:
+            return
+        deltas = shifted(raw(stage.buffers), layer.deltas + row * layer.output_pitch)
+        standardised = shifted(raw(stage.buffers), norm.standardised + row * layer.output_pitch)
+        scales = shifted(raw(parameters.optimizer_state), layer.weights)
         of_deltas = real(0)
         of_products = real(0)
-        if length > 1 or not by_channel:
-            for along in range(lane, length, lanes):
-                row, column, channel = cell(by_channel, layer, norm, line, along)
-                at = row * layer.output_pitch + column
-                delta = buffers[layer.deltas + at] * weights[layer.weights + channel]
-                of_deltas = of_deltas + delta
-                of_products = of_products + delta * buffers[norm.standardised + at]
+        for column in range(lane, norm.channels, lanes):
+            of_deltas += deltas[column] * scales[column]
+            of_products += deltas[column] * scales[column] * standardised[column]
         of_deltas = warp_sum(of_deltas)
         of_products = warp_sum(of_products)
-        for along in range(lane, length, lanes):
-            row, column, channel = cell(by_channel, layer, norm, line, along)
-            at = row * layer.output_pitch + column
-            delta = buffers[layer.deltas + at] * weights[layer.weights + channel]
-            slope = delta - (of_deltas + buffers[norm.standardised + at] * of_products) / real(length)
-            buffers[layer.earlier_deltas + row * layer.input_pitch + column] *= slope * buffers[norm.inverses + line]
+        inverse = statistics_of(stage, norm, row)[INVERSE]
+        for column in range(lane, norm.channels, lanes):
+            shared = (of_deltas + standardised[column] * of_products) / real(norm.channels)
+            finish_backward(
+                raw(stage.buffers), layer, row, column, (deltas[column] * scales[column] - shared) * inverse
+            )
 
     return pass_back, lanes
 
 
 @kernel
-def gradient(real: Any, lanes: int) -> Any:
-    def sum_channels(stage: Stage, parameters: Parameters, norm: Norm) -> None:
+def measure_parts(real: Any, threads: int) -> Any:
+    def measure(stage: Stage, parameters: Parameters, norm: Norm) -> None:
+        """Each part's mean, and its squares about that."""
+        values = shifted(raw(stage.buffers), stage.layer.values)
+        length = pixels_in_slice(stage, norm)
+        for element in range(cuda.grid(1), min(length, norm.parts) * norm.channels, cuda.gridsize(1)):
+            part, channel = divmod(element, norm.channels)
+            first = values[place_of(stage, norm, part, channel)]
+            total = real(0)
+            count = real(0)
+            for number in range(part, length, norm.parts):
+                total += values[place_of(stage, norm, number, channel)] - first
+                count += real(1)
+            mean = first + total / count
+            squares = real(0)
+            for number in range(part, length, norm.parts):
+                distance = values[place_of(stage, norm, number, channel)] - mean
+                squares += distance * distance
+            means, spreads = partial_sums(stage, norm, channel)
+            means[part] = mean
+            spreads[part] = squares
+
+    return measure, threads
+
+
+@kernel
+def pool_measures(real: Any, lanes: int) -> Any:
+    def pool(stage: Stage, parameters: Parameters, norm: Norm) -> None:
+        """The parts of a channel taken together (Chan, Golub and LeVeque, 1979)."""
+        channel = cuda.blockIdx.x
+        lane = cuda.threadIdx.x
+        length = pixels_in_slice(stage, norm)
+        running = shifted(raw(parameters.optimizer_state), norm.running + channel)
+        pitch = stage.layer.weight_pitch
+        if norm.mode == PREDICT or length <= 1:
+            mean = running[0]
+            variance = running[pitch]
+        else:
+            means, spreads = partial_sums(stage, norm, channel)
+            count, longer = divmod(length, norm.parts)
+            total = real(0)
+            for part in range(lane, min(length, norm.parts), lanes):
+                total += real(count + 1 if part < longer else count) * (means[part] - means[0])
+            mean = means[0] + warp_sum(total) / real(length)
+            squares = real(0)
+            for part in range(lane, min(length, norm.parts), lanes):
+                distance = means[part] - mean
+                squares += spreads[part] + real(count + 1 if part < longer else count) * distance * distance
+            squares = warp_sum(squares)
+            variance = squares / real(length)
+            if norm.mode == TRAIN and lane == 0:
+                running[0] += norm.momentum * (mean - running[0])
+                running[pitch] += norm.momentum * (squares / real(length - 1) - running[pitch])
+        if lane == 0:
+            statistics_of(stage, norm, channel)[MEAN] = mean
+            statistics_of(stage, norm, channel)[INVERSE] = inverse_root(variance + norm.eps)[0]
+
+    return pool, lanes
+
+
+@kernel
+def normalise_channels(real: Any, threads: int) -> Any:
+    def normalise_values(stage: Stage, parameters: Parameters, norm: Norm) -> None:
+        layer = stage.layer
+        for element in range(cuda.grid(1), slice_of(stage).rows * layer.units, cuda.gridsize(1)):
+            row, column = divmod(element, layer.units)
+            statistics = statistics_of(stage, norm, column % norm.channels)
+            value = raw(stage.buffers)[layer.values + row * layer.input_pitch + column]
+            write_output(stage, parameters, norm, row, column, (value - statistics[MEAN]) * statistics[INVERSE])
+
+    return normalise_values, threads
+
+
+@kernel
+def sum_parts(real: Any, threads: int) -> Any:
+    def sum_deltas(stage: Stage, parameters: Parameters, norm: Norm) -> None:
+        buffers = raw(stage.buffers)
+        length = pixels_in_slice(stage, norm)
+        for element in range(cuda.grid(1), norm.parts * norm.channels, cuda.gridsize(1)):
+            part, channel = divmod(element, norm.channels)
+            of_deltas = real(0)
+            of_products = real(0)
+            for number in range(part, length, norm.parts):
+                at = place_of(stage, norm, number, channel)
+                of_deltas += buffers[stage.layer.deltas + at]
+                of_products += buffers[stage.layer.deltas + at] * buffers[norm.standardised + at]
+            deltas, products = partial_sums(stage, norm, channel)
+            deltas[part] = of_deltas
+            products[part] = of_products
+
+    return sum_deltas, threads
+
+
+@kernel
+def pool_sums(real: Any, lanes: int) -> Any:
+    def add_parts(stage: Stage, parameters: Parameters, norm: Norm) -> None:
+        """A channel's sums are the gradient of its shift and its scale."""
+        channel = cuda.blockIdx.x
+        deltas, products = partial_sums(stage, norm, channel)
+        of_deltas = real(0)
+        of_products = real(0)
+        for part in range(cuda.threadIdx.x, norm.parts, lanes):
+            of_deltas += deltas[part]
+            of_products += products[part]
+        of_deltas = warp_sum(of_deltas)
+        of_products = warp_sum(of_products)
+        if cuda.threadIdx.x == 0:
+            statistics_of(stage, norm, channel)[DELTAS] = of_deltas
+            statistics_of(stage, norm, channel)[PRODUCTS] = of_products
+            gradient = shifted(raw(parameters.gradient), stage.layer.weights + channel)
+            if not slice_of(stage).opens:
+                of_products += gradient[0]
+                of_deltas += gradient[stage.layer.weight_pitch]
+            gradient[0] = of_products
+            gradient[stage.layer.weight_pitch] = of_deltas
+
+    return add_parts, lanes
+
+
+@kernel
+def channels_backward(real: Any, threads: int) -> Any:
+    def pass_back(stage: Stage, parameters: Parameters, norm: Norm) -> None:
         layer = stage.layer
         buffers = raw(stage.buffers)
-        sums = raw(parameters.gradient)
-        channel = cuda.blockIdx.x
-        of_scale = real(0)
-        of_shift = real(0)
-        scale = layer.weights + channel
-        for along in range(cuda.threadIdx.x, length_of(True, stage, norm, channel), lanes):
-            row, column, _ = cell(True, layer, norm, channel, along)
+        length = pixels_in_slice(stage, norm)
+        for element in range(cuda.grid(1), slice_of(stage).rows * layer.units, cuda.gridsize(1)):
+            row, column = divmod(element, layer.units)
+            channel = column % norm.channels
+            statistics = statistics_of(stage, norm, channel)
             at = row * layer.output_pitch + column
-            of_scale += buffers[layer.deltas + at] * buffers[norm.standardised + at]
-            of_shift += buffers[layer.deltas + at]
-        of_scale = warp_sum(of_scale)
-        of_shift = warp_sum(of_shift)
-        if cuda.threadIdx.x == 0:
-            if not slice_at(stage.slices, stage.cursor[NOW]).opens:
-                of_scale = of_scale + sums[scale]
-                of_shift = of_shift + sums[scale + layer.weight_pitch]
-            sums[scale] = of_scale
-            sums[scale + layer.weight_pitch] = of_shift
+            delta = buffers[layer.deltas + at]
+            if length > 1:  # else the statistics were the running ones, which do not depend on the input
+                delta -= (statistics[DELTAS] + buffers[norm.standardised + at] * statistics[PRODUCTS]) / real(length)
+            scale = raw(parameters.optimizer_state)[layer.weights + channel]
+            finish_backward(buffers, layer, row, column, delta * scale * statistics[INVERSE])
 
-    return sum_channels, lanes
+    return pass_back, threads

@@ -23,6 +23,7 @@ class Inputs(NamedTuple):
     column_step: int
     columns: Any
     row_starts: Any
+    column_bounds: Any  # they cut the columns into ranges that have about as many entries each
     scaling: Any  # (3, width)
 
 

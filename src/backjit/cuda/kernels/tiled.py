@@ -1,150 +1,48 @@
-"""A larger network's step as a chain of launches, which a graph replays: gather, products, loss and predictions.
+"""A matrix product in tiles of shared memory and registers, with its epilogue fused.
 
-A launch's arguments never change, so the slice comes from a cursor on the card. The first kernel of a step reads
-NEXT and sets NOW; the others read NOW, and one of them sets NEXT. No kernel reads what it writes.
+Where a product has too few tiles to fill the card, its depth is cut into parts too. A second kernel adds their sums in
+order, and runs the epilogue.
 """
 
 from collections.abc import Callable
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda, from_dtype
 
-from backjit.activations import sigmoid
 from backjit.cuda.jit import ALIGNED, helper, kernel
-from backjit.cuda.kernels.dense import (
-    BACKWARD,
-    FORWARD,
-    UPDATE,
-    Addresses,
-    comparer,
-    finish_backward,
-    finish_forward,
-    normaliser,
-    product_of,
-    put_value,
-    rule_applier,
-    slice_at,
-)
-from backjit.cuda.kernels.rows import Job, Source, reader
-from backjit.cuda.primitives import lift, matrix_unit, raw
+from backjit.cuda.kernels.dense import BACKWARD, UPDATE
+from backjit.cuda.kernels.operands import FILL, OFFSET, PART_FIELDS, Operands, Side, X, Y
+from backjit.cuda.kernels.stage import Parameters, Stage, slice_of
+from backjit.cuda.primitives import matrix_unit, raw, shifted, vector_reader
 from backjit.cuda.tuning import Tile
-from backjit.layers.windows import Window
-from backjit.losses import Link, Loss
-from backjit.optimizers import Rule
 
-NEXT, NOW = range(2)
 PADDING = 4
 """Rows of shared memory are this much longer than a tile, to spread a column over the banks."""
 
 
-class Stage(NamedTuple):
-    """What every kernel of a step is given."""
-
-    layer: Addresses
-    buffers: Any
-    slices: Any
-    cursor: Any
-    window: Window
-    parts: int = 1  # that a product's depth is cut into
-    partial: int = 0  # the place in the buffers for their sums
+class Split(NamedTuple):
+    parts: int
+    sums: Any  # (parts, rows, columns), if there are several
 
 
-class Parameters(NamedTuple):
-    optimizer_state: Any  # (states, state_stride)
-    state_stride: int
-    gradient: Any  # like the weights; touched only by a batch of several slices, or if products do not apply the rule
-    coefficients: Any
-    applies: int  # whether a product applies the rule; else it leaves the gradient whole
+class Stager(NamedTuple):
+    locate: Any
+    fetch: Any
+    put: Any
+    each: int  # the numbers that a thread moves
 
 
-@kernel
-def gather(source: Source, threads: int) -> Any:
-    read = reader(source)
-
-    def gather_rows(stage: Stage, job: Job) -> None:
-        layer = stage.layer
-        batch = slice_at(stage.slices, stage.cursor[NEXT])
-        if cuda.grid(1) == 0:
-            stage.cursor[NOW] = stage.cursor[NEXT]
-        for element in range(cuda.grid(1), batch.rows * layer.inputs, cuda.gridsize(1)):
-            row = element // layer.inputs
-            column = element % layer.inputs
-            value = read(job, job.order[batch.start + row], column, layer.inputs)
-            put_value(raw(stage.buffers), layer.values, layer.input_pitch, layer.inputs, row, column, value)
-
-    return gather_rows, threads
-
-
-class Operands(NamedTuple):
-    """A product, as the functions that `multiply` compiles in. A side is read at (depth, row or column)."""
-
-    size: Any  # (stage, the slice's rows) -> rows, columns, depth
-    left: Any
-    right: Any
-    finish: Any
-
-
-def dense_operands(real: Any, kind: int, formula: Any) -> Operands:
-    @helper
-    def left(stage: Stage, _: Parameters, k: int, i: int) -> Any:
-        at, down, deep = product_of(kind, stage.layer, 0).left
-        return raw(stage.buffers)[at + i * down + k * deep]
-
-    @helper
-    def right(stage: Stage, parameters: Parameters, k: int, j: int) -> Any:
-        at, deep, across = product_of(kind, stage.layer, 0).right
-        return raw(stage.buffers if kind == UPDATE else parameters.optimizer_state)[at + k * deep + j * across]
-
-    @helper
-    def size(stage: Stage, rows: int) -> tuple[int, int, int]:
-        product = product_of(kind, stage.layer, rows)
-        return product.rows, product.columns, product.depth
-
-    return Operands(size, left, right, _epilogue(kind, formula))
-
-
-def _epilogue(kind: int, formula: Any) -> Any:
-    if kind == FORWARD:
-        activate = lift(formula, 2)
-        return helper(
-            lambda stage, _, batch, i, j, part, total: finish_forward(
-                raw(stage.buffers), stage.layer, i, j, activate(total)
-            )
-        )
-    if kind == BACKWARD:
-        return helper(
-            lambda stage, _, batch, i, j, part, total: finish_backward(raw(stage.buffers), stage.layer, i, j, total)
-        )
-    coefficients_at, step_weight = rule_applier(formula)
-
-    @helper
-    def finish_update(stage: Stage, parameters: Parameters, batch: Any, i: int, j: int, part: int, total: Any) -> None:
-        at = stage.layer.weights + i * stage.layer.weight_pitch + j
-        gradient = total if batch.opens else total + parameters.gradient[at]
-        if batch.closes and parameters.applies:
-            coefficients = coefficients_at(parameters.coefficients, batch.step)
-            step_weight(
-                raw(parameters.optimizer_state),
-                raw(parameters.optimizer_state),
-                at,
-                parameters.state_stride,
-                gradient,
-                coefficients,
-            )
-        else:
-            parameters.gradient[at] = gradient
-
-    return finish_update
-
-
-def _stager(real: Any, read: Any, width: int, depth: int, threads: int, along_depth: bool) -> tuple[Any, Any, int]:
+def _stager(real: Any, side: Side, width: int, depth: int, threads: int, along_depth: bool) -> Stager:
     """Move a (depth, width) piece of one side from global memory to registers, and on to shared memory.
 
-    Neighbouring threads take neighbouring numbers, whichever way the side lies. Past an edge the piece is zero.
+    Neighbouring threads take neighbouring numbers, whichever way the side lies. Past the depth, the right side's piece
+    is zero. Past the last line a piece repeats it, and nobody keeps those sums.
     """
     each = width * depth // threads
+    line_of = side.line
+    term_of = side.term
+    limits_of = side.limits
 
     @helper
     def place(thread: int, turn: int) -> tuple[int, int]:
@@ -152,13 +50,23 @@ def _stager(real: Any, read: Any, width: int, depth: int, threads: int, along_de
         return (number % depth, number // depth) if along_depth else (number // width, number % width)
 
     @helper
-    def fetch(held: Any, stage: Stage, parameters: Parameters, thread: int, first: Any, stop: Any) -> None:
-        """`first` and `stop` are pairs of (depth, row or column)."""
+    def locate(lines: Any, stage: Stage, geometry: Any, thread: int, first: int, stop: int) -> None:
         for turn in range(each):
-            k, across = place(thread, turn)
-            k = first[0] + k
-            across = first[1] + across
-            held[turn] = read(stage, parameters, k, across) if k < stop[0] and across < stop[1] else real(0)
+            line = line_of(stage, geometry, min(first + place(thread, turn)[1], stop - 1))
+            lines[turn, OFFSET], lines[turn, Y], lines[turn, X], lines[turn, FILL] = line
+
+    @helper
+    def fetch(held: Any, start: Any, lines: Any, stage: Stage, geometry: Any, thread: int, terms: Any) -> None:
+        """`terms` are the piece's first, and the end of the depth."""
+        height, breadth = limits_of(geometry)
+        for turn in range(each):
+            k = np.int32(terms[0] + place(thread, turn)[0])
+            term = term_of(stage, geometry, k)
+            y = np.uint32(np.int32(lines[turn, Y] + term[Y]))  # a negative one is now too large
+            x = np.uint32(np.int32(lines[turn, X] + term[X]))
+            held[turn] = real(np.int32(lines[turn, FILL] + term[FILL]))
+            if (k < terms[1]) & (y < np.uint32(height)) & (x < np.uint32(breadth)):
+                held[turn] = start[np.int32(lines[turn, OFFSET] + term[OFFSET])]
 
     @helper
     def put(held: Any, piece: Any, thread: int) -> None:
@@ -166,7 +74,7 @@ def _stager(real: Any, read: Any, width: int, depth: int, threads: int, along_de
             k, across = place(thread, turn)
             piece[k * (width + PADDING) + across] = held[turn]
 
-    return fetch, put, each
+    return Stager(locate, fetch, put, each)
 
 
 def _accumulator(tile: Tile, precision: str | None) -> Any:
@@ -174,14 +82,18 @@ def _accumulator(tile: Tile, precision: str | None) -> Any:
     down, across = tile.sums
     depth = tile.depth
     left_pitch, right_pitch = (size + PADDING for size in tile.size)
+    read_lefts = vector_reader(down)
+    read_rights = vector_reader(across)
 
     @helper
     def plainly(sums: Any, lefts: Any, rights: Any, top: int, left: int, lane: int) -> None:
         k = 0
         while k < depth:
+            column = read_lefts(lefts, k * left_pitch + top)
+            row = read_rights(rights, k * right_pitch + left)
             for i in range(down):
                 for j in range(across):
-                    sums[i, j] += lefts[k * left_pitch + top + i] * rights[k * right_pitch + left + j]
+                    sums[i, j] += column[i] * row[j]
             k += 1
 
     if precision is None:
@@ -214,22 +126,17 @@ def _accumulator(tile: Tile, precision: str | None) -> Any:
     return on_tensor_cores
 
 
-def shared_places(tile: Tile) -> tuple[int, ...]:
-    """Where the left piece, the right piece and the finished tile each end in shared memory."""
+def shared_numbers(tile: Tile) -> int:
+    """Shared memory holds the two pieces, and at the end the finished tile in their place."""
     height, width = tile.size
-    return tuple(accumulate([tile.depth * (height + PADDING), tile.depth * (width + PADDING), height * (width + 1)]))
+    return max(tile.depth * (height + width + 2 * PADDING), height * (width + 1))
 
 
 @kernel
 def multiply(
-    real: Any,
-    operands: Callable[..., Operands],
-    kind: int,
-    formula: Callable[..., Any] | Rule | None,
-    tile: Tile,
-    precision: str | None,
+    real: Any, operands: Callable[..., Operands], kind: int, formula: Any, tile: Tile, precision: str | None
 ) -> Any:
-    """One of a layer's products, with its epilogue fused. The next pieces are fetched while these are multiplied."""
+    """One of a layer's products. The next pieces are fetched while these are multiplied."""
     height, width = tile.size
     down, across = tile.sums
     depth = tile.depth
@@ -237,31 +144,34 @@ def multiply(
     lanes_down, lanes_across = tile.lanes
     warps_across = tile.warps[1]
     numba_real = from_dtype(real)
-    size, read_left, read_right, finish = operands(real, kind, formula)
-    fetch_left, put_left, left_each = _stager(real, read_left, height, depth, threads, kind != UPDATE)
-    fetch_right, put_right, right_each = _stager(real, read_right, width, depth, threads, kind == BACKWARD)
+    size, left_side, right_side, finish = operands(kind, formula)
+    left_start = left_side.start
+    right_start = right_side.start
+    locate_left, fetch_left, put_left, left_each = _stager(real, left_side, height, depth, threads, kind != UPDATE)
+    locate_right, fetch_right, put_right, right_each = _stager(
+        real, right_side, width, depth, threads, kind == BACKWARD
+    )
     accumulate = _accumulator(tile, precision)
-    rights_at, totals_at, _ = shared_places(tile)
 
-    def multiply_tiles(stage: Stage, parameters: Parameters) -> None:
-        shared = cuda.shared.array(0, numba_real, ALIGNED)
-        lefts = raw(shared)
-        rights = raw(shared[rights_at:])
-        totals = raw(shared[totals_at:])
+    def multiply_tiles(stage: Stage, parameters: Parameters, geometry: Any, split: Split) -> None:
+        shared = raw(cuda.shared.array(0, numba_real, ALIGNED))
+        rights = shifted(shared, depth * (height + PADDING))
+        left_lines = cuda.local.array((left_each, PART_FIELDS), np.int32)
+        right_lines = cuda.local.array((right_each, PART_FIELDS), np.int32)
         held_left = cuda.local.array(left_each, numba_real)
         held_right = cuda.local.array(right_each, numba_real)
         sums = cuda.local.array((down, across), numba_real)
-        batch = slice_at(stage.slices, stage.cursor[NOW])
-        rows, columns, whole_depth = size(stage, batch.rows)
-        blocks_across = (columns + width - 1) // width
-        block = cuda.blockIdx.x // stage.parts
-        part = cuda.blockIdx.x % stage.parts
-        first_row = block // blocks_across * height
-        first_column = block % blocks_across * width
+        batch = slice_of(stage)
+        rows, columns, whole_depth = size(stage, geometry, batch.rows)
+        block, part = divmod(np.uint32(cuda.blockIdx.x), np.uint32(split.parts))
+        block_down, block_across = divmod(block, np.uint32((columns + width - 1) // width))
+        first_row = np.int64(block_down) * height
+        first_column = np.int64(block_across) * width
         if first_row >= rows:  # a short slice
             return
-        start = whole_depth * part // stage.parts
-        stop = whole_depth * (part + 1) // stage.parts
+        part_depth = np.int64(np.uint32(whole_depth // depth) // np.uint32(split.parts) + 1) * depth
+        k = np.int32(min(whole_depth, np.int64(part) * part_depth))
+        stop = np.int32(min(whole_depth, k + part_depth))
         thread = cuda.threadIdx.x & (threads - 1)  # this tells the compiler its range
         warp = thread // (lanes_down * lanes_across)
         lane = thread % (lanes_down * lanes_across)
@@ -270,92 +180,54 @@ def multiply(
         for i in range(down):
             for j in range(across):
                 sums[i, j] = real(0)
+        locate_left(left_lines, stage, geometry, thread, first_row, rows)
+        locate_right(right_lines, stage, geometry, thread, first_column, columns)
+        left_numbers = left_start(stage, parameters)
+        right_numbers = right_start(stage, parameters)
 
-        for k in range(start, stop + depth, depth):
-            if k < stop:
-                fetch_left(held_left, stage, parameters, thread, (k, first_row), (stop, rows))
-                fetch_right(held_right, stage, parameters, thread, (k, first_column), (stop, columns))
-            if k > start:
-                accumulate(sums, lefts, rights, top, left, lane)
-                cuda.syncthreads()
-            if k < stop:
-                put_left(held_left, lefts, thread)
-                put_right(held_right, rights, thread)
-                cuda.syncthreads()
+        fetch_left(held_left, left_numbers, left_lines, stage, geometry, thread, (k, stop))
+        fetch_right(held_right, right_numbers, right_lines, stage, geometry, thread, (k, stop))
+        while k < stop:
+            put_left(held_left, shared, thread)
+            put_right(held_right, rights, thread)
+            cuda.syncthreads()
+            k = np.int32(k + depth)
+            fetch_left(held_left, left_numbers, left_lines, stage, geometry, thread, (k, stop))
+            fetch_right(held_right, right_numbers, right_lines, stage, geometry, thread, (k, stop))
+            accumulate(sums, shared, rights, top, left, lane)
+            cuda.syncthreads()
 
         # The sums change hands in shared memory, so that a warp's reads and writes of global memory are contiguous.
         for i in range(down):
             for j in range(across):
-                totals[(top + i) * (width + 1) + left + j] = sums[i, j]
+                shared[(top + i) * (width + 1) + left + j] = sums[i, j]
         cuda.syncthreads()
         for turn in range(down * across):
             i = (thread + turn * threads) // width
             j = (thread + turn * threads) % width
-            if first_row + i < rows and first_column + j < columns:
-                finish(stage, parameters, batch, first_row + i, first_column + j, part, totals[i * (width + 1) + j])
+            row = first_row + i
+            column = first_column + j
+            if row < rows and column < columns:
+                total = shared[i * (width + 1) + j]
+                if split.parts == 1:
+                    finish(stage, parameters, geometry, batch, row, column, total)
+                else:
+                    raw(split.sums)[(np.int64(part) * rows + row) * columns + column] = total
 
     return multiply_tiles, threads
 
 
 @kernel
-def compare(source: Source, loss: Loss, labelled: bool, threads: int) -> Any:
-    compare_row = comparer(source.real, loss, labelled)
+def add_parts(real: Any, operands: Callable[..., Operands], kind: int, formula: Any, threads: int) -> Any:
+    size, _, _, finish = operands(kind, formula)
 
-    def compare_rows(stage: Stage, job: Job, losses: Any) -> None:
-        batch = slice_at(stage.slices, stage.cursor[NOW])
-        row = cuda.grid(1)
-        if row == 0:
-            stage.cursor[NEXT] = stage.cursor[NOW] + 1
-        if row < batch.rows:
-            source_row = job.order[batch.start + row]
-            losses[batch.start + row] = compare_row(
-                job, raw(stage.buffers), stage.layer, row, source_row, batch.batch_rows
-            )
+    def add_in_order(stage: Stage, parameters: Parameters, geometry: Any, split: Split) -> None:
+        batch = slice_of(stage)
+        rows, columns, _ = size(stage, geometry, batch.rows)
+        for element in range(cuda.grid(1), rows * columns, cuda.gridsize(1)):
+            total = real(0)
+            for part in range(split.parts):
+                total += raw(split.sums)[part * rows * columns + element]
+            finish(stage, parameters, geometry, batch, element // columns, element % columns, total)
 
-    return compare_rows, threads
-
-
-@kernel
-def write_predictions(real: Any, kind: str, link: Link, threads: int) -> Any:
-    """As the CPU's `kernels.outputs`, for the slice's rows only. The "best" class is written as a float."""
-    limits = np.finfo(real)
-    softmax_shifts = normaliser(real)
-    squash = lift(sigmoid, 2)
-    exp = lift(lambda xp, x: (xp.exp(x),), 1)
-    largest = limits.max
-    smallest = limits.tiny
-    best = kind == "best"
-    values = kind == "values"
-    softmax = link == "softmax" and kind == "probabilities"
-
-    def write_outputs(stage: Stage, alarm: Any, results: Any) -> None:
-        layer = stage.layer
-        buffers = stage.buffers
-        row = cuda.grid(1)
-        if row == 0:
-            stage.cursor[NEXT] = stage.cursor[NOW] + 1
-        if row >= slice_at(stage.slices, stage.cursor[NOW]).rows:
-            return
-        scores = layer.outputs + row * layer.output_pitch
-        winner = 0
-        top, log_total = softmax_shifts(buffers, scores, layer.units) if softmax else (real(0), real(0))
-        for output in range(layer.units):
-            score = buffers[scores + output]
-            if not abs(score) <= largest:
-                alarm[0] = 1
-            if best:
-                winner = output if score > buffers[scores + winner] else winner
-            elif values:
-                results[row * layer.units + output] = score
-            else:
-                pair = 1 if layer.units == 1 else 0
-                for side in range(1 + pair):
-                    signed = -score if pair > side else score
-                    probability = exp(signed - top - log_total)[0] if softmax else squash(signed)[0]
-                    results[row * (layer.units + pair) + output + side] = (
-                        smallest if probability < smallest else probability
-                    )
-        if best:
-            results[row] = winner
-
-    return write_outputs, threads
+    return add_in_order, threads

@@ -10,18 +10,17 @@ from backjit.cuda.card import Array, Launch
 from backjit.cuda.feed import Buffer, blocks_for
 from backjit.cuda.jit import Kernel
 from backjit.cuda.kernels.dense import Addresses
+from backjit.cuda.kernels.indices import MOST_NUMBERS
 from backjit.cuda.kernels.rows import Job, Source
-from backjit.cuda.kernels.tiled import Parameters, Stage
+from backjit.cuda.kernels.stage import Parameters, Stage
 from backjit.cuda.programs import Net
+from backjit.errors import DeviceError
 from backjit.graph.lowering import LoweringTable
 from backjit.graph.nodes import Node, Tensor
 from backjit.graph.step import Step
 from backjit.layers.base import Layer
-from backjit.layers.windows import Window
 
 LayerType = TypeVar("LayerType", bound=Layer)
-
-NO_WINDOW = Window._make([0] * len(Window._fields))
 
 
 class Workspace:
@@ -33,6 +32,12 @@ class Workspace:
         self.step = step
         self.slice_rows = slice_rows
         self.tensors, self.size = net.layout.buffers(slice_rows, sparse=source.columns is not None)
+        largest = max(slice_rows * tensor.pitch for tensor in self.tensors)
+        if max(largest, net.layout.largest_table) > MOST_NUMBERS:
+            raise DeviceError(
+                f"on a GPU, a layer may have at most {MOST_NUMBERS:,} weights, and as many outputs in a batch: "
+                "use a smaller layer or batch_size"
+            )
 
     def reserve(self, numbers: int) -> int:
         """The place of that many numbers in the buffers."""
@@ -51,10 +56,11 @@ class Arrays(NamedTuple):
     cursor: Array
     slices: Buffer
     coefficients: Buffer
+    partial: Buffer  # for the sums of a product's parts
     job: Job | None = None
 
-    def stage(self, addresses: Addresses, window: Window = NO_WINDOW, parts: int = 1, partial: int = 0) -> Stage:
-        return Stage(addresses, self.buffers, self.slices.array, self.cursor, window, parts, partial)
+    def stage(self, addresses: Addresses) -> Stage:
+        return Stage(addresses, self.buffers, self.slices.array, self.cursor)
 
     def parameters(self, net: Net, applies: bool = False) -> Parameters:
         stride = net.layout.state_stride
@@ -71,6 +77,7 @@ class Lowering(ABC, Generic[LayerType]):
         self.net = workspace.net
         self.real: type[np.floating[Any]] = workspace.source.real
         self.addresses = workspace.addresses(node.input, node.output, node)
+        self.rows = workspace.slice_rows
 
     @abstractmethod
     def forward(self, arrays: Arrays) -> list[Launch]:
@@ -84,9 +91,12 @@ class Lowering(ABC, Generic[LayerType]):
         """Sum the parameters' gradient over the rows."""
         raise NotImplementedError(f"{self.layer!r} has no gradient on the GPU")
 
+    def stage(self, arrays: Arrays) -> Stage:
+        return arrays.stage(self.addresses)
+
     def over_values(self, kernel: Kernel, width: int, *arguments: Any) -> list[Launch]:
         """Launch a kernel whose threads stride over this many values of each row."""
-        return [Launch(kernel, blocks_for(self.net.card, self.workspace.slice_rows * width), arguments)]
+        return [Launch(kernel, blocks_for(self.net.card, self.rows * width), arguments)]
 
 
 LOWERINGS = LoweringTable[Callable[[Workspace, Node], Lowering[Any]]]("the GPU")

@@ -11,7 +11,7 @@ from backjit.layers.branches import Fork, Sum
 class _JunctionLowering(Lowering[Fork | Sum]):
     def _launch(self, kernel: Kernel, arrays: Arrays) -> list[Launch]:
         second = self.workspace.addresses(self.node.inputs[-1], self.node.outputs[-1])
-        return self.over_values(kernel, self.node.input.size, arrays.stage(self.addresses), second)
+        return self.over_values(kernel, self.node.input.size, self.stage(arrays), second)
 
 
 @LOWERINGS.register(Fork)

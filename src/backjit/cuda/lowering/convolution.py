@@ -1,15 +1,16 @@
 """Convolution."""
 
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from backjit.cuda.card import Launch
-from backjit.cuda.feed import blocks_for
-from backjit.cuda.kernels import images
+from backjit.cuda.kernels.convolution import Patches, backward_tables, convolution_operands, forward_tables
 from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE
-from backjit.cuda.kernels.tiled import Stage
+from backjit.cuda.kernels.indices import divisor
 from backjit.cuda.lowering.base import LOWERINGS, Arrays, Lowering, Workspace
-from backjit.cuda.lowering.products import product_launch
-from backjit.cuda.tuning import TUNING
+from backjit.cuda.lowering.products import Product
 from backjit.graph.nodes import Node
 from backjit.layers.convolution import Convolution
 
@@ -19,30 +20,35 @@ class ConvolutionLowering(Lowering[Convolution]):
     def __init__(self, workspace: Workspace, node: Node) -> None:
         super().__init__(workspace, node)
         self._window = window = self.layer.window(node.input.shape)
-        # The gradient is summed in parts, which are then added in order.
-        self._parts = min(TUNING.most_parts, -(-workspace.slice_rows * window.pixels // TUNING.part_pixels))
-        if workspace.step.gradients:
-            self._partial = workspace.reserve(self._parts * (window.depth + 1) * window.filters)
+        pixels, taps = map(self.net.card.upload, forward_tables(window))
+        limits = window.height, window.width
+        self._patches = Patches(pixels, taps, divisor(window.pixels), window.depth + 1, limits, window.filters, taps)
 
     def forward(self, arrays: Arrays) -> list[Launch]:
-        window = self._window
-        shape = self.workspace.slice_rows * window.pixels, window.filters
-        stage = arrays.stage(self.addresses, window)
-        return [self._product(arrays, FORWARD, self.layer.nonlinearity.formula, shape, stage)]
+        return self._product(arrays, FORWARD, self.layer.nonlinearity.formula, self._patches)
 
     def backward(self, arrays: Arrays) -> list[Launch]:
-        window = self._window
-        shape = self.workspace.slice_rows * window.height * window.width, window.channels
-        return [self._product(arrays, BACKWARD, None, shape, arrays.stage(self.addresses, window))]
+        return self._product(arrays, BACKWARD, None, self._patches_of_deltas)
 
     def gradient(self, arrays: Arrays) -> list[Launch]:
-        window = self._window
-        stage = arrays.stage(self.addresses, window, self._parts, self._partial)
-        sum_parts = self._product(arrays, UPDATE, None, (window.depth + 1, window.filters), stage)
-        blocks = blocks_for(self.net.card, window.depth * window.filters)
-        add_parts = Launch(images.add_parts(self.real, TUNING.block), blocks, (stage, arrays.parameters(self.net)))
-        return [sum_parts, add_parts]
+        return self._product(arrays, UPDATE, self.net.descent.rule, self._patches)
 
-    def _product(self, arrays: Arrays, kind: int, formula: Any, shape: tuple[int, int], stage: Stage) -> Launch:
-        parameters = arrays.parameters(self.net)
-        return product_launch(self.net, images.convolution_operands, kind, formula, shape, stage, parameters)
+    @cached_property
+    def _patches_of_deltas(self) -> Patches:
+        window = self._window
+        place, filters = np.indices((window.rows * window.columns, window.filters))
+        turned = (place * window.channels * self.addresses.weight_pitch + filters).astype(np.int32)
+        return Patches(
+            *map(self.net.card.upload, backward_tables(window)),
+            pixel_count=divisor(window.height * window.width),
+            tap_count=turned.size,
+            limits=(window.out_height, window.out_width),
+            channels=window.channels,
+            turned=self.net.card.upload(turned),
+        )  # type: ignore[misc]
+
+    def _product(self, arrays: Arrays, kind: int, formula: Any, patches: Patches) -> list[Launch]:
+        pixels = self.rows * patches.pixel_count.value
+        lines, depth = (patches.tap_count, pixels) if kind == UPDATE else (pixels, patches.tap_count)
+        product = Product(convolution_operands, kind, formula, (lines, patches.channels, depth), patches)
+        return product.launches(self.net, arrays, self.stage(arrays), arrays.parameters(self.net))

@@ -3,11 +3,12 @@
 from typing import Any
 
 from backjit.cuda.card import Launch
-from backjit.cuda.feed import blocks_for
-from backjit.cuda.kernels import full_gradient, sparse, tiled
+from backjit.cuda.feed import blocks_for, column_ranges
+from backjit.cuda.kernels import full_gradient, sparse
 from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE
+from backjit.cuda.kernels.operands import dense_operands
 from backjit.cuda.lowering.base import LOWERINGS, Arrays, Lowering, Workspace
-from backjit.cuda.lowering.products import product_launch
+from backjit.cuda.lowering.products import Product
 from backjit.cuda.tuning import TUNING
 from backjit.graph.nodes import Node
 from backjit.layers import Dense
@@ -15,40 +16,41 @@ from backjit.layers import Dense
 
 class DenseLowering(Lowering[Dense]):
     def forward(self, arrays: Arrays) -> list[Launch]:
-        shape = self.workspace.slice_rows, self.layer.units
-        return self._product(arrays, FORWARD, self.layer.nonlinearity.formula, shape)
+        size = self.rows, self.layer.units, self.node.input.size + 1
+        return self._product(arrays, FORWARD, self.layer.nonlinearity.formula, size)
 
     def backward(self, arrays: Arrays) -> list[Launch]:
-        return self._product(arrays, BACKWARD, None, (self.workspace.slice_rows, self.node.input.size))
+        return self._product(arrays, BACKWARD, None, (self.rows, self.node.input.size, self.layer.units))
 
     def gradient(self, arrays: Arrays) -> list[Launch]:
-        return self._product(arrays, UPDATE, self.net.descent.rule, (self.node.input.size + 1, self.layer.units))
+        size = self.node.input.size + 1, self.layer.units, self.rows
+        return self._product(arrays, UPDATE, self.net.descent.rule, size)
 
-    def _product(self, arrays: Arrays, kind: int, formula: Any, shape: tuple[int, int]) -> list[Launch]:
+    def _product(self, arrays: Arrays, kind: int, formula: Any, size: tuple[int, int, int]) -> list[Launch]:
         parameters = arrays.parameters(self.net, applies=self.node.number in self.workspace.step.fused)
-        stage = arrays.stage(self.addresses)
-        return [product_launch(self.net, tiled.dense_operands, kind, formula, shape, stage, parameters)]
+        return Product(dense_operands, kind, formula, size).launches(self.net, arrays, self.stage(arrays), parameters)
 
 
 class SparseLowering(Lowering[Dense]):
     def forward(self, arrays: Arrays) -> list[Launch]:
         kernel = sparse.forward(self.workspace.source, self.layer.nonlinearity.formula, TUNING.block)
-        arguments = arrays.stage(self.addresses), arrays.parameters(self.net), arrays.job
+        arguments = self.stage(arrays), arrays.parameters(self.net), arrays.job
         return self.over_values(kernel, self.layer.units, *arguments)
 
     def gradient(self, arrays: Arrays) -> list[Launch]:
         card = self.net.card
-        stage = arrays.stage(self.addresses)
+        stage = self.stage(arrays)
         parameters = arrays.parameters(self.net)
-        blocks = 1 << (2 * card.processors).bit_length() - 1
+        start, stop = self.net.layout.span(self.node)
+        blocks = blocks_for(card, stop - start)
+        scatter = sparse.gradient(self.workspace.source, TUNING.block)
         launches = [
-            Launch(sparse.gradient(self.workspace.source, TUNING.block), blocks, (stage, parameters, arrays.job))
+            Launch(sparse.clear_gradient(self.real, TUNING.block), blocks, (stage, parameters, start, stop)),
+            Launch(scatter, column_ranges(card) + 1, (stage, parameters, arrays.job), shared_bytes=16 * TUNING.block),
         ]
         if self.node.number in self.workspace.step.fused:
-            start, stop = self.net.layout.span(self.node)
             kernel = full_gradient.step(self.real, self.net.descent.rule, False, TUNING.block)
-            arguments = stage, parameters, arrays.gradient, start, stop
-            launches.append(Launch(kernel, blocks_for(card, stop - start), arguments))
+            launches.append(Launch(kernel, blocks, (stage, parameters, arrays.gradient, start, stop)))
         return launches
 
 

@@ -13,7 +13,7 @@ class ActivationLowering(Lowering[Activation]):
     def forward(self, arrays: Arrays) -> list[Launch]:
         kernel = elementwise.change(self.real, self.layer.nonlinearity.formula, TUNING.block)
         settings = elementwise.InPlace(int(self.node.input.needs_gradient), key=0, threshold=0, growth=self.real(1))
-        return self.over_values(kernel, self.node.input.size, arrays.stage(self.addresses), settings)
+        return self.over_values(kernel, self.node.input.size, self.stage(arrays), settings)
 
 
 @LOWERINGS.register(Dropout)
@@ -26,4 +26,4 @@ class DropoutLowering(Lowering[Dropout]):
             growth=self.real(2**32 / (2**32 - self.layer.threshold)),
         )
         kernel = elementwise.change(self.real, None, TUNING.block)
-        return self.over_values(kernel, self.node.input.size, arrays.stage(self.addresses), settings)
+        return self.over_values(kernel, self.node.input.size, self.stage(arrays), settings)
