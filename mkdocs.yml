@@ -5,7 +5,7 @@ validation:
   anchors: warn
 nav:
   - Start: index.md
-  - Guides: [tables.md, sklearn.md, neuron-to-xor.md, perceptrons.md, networks.md, descent.md, images.md, streams.md]
+  - Guides: [tables.md, sklearn.md, neuron-to-xor.md, perceptrons.md, networks.md, descent.md, images.md, sequences.md, streams.md]
   - Running: [saving.md, data.md, gpu.md, clusters.md]
   - Look-up: [performance.md, reference.md, design.md]
 plugins:
@@ -20,5 +20,5 @@ plugins:
             show_bases: false
             show_if_no_docstring: true
             inherited_members: false
-            filters: ["!^_", "!^(rule|coefficients|at|window|traits|parameters|output_shape|output_gain|multiplies|with_units|connect|nonlinearity|threshold|axes|averages|wall|Clock|FromFunction|Schedule)$"]
+            filters: ["!^_", "!^(rule|coefficients|at|window|traits|parameters|output_shape|output_gain|multiplies|with_units|connect|nonlinearity|threshold|axes|averages|wall|cell|directions|working_numbers|Clock|FromFunction|Schedule)$"]
             docstring_options: {warnings: false}

@@ -103,7 +103,7 @@ class ScaleOnCpu(cpu.Lowering):
         plan.by_rows(self.call(backward, plan))
 
     def gradient(self, plan):
-        plan.gradient_calls.append(self.call(gradient, plan))
+        plan.add_gradient(self.call(gradient, plan))
 
     def call(self, make_op, plan):
         factors = self.parameter("factor"), self.gradient_of("factor", plan)

@@ -59,6 +59,12 @@ def test_the_deep_net_reaches_the_published_accuracy_and_beats_the_shallow_one(t
     assert found["deep"] >= 0.916 > found["shallow"] > found["perceptron"]
 
 
+def test_an_lstm_remembers_where_a_plain_rnn_forgets(tmp_path):
+    plain, gated = (float(line.split()[-1]) for line in run_example("long_gap.py", cwd=tmp_path).splitlines())
+    assert plain < 0.5 < 0.95 < gated
+    assert (tmp_path / "long_gap.png").exists()
+
+
 def test_the_new_layer_example():
     assert float(run_example("new_layer.py").split()[-1]) > 0.99
 

@@ -5,9 +5,13 @@ from types import ModuleType
 
 from backjit import schedules
 from backjit.custom import CustomActivation, CustomLoss
+from backjit.data.forecasting import sliding_windows
 from backjit.errors import DeviceError, DivergenceError, InputWarning
 from backjit.installation import precompile, show_config
 from backjit.layers import (
+    GRU,
+    LSTM,
+    RNN,
     Activation,
     AvgPool1D,
     AvgPool2D,
@@ -16,6 +20,7 @@ from backjit.layers import (
     Conv2D,
     Dense,
     Dropout,
+    Embedding,
     Flatten,
     LayerNorm,
     MaxPool1D,
@@ -23,6 +28,7 @@ from backjit.layers import (
     Reshape,
     Residual,
 )
+from backjit.learning.sequence_stream import Stream
 from backjit.losses import Quantile
 from backjit.model import Model, load
 from backjit.optimizers import LBFGS, SGD, Adadelta, Adagrad, Adam, AdaMax, AdamW, Nadam, RMSprop
@@ -35,7 +41,10 @@ from backjit.training.perceptron import train_perceptron
 __version__ = "0.2.0"
 
 __all__ = [
+    "GRU",
     "LBFGS",
+    "LSTM",
+    "RNN",
     "SGD",
     "Activation",
     "AdaMax",
@@ -54,6 +63,7 @@ __all__ = [
     "DeviceError",
     "DivergenceError",
     "Dropout",
+    "Embedding",
     "Ensemble",
     "Flatten",
     "InputWarning",
@@ -66,10 +76,12 @@ __all__ = [
     "RMSprop",
     "Reshape",
     "Residual",
+    "Stream",
     "load",
     "precompile",
     "schedules",
     "show_config",
+    "sliding_windows",
     "train",
     "train_many",
     "train_mlp",

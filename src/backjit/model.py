@@ -18,6 +18,7 @@ from backjit.learning.learner import Learner
 from backjit.learning.metadata import copy_of
 from backjit.learning.options import TrainingOptions
 from backjit.learning.progress import Progress, showing_progress
+from backjit.learning.sequence_stream import Stream
 from backjit.learning.versions import Versions
 from backjit.storage import files, models
 from backjit.storage.kinds import FORMAT, from_saved, to_saved
@@ -27,6 +28,8 @@ from backjit.utils.communicator import Communicator
 
 class Model:
     """A trained network or perceptron. Its methods take raw rows, as training did.
+
+    A net that ends in steps gives a result for each, nested like `X`: an array for an array, and a list for a list.
 
     Any number of threads may use a model at once. `update` and `resume` take turns, and everything else sees the model
     as it was before one of them or as it is after, never in between.
@@ -86,6 +89,10 @@ class Model:
     def transform(self, X: Any, layer: int = -2) -> NDArray[Any]:
         """(rows, units), or images: the outputs of `layers[layer]`, which by default is the last hidden layer."""
         return self._versions.read(inspection.transform, X, layer)
+
+    def stream(self) -> Stream:
+        """A copy of a recurrent net as it is now, which carries its state from one call to the next."""
+        return self._versions.read(lambda state: Stream(state.learners[0].copy()))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy for a classifier, where a row counts only if all its labels are right; R² for regression."""

@@ -12,6 +12,7 @@ from backjit.cpu.kernels.scans import CENTRE, FACTOR, ROUNDING, SQUARES, WEIGHT,
 from backjit.cpu.memory import address
 from backjit.data.dataset import Dataset, evenly_spaced, of_rows, raise_bad_value, require_finite_rows
 from backjit.data.sampling import order_by_content
+from backjit.data.sequences import Sequences, spans
 from backjit.data.sparse import SparseRows
 from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 from backjit.utils.limits import require_memory
@@ -63,8 +64,11 @@ class Scaler:
     def absorb(self, data: Dataset, comm: Communicator = SINGLE_PROCESS) -> None:
         """Learn from these rows, each by its weight. The scalers of several ranks must start blank."""
         X = data.inputs
-        weights = of_rows(data.row_weights, data.kept)
-        if isinstance(X, SparseRows):
+        row_weights = data.mean_weights()
+        weights = of_rows(row_weights, data.kept)
+        if isinstance(X, Sequences):
+            self._absorb_steps(X, data.kept, row_weights)
+        elif isinstance(X, SparseRows):
             require_finite_rows(X, np.dtype(np.float64))
             self._absorb_sparse(X if data.kept is None else X.take(data.kept), weights)
         else:
@@ -79,7 +83,7 @@ class Scaler:
             self.table[...] = _pooled(np.array(comm.gather(self.table)))
         if self.kind == "robust" and self.centred and not self.rows and not isinstance(X, SparseRows):
             sample = _fair_sample(data, -(-self._quartile_rows * len(data) // rows))
-            self._use_quartiles(np.concatenate(comm.gather(X[sample])))
+            self._use_quartiles(np.concatenate(comm.gather(sample)))
         elif self.channels:
             self._pool_pixels()
         self.rows += rows
@@ -124,6 +128,12 @@ class Scaler:
     def unfold(self, table: NDArray[Any]) -> NDArray[np.float64]:
         return np.vstack([table[:-1] / self.factors[:, None], table[-1] + np.einsum("i,ij", self.centres, table[:-1])])
 
+    def _absorb_steps(self, X: Sequences, rows: NDArray[np.int64] | None, weights: NDArray[Any] | None) -> None:
+        for part in X.in_parts(rows):
+            steps = X.take(part).packed().steps
+            own = None if weights is None else weights[part].repeat(X.lengths[part])
+            self.absorbing(steps, own)(len(steps))
+
     def _absorb_sparse(self, X: SparseRows, weights: NDArray[np.float64] | None) -> None:
         values = X.values.astype(np.float64)
         counts = 1.0 * (values != 0) if weights is None else (values != 0) * weights.repeat(np.diff(X.row_starts))
@@ -162,11 +172,17 @@ class Scaler:
         pixels[...] = pooled[:, None]
 
 
-def _fair_sample(data: Dataset, count: int) -> NDArray[np.int64]:
-    if len(data) <= count:
-        return data.sample(count)
-    inputs: Any = data.inputs
-    return data.rows_at(order_by_content([inputs], data.kept)[evenly_spaced(len(data), count)])
+def _fair_sample(data: Dataset, count: int) -> NDArray[Any]:
+    """At most this many rows, or steps."""
+    table: Any = data.inputs
+    rows = data.kept
+    if isinstance(table, Sequences):
+        rows = spans(of_rows(table.firsts, rows), of_rows(table.lengths, rows))
+        table = table.steps
+    size = len(table if rows is None else rows)
+    places = np.arange(size) if size <= count else order_by_content([table], rows)[evenly_spaced(size, count)]
+    sample: NDArray[Any] = table[places if rows is None else rows[places]]
+    return sample
 
 
 def _pooled(tables: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -29,6 +29,7 @@ from backjit.losses import LOSSES
 from backjit.sklearn import Perceptron
 from tests.helpers import blobs, fit
 from tests.images import EVERY_KIND
+from tests.sequences import NETS, untrained
 
 REPORT = {}
 FRAME_SIZE = 0x1104
@@ -163,6 +164,14 @@ def images():
     fit(X.reshape(64, 7, 7, 2), y, layers, epochs=1, batch_size=64, precision="bfloat16", device="cuda")
     layers = [bj.Conv2D(2, 1), bj.Residual([bj.Conv2D(2, 1, "relu")]), bj.Flatten(), bj.Dense(3)]
     fit(X.reshape(64, 7, 7, 2), y, layers, epochs=1, device="cuda")
+
+
+def sequences():
+    for name in ("stacked", "tokens", "windows", "flattened"):
+        layers, X, options = NETS[name]
+        X = X if name == "tokens" else [np.float32(x) for x in X]
+        model, y, _ = untrained(layers, X, dtype="float32", device="cuda", **options)
+        model.gradients(X, y)
 
 
 def float64():

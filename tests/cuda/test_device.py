@@ -14,6 +14,8 @@ from scipy import sparse
 import backjit as bj
 from backjit.activations import ACTIVATIONS
 from backjit.cpu.kernels.shuffle import shuffled
+from backjit.graph import slices
+from tests import sequences
 from tests.helpers import LAYERS, assert_close, assert_same_bits, blobs, fit, flat, python, random_weights, table
 from tests.images import EVERY_KIND, RESIDUAL, check_against_the_oracle, untrained
 from tests.reference import network as reference
@@ -380,7 +382,9 @@ def test_a_perceptron_predicts_with_what_it_has_just_learned():
 def test_two_cards_leave_the_callers_context_alone():
     code = """
         from cuda.bindings import driver
-        from tests.helpers import *
+        from backjit.graph import slices
+from tests import sequences
+from tests.helpers import *
         from backjit.cuda import card
         driver.cuInit(0)
         _, own = driver.cuDevicePrimaryCtxRetain(int(sys.argv[1]))
@@ -498,6 +502,47 @@ def test_images_are_learned_in_slices_as_on_the_cpu(monkeypatch):
     layers = [bj.Conv2D(2, 2, "relu"), bj.Dropout(0.2), bj.MaxPool2D(2), *EVERY_KIND[-2:]]
     models = [untrained(layers, (5, 4), 3, epochs=2, l2=0.1, device=device)[0] for device in ("cuda", "cpu")]
     assert_close(models[0].weights, models[1].weights, 1e-4)
+
+
+@pytest.mark.parametrize("name", sequences.NETS)
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+def test_sequences_give_the_cpus_results(name, monkeypatch):
+    monkeypatch.setattr(slices, "PREDICTED_STEPS", 12)
+    layers, rows, options = sequences.NETS[name]
+    rows, options = rows[:4], options | {"epochs": 1, "batch_size": 3, "optimizer": bj.SGD(0.1)}
+    if "per_step" in options:
+        options["per_step"] = options["per_step"][:4]
+    if name in ("lstm", "truncated steps"):
+        layers, options["l2"] = [*layers[:-1], bj.Dropout(0.3), layers[-1]], 0.1
+    on_gpu, on_cpu = (sequences.untrained(layers, rows, device=d, **options)[0] for d in ("cuda", "cpu"))
+    assert_close(on_gpu.weights, on_cpu.weights, 1e-10)
+    assert_close([[*on_gpu.history.values()]], [[*on_cpu.history.values()]], 1e-10)
+    for method in ("predict_proba", "transform"):
+        found, expected = (np.vstack(list(getattr(model, method)(rows))) for model in (on_gpu, on_cpu))
+        assert_close(found, expected, 1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_stream_and_sequences_larger_than_the_card(monkeypatch):
+    layers, rows = [bj.GRU(2, sequences=True), bj.Dense(3)], np.array(sequences.ragged([3] * 3, 2))
+    options = {
+        "per_step": [3] * 3,
+        "epochs": 1,
+        "batch_size": 2,
+        "truncate": 2,
+        "scaling": "standard",
+        "device": "cuda",
+    }
+    model = sequences.untrained(layers, rows, **options)[0]
+    stream = model.stream()
+    first = stream.decision_function(rows[:, :2])
+    with pytest.raises(ValueError, match="is NaN"):
+        stream.predict(rows[:, 2:] * np.nan)
+    assert_close(
+        np.hstack([first, stream.decision_function(rows[:, 2:])]), model.to("cpu").decision_function(rows), 1e-10
+    )
+    monkeypatch.setattr(Card, "free_bytes", lambda _: 200)
+    assert_same_bits(model, sequences.untrained(layers, rows, **options)[0])
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered")

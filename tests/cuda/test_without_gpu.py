@@ -13,14 +13,18 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": 0}
 
 
 @needs_numba_cuda
-@pytest.mark.parametrize("part", ["tiles or perceptron or descent", "not (tiles or perceptron or descent)"])
+@pytest.mark.parametrize(
+    "part", ["sequences", "tiles or perceptron or descent", "not (sequences or tiles or perceptron or descent)"]
+)
 def test_the_device_tests_pass_in_the_simulator(part):
     code = "import sys, pytest; sys.exit(pytest.main(['-q', '-x', '-p', 'no:cacheprovider', *sys.argv[1:]]))"
     assert " passed" in python(code, "tests/cuda/test_device.py", "-k", part, NUMBA_ENABLE_CUDASIM=1).stdout
 
 
 @needs_numba_cuda
-@pytest.mark.parametrize("group", ["small_nets", "large_nets", "perceptrons", "descent", "images", "float64"])
+@pytest.mark.parametrize(
+    "group", ["small_nets", "large_nets", "perceptrons", "descent", "images", "sequences", "float64"]
+)
 def test_every_kernel_links_without_spills_or_stray_float64(group):
     pytest.importorskip("elftools", reason="install the extra `test-cuda`")
     code = "import runpy; runpy.run_module('tests.cuda.compile_only', run_name='__main__')"
@@ -87,7 +91,7 @@ def test_a_kernel_that_cannot_be_linked_says_what_to_upgrade():
 @needs_numba_cuda
 def test_numpys_namespace_is_left_as_it_was():
     python(
-        "import numpy; old = vars(numpy).get('row_stack'); import backjit.cuda; assert vars(numpy).get('row_stack') is old"
+        "import numpy as n; old = vars(n).get('row_stack'); import backjit.cuda; assert vars(n).get('row_stack') is old"
     )
 
 

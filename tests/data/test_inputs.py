@@ -89,7 +89,7 @@ def test_a_bad_value_is_named_with_its_place(value, words):
         (X[:0], ValueError, "0 rows and 5 columns"),
         (X[:, :0], ValueError, "90 rows and 0 columns"),
         (X[:, 0], ValueError, r"2 dimensions.*\(90,\)"),
-        (X[:, :, None], ValueError, r"shape \(5, 1\).*Flatten"),
+        (X[:, :, None], ValueError, r"ends in steps, 5 for row 0.*Flatten"),
         (X[:80], ValueError, "X has 80 rows, but y has 90"),
         ([[1, 2], [3]], ValueError, "X must have rows of one length"),
         ([[1, 2], [3, "4"]], ValueError, "X at row 1, column 1 is '4'"),

@@ -15,6 +15,7 @@ from scipy import sparse
 
 import backjit as bj
 from tests.helpers import assert_close, blobs, fit, flat
+from tests.sequences import ragged, tokens
 
 COMM = MPI.COMM_WORLD
 LAST = COMM.rank == COMM.size - 1
@@ -103,6 +104,19 @@ def short_batches_are_filled():
     assert_agreed(model)
 
 
+def sequences_equal_one_process():
+    lengths = np.arange(3, 44) % 9
+    X, tags, mine = ragged(lengths, 2), tokens(lengths, 3), own(41)
+    options = {"batch_size": "full", "dtype": "float64", "scaling": "standard", "l2": 0.1, "truncate": 3}
+    for layers, y in (([bj.LSTM(3)], lengths % 3), ([bj.GRU(3, sequences=True)], tags)):
+        alone = fit(X, y, [*layers, bj.Dense(3)], **options)
+        together = fit(X[mine], y[mine], [*layers, bj.Dense(3)], comm=COMM, **options)
+        assert_close(
+            [*together.weights, [*together.history.values()]], [*alone.weights, [*alone.history.values()]], 1e-9
+        )
+        assert_agreed(fit(X[mine], y[mine], [*layers, bj.Dense(3)], comm=COMM, batch_size=7, validation=0.2))
+
+
 def tables_agree():
     (X, y), mine = sorted_blobs(1200), own(1200)
     frame = pd.DataFrame(
@@ -187,6 +201,10 @@ def on_the_simulated_gpu():
         )
         assert gpu.device == "cuda:0"
         assert_close([*gpu.weights, [gpu.history["loss"]]], [*cpu.weights, [cpu.history["loss"]]], 1e-5)
+    rows, tags = ragged([3, 0, 2, 4], 2)[COMM.rank :: 2], tokens([3, 0, 2, 4], 3)[COMM.rank :: 2]
+    options |= {"layers": [bj.RNN(2, sequences=True), bj.Dense(3)], "batch_size": 3, "epochs": 1}
+    gpu, cpu = (fit(rows, tags, device=device, **options) for device in ("cuda", "cpu"))
+    assert_close([*gpu.weights, [gpu.history["loss"]]], [*cpu.weights, [cpu.history["loss"]]], 1e-5)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,10 @@ def test_ranks_with_uneven_shards_do_what_one_process_does(count):
 
 
 @needs_mpi
+def test_sequences_across_ranks():
+    ranks(2, "sequences_equal_one_process")
+
+
 def test_errors_reach_every_rank_and_only_one_shows_progress():
     ranks(3, "errors_reach_every_rank")
 

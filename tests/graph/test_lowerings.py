@@ -10,7 +10,7 @@ import pytest
 
 import backjit as bj
 from backjit.cpu.lowering import LOWERINGS as ON_CPU
-from backjit.cpu.lowering.base import Workspace
+from backjit.cpu.lowering.workspace import Workspace
 from backjit.cpu.network.planning import NetworkPlanner
 from backjit.cpu.packing import PackedParameters
 from backjit.cpu.planning import Source
@@ -19,7 +19,7 @@ from backjit.graph.network import make_network
 from backjit.graph.step import training_step
 from backjit.layers import Layer
 from backjit.storage.keys import DESCRIPTIONS
-from backjit.storage.onnx.lowering import LOWERINGS as IN_ONNX
+from backjit.storage.onnx.export import LOWERINGS as IN_ONNX
 from tests.helpers import python
 
 FLOAT32 = np.dtype(np.float32)
@@ -36,12 +36,12 @@ def node_types():
         kind
         for kind in layer_types()
         if not kind.__subclasses__() or kind.__name__ in bj.__all__
-        if kind.connect is Layer.connect
+        if kind is not bj.Residual
     ]
 
 
 def require_lowerings(table, needs_views):
-    kinds = [kind for kind in node_types() if needs_views or kind.traits.storage != "view"]
+    kinds = [kind for kind in node_types() if needs_views or getattr(kind.traits, "storage", None) != "view"]
     assert len(kinds) >= 13
     for kind in kinds:
         assert callable(table[object.__new__(kind)])

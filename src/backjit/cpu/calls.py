@@ -21,7 +21,10 @@ Kernel: TypeAlias = Callable[[Any, "Task"], None]
 
 
 class Inputs(NamedTuple):
-    """The caller's rows. Dense ones have strides, in bytes. Sparse ones have three arrays, as `SparseRows` does."""
+    """The caller's rows. Dense ones have strides, in bytes. Sparse ones have three arrays, as `SparseRows` does.
+
+    Sequences are dense steps, and `row_starts` has each one's first.
+    """
 
     values: int
     row_stride: int = 0
@@ -38,11 +41,15 @@ class Job(NamedTuple):
     inputs: Inputs
     results: int  # predictions, a row for each row; or float64 totals for each epoch
     order: int = 0  # int64 (epochs, rows): which rows to take; absent, they come as they lie
+    places: int = 0  # int64: where each row's prediction goes; absent, they go in order
     targets: int = 0
     row_weights: int = 0
-    step_rows: int = 0  # if the batch is one rank's part of a step: the rows that the step's mean is over
+    step_rows: int = 0  # if the batch is one rank's part of a step: the targets that the step's mean is over
     steps_done: int = 0  # before this job
     coefficients: int = 0  # the optimiser's, a row for each step
+    slices: int = 0  # for sequences: a table of `graph.slices`
+    lengths: int = 0  # int64, of the sequences
+    target_starts: int = 0  # int64: where each sequence's targets or results start, if each step has one
 
 
 class Slice(NamedTuple):
@@ -58,6 +65,10 @@ class Slice(NamedTuple):
     closes_batch: int
     opens_run: int  # Python may have changed or read anything just before this slice
     closes_run: int  # and may do so just after
+    targets: int  # this and the rest are as in `graph.slices`
+    piece_start: int
+    piece_steps: int
+    continues: int
 
 
 class Task(NamedTuple):
@@ -86,6 +97,12 @@ def source_row(task: Task, row: int) -> int:
     if task.job.order:
         return int(pointer(task.job.order, np.int64)[task.slice.start + row])
     return task.slice.start + row - task.slice.epoch * task.job.rows
+
+
+@helper
+def result_row(task: Task, row: int) -> int:
+    """Which row of the caller's results a row of the buffers gives."""
+    return int(pointer(task.job.places, np.int64)[row]) if task.job.places else task.slice.start + row
 
 
 def numba_type(fields: Any, real: Real | None = None) -> Any:

@@ -15,6 +15,7 @@ from backjit.cpu.planning import Source
 from backjit.cpu.program import Plan, Program
 from backjit.data.dataset import Dataset
 from backjit.data.gpu_arrays import GpuRows
+from backjit.data.sequences import Sequences
 from backjit.data.sparse import Rows, SparseRows
 from backjit.errors import NotFiniteError
 from backjit.graph.engines import Output, Setup
@@ -23,6 +24,8 @@ from backjit.graph.engines import Output, Setup
 def as_inputs(X: Rows) -> Inputs:
     if isinstance(X, SparseRows):
         return Inputs(address(X.values), columns=address(X.columns), row_starts=address(X.row_starts))
+    if isinstance(X, Sequences):
+        return Inputs(address(X.steps), *X.steps.strides, row_starts=address(X.firsts))  # type: ignore[misc]
     assert isinstance(X, np.ndarray)
     return Inputs(address(X), X.strides[0], X.strides[1])
 
@@ -30,7 +33,7 @@ def as_inputs(X: Rows) -> Inputs:
 def job_on(
     data: Dataset, rows: int, batch_size: int, totals: NDArray[np.float64], order: NDArray[np.int64] | None
 ) -> Job:
-    arrays = totals, order, data.targets, data.row_weights
+    arrays = totals, order, None, data.targets, data.row_weights
     return Job(rows, batch_size, as_inputs(data.inputs), *map(address, arrays))
 
 

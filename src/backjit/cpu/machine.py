@@ -98,6 +98,11 @@ MOST_BLOCKS = 16
 BLOCK_PIXELS = 1024
 """That gradient is summed in at most so many blocks of a batch's images, each of at least so many pixels."""
 
+SEQUENCE_GROUP = 64
+"""The most sequences that a task takes through their steps together."""
+STEP_BLOCK = 128
+"""Ops that act on each step are given this many at a time, so that they stay in the L2 cache."""
+
 PREFETCH_ROWS = 12
 """How far ahead a walk down a column asks for rows."""
 PREFETCH_BYTES = 2048

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from backjit.cpu.jit import helper
 from backjit.cpu.machine import TILE_ROWS, TILE_VECTORS, lanes_of
 from backjit.cpu.memory import allocate, pitch_for
-from backjit.cpu.simd.vectors import Matrix, at, with_pitch
+from backjit.cpu.simd.vectors import Matrix, at, transpose, with_pitch
 from backjit.cpu.sizes import padded
 from backjit.graph.network import Network
 from backjit.graph.nodes import Node
@@ -45,6 +45,19 @@ def vector_column(packed: Any, vector: int, vectors: int, lanes: int) -> Any:
     if TILE_VECTORS > 2 and vectors > 1 and vectors % TILE_VECTORS == 1 and vector >= vectors - 2:
         first = vectors - 2
     return at(panel(packed, first * lanes, panel_width((vectors - first) * lanes, lanes)), 0, (vector - first) * lanes)
+
+
+@helper
+def transpose_panel(packed: Any, units: int, column: int, width: int, target: Any, lanes: int) -> None:
+    """target (units, width) = the weights of `width` inputs from `column` on, transposed."""
+    unit = 0
+    while unit < units:
+        count = panel_width(units - unit, lanes)
+        weights = at(panel(packed, unit, count), column, 0)
+        for down in range(0, width, lanes):
+            for across in range(0, count, lanes):
+                transpose(at(weights, down, across), at(target, unit + across, down))
+        unit += count
 
 
 class ProductPacking(NamedTuple):
@@ -92,11 +105,11 @@ class ProductPacking(NamedTuple):
             places.append((self.start + column * self.height + rows * width + np.arange(width)).ravel())
         return np.concatenate(places)
 
-    def pack(self, flat: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> None:
+    def pack(self, flat: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any] | None = None) -> None:
         weights = weights.reshape(self.inputs, self.units)
         for columns, packed_weights, packed_biases in self._panels(flat):
             packed_weights[:] = weights[:, columns]
-            packed_biases[:] = biases[columns]
+            packed_biases[:] = 0 if biases is None else biases[columns]
 
     def unpack(self, flat: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         _, weights, biases = zip(*self._panels(flat), strict=True)

@@ -83,8 +83,8 @@ class Program:
         )
         self._run = ctypes.create_string_buffer(RUN.size)
 
-    def run(self, job: Job, epochs: int = 1) -> None:
-        for _ in self.runs(job, epochs):
+    def run(self, job: Job, epochs: int = 1, slices: int = 0) -> None:
+        for _ in self.runs(job, epochs, slices):
             pass
 
     def pin(self, job: Job) -> Callable[[int, int], bool]:
@@ -108,13 +108,14 @@ class Program:
 
         return run_again
 
-    def runs(self, job: Job, epochs: int) -> Iterator[float]:
-        """Do a job, and give the fraction of it that is done about every 100 ms."""
+    def runs(self, job: Job, epochs: int, slices: int = 0) -> Iterator[float]:
+        """Do a job, and give the fraction of it that is done about every 100 ms. `slices` are those of its table."""
         plan = self._plan
-        slices = epochs * slices_in_epoch(job.rows, job.batch_size, plan.slice_rows)
-        done = 0
         rows = min(job.batch_size, plan.slice_rows)
-        if self._threads in (None, 1) and epochs * job.rows * plan.multiplies * SECONDS_PER_MULTIPLY < WORTH_THREADS:
+        all_rows = slices * rows or epochs * job.rows
+        slices = slices or epochs * slices_in_epoch(job.rows, job.batch_size, plan.slice_rows)
+        done = 0
+        if self._threads in (None, 1) and all_rows * plan.multiplies * SECONDS_PER_MULTIPLY < WORTH_THREADS:
             self._run_slices(job, 0, slices, rows, 1)
             yield 1.0
             return
@@ -125,7 +126,7 @@ class Program:
             threads, count = self._tuner.next_run()
             stop = min(slices, done + count)
             seconds = self._run_slices(job, done, stop, rows, threads)
-            self._tuner.record(threads, (stop - done) * epochs * job.rows / (slices * rows), seconds)
+            self._tuner.record(threads, (stop - done) * all_rows / (slices * rows), seconds)
             done = stop
             self._last_run = perf_counter()
             yield done / slices

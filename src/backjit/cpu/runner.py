@@ -17,6 +17,7 @@ from backjit.cpu.memory import ALIGNMENT
 from backjit.cpu.simd.system import FLUSH_DENORMALS, atomic_add, atomic_max, atomic_read, call, relax, swap_float_mode
 from backjit.cpu.simd.vectors import pointer
 from backjit.cpu.sizes import parts
+from backjit.graph import slices
 
 SPINS_BEFORE_HELPING = 50
 """Looking at every other thread's claim at once would move threads² cache lines in each phase."""
@@ -49,6 +50,26 @@ def slices_in_epoch(rows: int, batch_size: int, slice_rows: int) -> int:
 @helper
 def slice_at(run: Run, number: int) -> Slice:
     job = run.job
+    opens_run = int(number == run.first_slice)
+    closes_run = int(number == run.stop_slice - 1)
+    if job.slices:
+        given = pointer(job.slices + 8 * number * slices.SLICE_FIELDS, np.int64)
+        return Slice(
+            epoch=given[slices.START] // job.rows,
+            step=given[slices.STEP],
+            start=given[slices.START],
+            rows=given[slices.ROWS],
+            batch_rows=given[slices.BATCH_ROWS],
+            rows_before=given[slices.ROWS_BEFORE],
+            opens_batch=given[slices.OPENS],
+            closes_batch=given[slices.CLOSES],
+            opens_run=opens_run,
+            closes_run=closes_run,
+            targets=given[slices.TARGETS],
+            piece_start=given[slices.PIECE_START],
+            piece_steps=given[slices.PIECE_STEPS],
+            continues=given[slices.CONTINUES],
+        )
     epoch, in_epoch = divmod(number, slices_in_epoch(job.rows, job.batch_size, run.slice_rows))
     batch, in_batch = divmod(in_epoch, parts(job.batch_size, run.slice_rows))
     batch_rows = min(job.batch_size, job.rows - batch * job.batch_size)
@@ -63,8 +84,12 @@ def slice_at(run: Run, number: int) -> Slice:
         rows_before=before,
         opens_batch=int(before == 0),
         closes_batch=int(before + rows == batch_rows),
-        opens_run=int(number == run.first_slice),
-        closes_run=int(number == run.stop_slice - 1),
+        opens_run=opens_run,
+        closes_run=closes_run,
+        targets=batch_rows,
+        piece_start=0,
+        piece_steps=slices.WHOLE,
+        continues=0,
     )
 
 

@@ -10,41 +10,43 @@ from numpy.typing import NDArray
 from backjit.cuda.card import Array, Launch
 from backjit.cuda.feed import Buffer, blocks_for
 from backjit.cuda.jit import Kernel
-from backjit.cuda.kernels import full_gradient, scores
+from backjit.cuda.kernels import full_gradient, scores, timelines
 from backjit.cuda.kernels.rows import Job, Source
 from backjit.cuda.kernels.stage import Stage, gather
 from backjit.cuda.lowering import LOWERINGS
-from backjit.cuda.lowering.base import Arrays, Workspace
+from backjit.cuda.lowering.base import Arrays, Room, Workspace
 from backjit.cuda.programs import Net, Program
-from backjit.cuda.running import slice_table
 from backjit.cuda.tuning import TUNING
 from backjit.graph.engines import LOSS, NETWORK_TOTALS, Output
 from backjit.graph.nodes import Tensor
 from backjit.graph.parameters import merged
+from backjit.graph.slices import slice_table
 from backjit.graph.step import Mode, Step, prediction_step
 
 FIRST_SLICE = np.zeros(2, np.int64)
 
 
+def room_for(net: Net, source: Source, most_rows: int, mode: Mode) -> Room:
+    """For batches of up to this many rows."""
+    if mode != Mode.PREDICT and net.network.needs_whole_batch:
+        return Room(most_rows)
+    row_bytes = net.layout.buffers(1, sparse=source.columns is not None)[1] * net.optimizer_state.dtype.itemsize
+    return Room(max(1, min(most_rows, TUNING.slice_rows, TUNING.slice_bytes // row_bytes)))
+
+
 class Chain(Program):
     """The first slice makes its launches one by one, which compiles them. A graph replays the rest."""
 
-    def __init__(self, net: Net, source: Source, step: Step, most_rows: int) -> None:
+    def __init__(self, net: Net, source: Source, step: Step, room: Room) -> None:
         super().__init__(net)
         card = net.card
         dtype = net.optimizer_state.dtype
         self._source = source
         self._step = step
-        self._is_sparse = source.columns is not None
-        self.slice_rows = most_rows
-        if step.mode == Mode.PREDICT or not net.network.needs_whole_batch:
-            row_bytes = net.layout.buffers(1, sparse=self._is_sparse)[1] * dtype.itemsize
-            self.slice_rows = max(1, min(most_rows, TUNING.slice_rows, TUNING.slice_bytes // row_bytes))
-        self._workspace = Workspace(net, source, step, self.slice_rows)
+        self.slice_rows = room.rows
+        self._workspace = Workspace(net, source, step, room)
         self._lowerings = {node.number: LOWERINGS[node.layer](self._workspace, node) for node in step.forward}
-        sums_in_memory = most_rows > self.slice_rows or self._is_sparse
-        stores = step.stores_gradient or (step.gradients and sums_in_memory)
-        self.gradient = card.upload(np.zeros(net.layout.state_stride, dtype)) if stores else card.empty(1, dtype)
+        self.gradient = card.upload(np.zeros(net.layout.state_stride if step.gradients or step.unfused else 1, dtype))
         buffers = card.empty(self._workspace.size, dtype)
         cursor = card.empty(2, np.int64)
         self._arrays = Arrays(buffers, self.gradient, cursor, self._slices, self._coefficients, Buffer(card, dtype))
@@ -78,58 +80,88 @@ class Chain(Program):
     def _plan(self, job: Job) -> list[Launch]:
         raise NotImplementedError
 
-    def _forward(self, job: Job) -> list[Launch]:
-        stage = self._stage(self._net.network.graph.input)
-        if self._is_sparse:  # there is nothing to gather, but that kernel also moves the cursor
-            stage = stage._replace(layer=stage.layer._replace(inputs=0))
-        blocks = blocks_for(self._card, self.slice_rows * stage.layer.inputs)
-        launches = [Launch(gather(self._source, TUNING.block), blocks, (stage, job))]
+    def _forward(self, job: Job, has_targets: bool) -> list[Launch]:
+        workspace = self._workspace
+        graph = self._net.network.graph
+        stage = self._stage(graph.input)
+        reads_in_place = self._source.columns is not None or graph.nodes[0].layer.traits.is_lookup
+        launches = [self._gather(stage, job, 0 if reads_in_place or graph.input.has_steps else self.slice_rows)]
+        for number, (timeline, steps) in enumerate(zip(graph.timelines, workspace.steps, strict=True)):
+            targets = int(has_targets and number == graph.nodes[-1].output.timeline)
+            arguments = stage, job, timeline, steps, workspace.steps[timeline.parent].offsets, targets
+            launches.append(Launch(timelines.lay_out(TUNING.block), 1, arguments))
+        if graph.input.has_steps and not reads_in_place:
+            number = graph.input.timeline
+            of_steps = job._replace(order=workspace.steps[number].sources)
+            own = workspace.stage(self._arrays, stage.layer, number)
+            launches.append(self._gather(own, of_steps, workspace.rows_in(number)))
         for node in self._step.forward:
             launches += self._lowerings[node.number].forward(self._arrays._replace(job=job))
         return launches
+
+    def _gather(self, stage: Stage, job: Job, rows: int) -> Launch:
+        """With no rows to gather, it still moves the cursor."""
+        stage = stage if rows else stage._replace(layer=stage.layer._replace(inputs=0))
+        blocks = blocks_for(self._card, rows * stage.layer.inputs)
+        return Launch(gather(self._source, TUNING.block), blocks, (stage, job))
 
     def _stage(self, tensor: Tensor) -> Stage:
         return self._arrays.stage(self._workspace.addresses(tensor, tensor))
 
     def _a_warp_each_row(self, kernel: Kernel, tensor: Tensor, *arguments: Any) -> Launch:
-        return Launch(kernel, self.slice_rows, (self._stage(tensor), *arguments))
+        stage = self._workspace.stage(self._arrays, self._workspace.addresses(tensor, tensor), tensor.timeline)
+        return Launch(kernel, self._workspace.rows_in(tensor.timeline), (stage, *arguments))
+
+    def _end_steps(self, tensor: Tensor, step_marks: Array | None) -> Launch:
+        marks = self.results.array
+        offsets = self._workspace.steps[tensor.timeline].offsets
+        has_marks = step_marks is not None
+        arguments = self._stage(tensor), offsets, step_marks if has_marks else marks, marks, int(has_marks)
+        blocks = blocks_for(self._card, self.slice_rows * NETWORK_TOTALS)
+        return Launch(timelines.end_steps(self._source.real, TUNING.block), blocks, arguments)
 
 
 class Learning(Chain):
-    """A step with its loss. `second_half` is that of a split step, which `finish_step` runs."""
+    """A step with its loss; or the second half of a split step, which `finish_step` runs."""
 
-    def __init__(
-        self, net: Net, source: Source, labelled: bool, step: Step, batch_size: int, second_half: Step | None = None
-    ) -> None:
-        super().__init__(net, source, step, batch_size)
+    def __init__(self, net: Net, source: Source, labelled: bool, step: Step, room: Room) -> None:
+        super().__init__(net, source, step, room)
         self._labelled = labelled
-        self._second_half = second_half
         self._scores = net.network.graph.nodes[-1].output
-        if (second_half or step).adjusts_gradient:
+        if step.adjusts_gradient:
             self._measuring_blocks = min(blocks_for(net.card, net.layout.trained_size), net.card.processors)
             self._full_gradient = self._describe_full_gradient()
 
     def finish_step(self, coefficients: NDArray[Any]) -> float:
         """Returns the penalty, which is the loss of a batch of one row that has none of its own."""
-        assert self._second_half is not None
         self._slices.fill(slice_table(1, 1, 1, 1))
         self._coefficients.fill(coefficients)
         self._rewind()
-        self._card.launch_all(self._update(self._second_half, self.results.fill(np.zeros(NETWORK_TOTALS))))
+        self._card.launch_all(self._update(self._step, self.results.fill(np.zeros(NETWORK_TOTALS))))
         return float(self._card.read(self.results.array, 0, NETWORK_TOTALS)[LOSS])
 
     def _plan(self, job: Job) -> list[Launch]:
         arrays = self._arrays._replace(job=job)
-        real = self._source.real
-        marks = self.results.array
-        loss, number = self._net.network.objective.apart_from_number()
-        compare = scores.compare(real, loss, self._labelled, TUNING.warp)
-        launches = [*self._forward(job), self._a_warp_each_row(compare, self._scores, job, real(number), marks)]
+        launches = self._forward(job, has_targets=True) + self._compare(job)
         for node in self._step.backward:
             launches += self._lowerings[node.number].backward(arrays)
         for node in self._step.gradients:
             launches += self._lowerings[node.number].gradient(arrays)
-        return launches + self._update(self._step, marks)
+        return launches + self._update(self._step, self.results.array)
+
+    def _compare(self, job: Job) -> list[Launch]:
+        real = self._source.real
+        last = self._scores
+        loss, number = self._net.network.objective.apart_from_number()
+        compare = scores.compare(real, loss, self._labelled, TUNING.warp)
+        if not last.has_steps:
+            return [self._a_warp_each_row(compare, last, job, real(number), self.results.array)]
+        step_marks = self._card.empty(self._workspace.rows_in(last.timeline) * NETWORK_TOTALS, real)
+        of_steps = job._replace(order=self._workspace.steps[last.timeline].places)
+        return [
+            self._a_warp_each_row(compare, last, of_steps, real(number), step_marks),
+            self._end_steps(last, step_marks),
+        ]
 
     def _update(self, step: Step, marks: Array) -> list[Launch]:
         """All that is done with the stored gradient: penalties, clipping and the optimiser's rule."""
@@ -167,25 +199,30 @@ class Learning(Chain):
 
 
 class Predicting(Chain):
-    def __init__(self, net: Net, source: Source, rows: int, output: Output, layers: int) -> None:
-        graph = net.network.graph
-        super().__init__(net, source, prediction_step(graph, layers), rows)
+    def __init__(self, net: Net, source: Source, room: Room, output: Output, layers: int) -> None:
+        super().__init__(net, source, prediction_step(net.network.graph, layers), room)
         self._output = output
-        self._last = graph.nodes_up_to(layers)[-1].output
-        self.width = {"best": 1, "probabilities": max(self._last.size, 2), "values": self._last.size}[output]
-        self.results.hold(self.slice_rows * self.width)
+        self._last = net.network.tensors[layers]
+        size = net.network.widths[layers]
+        self.width = {"best": 1, "probabilities": max(size, 2), "values": size}[output]
+        self._gives_steps = bool(room.steps) and self._last.has_steps
+        self.results.hold(
+            (self._workspace.rows_in(self._last.timeline) if self._gives_steps else room.rows) * self.width
+        )
 
     def runs_over(self, slices: int) -> Iterator[tuple[int, int]]:
         """Its results hold one slice."""
         return pairwise(range(slices + 1))
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
-        return 0, min(stop - start, self.slice_rows) * self.width
+        return 0, self.results.array.size if self._gives_steps else min(stop - start, self.slice_rows) * self.width
 
     def _plan(self, job: Job) -> list[Launch]:
         link = self._net.network.objective.link
         write = scores.write_predictions(self._source.real, self._output, link, TUNING.warp)
-        return [*self._forward(job), self._a_warp_each_row(write, self._last, job.alarm, self.results.array)]
+        launches = self._forward(job, has_targets=False)
+        launches.append(self._a_warp_each_row(write, self._last, job.alarm, self.results.array))
+        return [*launches, self._end_steps(self._last, None)] if self._last.has_steps else launches
 
 
 def _is_same(one: Any, other: Any) -> bool:

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.card import Card, card_holding, open_card
-from backjit.cuda.chains import Predicting
+from backjit.cuda.chains import Predicting, room_for
 from backjit.cuda.feed import Feed, bytes_to_copy, chunks, source_of
-from backjit.cuda.kernels.rows import ROWS, START
 from backjit.cuda.programs import Net, Program
-from backjit.cuda.running import slice_table
 from backjit.data.dataset import Dataset, without_targets
 from backjit.data.gpu_arrays import GpuRows
 from backjit.data.sparse import Rows
 from backjit.errors import DeviceError
 from backjit.graph.engines import Output, Setup
+from backjit.graph.slices import ROWS, START, slice_table
+from backjit.graph.step import Mode
 
 SMALL_BYTES = 1 << 22
 """The buffers that served up to this much data are kept for the next call."""
@@ -75,7 +75,9 @@ class CudaEngine:
         except IndexError:
             feed, order = self.feed_of_rows(X, rows)
             with net.card:
-                program = Predicting(net, feed.source, most_rows, output, layers)
+                program = Predicting(
+                    net, feed.source, room_for(net, feed.source, most_rows, Mode.PREDICT), output, layers
+                )
         predictions = np.empty((count, program.width), np.int64 if output == "best" else self.setup.dtype)
         slices = slice_table(1, count, count, program.slice_rows)
         for start, results in walk(net.card, program, feed, order, slices, None):

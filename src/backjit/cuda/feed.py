@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cuda.card import Array, Card, Launch, card_holding, open_card
-from backjit.cuda.kernels.rows import ROWS, START, Inputs, Job, Source, copy_rows
+from backjit.cuda.kernels.rows import Inputs, Job, Source, copy_rows
 from backjit.cuda.tuning import TUNING
 from backjit.data.dataset import Dataset, evenly_spaced, of_rows
 from backjit.data.gpu_arrays import GpuRows
+from backjit.data.sequences import Sequences, starts_of
 from backjit.data.sparse import Rows, SparseRows
 from backjit.errors import NotFiniteError
 from backjit.graph.engines import Setup
+from backjit.graph.slices import ROWS, START
 
 SAMPLED_ENTRIES = 4096
 SMALL_TABLE = 4096
@@ -90,6 +92,8 @@ class Feed:
         self._labels = Buffer(card, np.int32)
         self._targets = Buffer(card, setup.dtype)
         self._row_weights = Buffer(card, setup.dtype)
+        self._lengths = Table(card, np.int64)
+        self._target_starts = Buffer(card, np.int64)
         self._order = Table(card, np.int64)
         self._alarm = card.upload(np.zeros(1, np.int32))
         self._whole: Job | None = None
@@ -117,8 +121,11 @@ class Feed:
         data = self.data
         job = self._whole
         if job is None:
-            X = data.inputs.take(order) if isinstance(data.inputs, SparseRows) else data.inputs[order]
-            job = self._load(X, data.targets[order], of_rows(data.row_weights, order))
+            X = data.inputs.take(order) if isinstance(data.inputs, SparseRows | Sequences) else data.inputs[order]
+            places = data.targets_of(order)
+            job = self._load(
+                X.packed() if isinstance(X, Sequences) else X, data.targets[places], of_rows(data.row_weights, places)
+            )
             order = np.arange(len(order))
         return job._replace(order=self._order.fill(order))
 
@@ -129,12 +136,20 @@ class Feed:
             raise NotFiniteError
 
     def _load(self, X: Rows, targets: NDArray[Any], row_weights: NDArray[Any] | None) -> Job:
+        if isinstance(X, Sequences):
+            self._row_starts.fill(X.firsts)
+            self._lengths.fill(X.lengths)
+            if X.outputs is not None:
+                self._target_starts.fill(starts_of(X.outputs))
+            X = X.steps
+            if X.dtype == np.int32 and targets.size:  # they may be tokens, whose gradient is sparse
+                self._column_bounds.fill(_balanced_bounds(X[:, 0], column_ranges(self._card)))
         if isinstance(X, GpuRows):
             values, steps = _borrow(self._card, X)
         elif isinstance(X, SparseRows):
             self._columns.fill(X.columns)
             self._row_starts.fill(X.row_starts)
-            self._column_bounds.fill(_balanced_bounds(X, column_ranges(self._card)))
+            self._column_bounds.fill(_balanced_bounds(X.columns, column_ranges(self._card)))
             values = self._values.fill(X.values)
             steps = (0, 0, 0)
         else:
@@ -153,7 +168,8 @@ class Feed:
         sparse = self._columns.array, self._row_starts.array, self._column_bounds.array
         inputs = Inputs(values, *steps, *sparse, self._scaling.array)
         weights = self._row_weights.array, int(row_weights is not None)
-        return Job(inputs, self._labels.array, self._targets.array, *weights, self._order.array, self._alarm)
+        lengths = self._lengths.array, self._target_starts.array
+        return Job(inputs, self._labels.array, self._targets.array, *weights, self._order.array, self._alarm, *lengths)
 
 
 def bytes_to_copy(data: Dataset) -> int:
@@ -161,13 +177,15 @@ def bytes_to_copy(data: Dataset) -> int:
     size = data.targets.nbytes + 16 * len(X)
     if isinstance(X, SparseRows):
         return size + X.values.nbytes + X.columns.nbytes
+    if isinstance(X, Sequences):
+        return size + 16 * len(X) + int(X.lengths.sum()) * X.shape[1] * X.dtype.itemsize
     return size if isinstance(X, GpuRows) else size + X.nbytes
 
 
-def _balanced_bounds(X: SparseRows, ranges: int) -> NDArray[np.int64]:
+def _balanced_bounds(columns: NDArray[Any], ranges: int) -> NDArray[np.int64]:
     """Common columns tend to lie together, so ranges of one width would leave most of the work to a few blocks."""
-    sample = np.sort(X.columns[evenly_spaced(len(X.columns), SAMPLED_ENTRIES)]) if len(X.columns) else np.zeros(1)
-    return np.array([0, *sample[np.arange(1, ranges) * len(sample) // ranges], X.shape[1]], np.int64)
+    sample = np.sort(columns[evenly_spaced(len(columns), SAMPLED_ENTRIES)]) if len(columns) else np.zeros(1)
+    return np.array([0, *sample[np.arange(1, ranges) * len(sample) // ranges], np.iinfo(np.int64).max], np.int64)
 
 
 def scaling_table(scaling: NDArray[np.float64], source: Source) -> NDArray[Any]:
@@ -188,7 +206,7 @@ def chunks(slices: NDArray[np.int64], most_rows: int) -> Iterator[tuple[int, NDA
     stops = slices[:, START] + slices[:, ROWS]
     while first < len(slices):
         offset = int(slices[first, START])
-        stop = max(first + 1, int(stops.searchsorted(offset + most_rows, "right")))
+        stop = int(stops.searchsorted(max(stops[first], offset + most_rows), "right"))  # with all of a slice's pieces
         table = slices[first:stop].copy()
         table[:, START] -= offset
         yield offset, table

@@ -8,9 +8,9 @@ import numpy as np
 from backjit.cuda.feed import Feed, scaling_table
 from backjit.cuda.network_engine import CudaNetwork
 from backjit.cuda.programs import Persistent
-from backjit.cuda.running import slice_table
 from backjit.errors import NotFiniteError
 from backjit.graph.engines import EpochJob
+from backjit.graph.slices import slice_table
 
 PLACES_AT_ONCE = 1 << 26
 """A grid holds at most this many rows of orders and targets, over all its nets."""

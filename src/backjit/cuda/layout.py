@@ -40,7 +40,7 @@ class Layout:
     """The parameters are one flat array, with the trained ones first. The rest of the optimiser's state follows it."""
 
     def __init__(self, network: Network) -> None:
-        self._buffer_sizes = network.graph.buffer_sizes
+        self._graph = network.graph
         self._groups = groups_of(network.nodes_with_parameters)
         trained = [group for group in self._groups if group.trained]
         self._is_small = sum(group.rows * group.columns for group in trained) < SMALL
@@ -72,15 +72,17 @@ class Layout:
             arrays.append([rows.copy().reshape(parameter.shape) for rows, parameter in pairs])
         return join_groups(arrays, self._groups)
 
-    def buffers(self, rows: int, start: int = 0, sparse: bool = False) -> tuple[list[Buffers], int]:
-        """Each buffer's places, for this many rows from `start` on; and where the last ends.
+    def buffers(self, rows: int, start: int = 0, sparse: bool = False, steps: int = 0) -> tuple[list[Buffers], int]:
+        """Each buffer's places, for this many rows and steps from `start` on; and where the last ends.
 
         A row has room for a 1 after its last column, which makes a bias one more weight.
         """
-        pitches = [self._pitch(size + 1) for size in self._buffer_sizes]
+        pitches = [self._pitch(size + 1) for size in self._graph.buffer_sizes]
         if sparse:
             pitches[0] = 0
-        *places, end = accumulate((rows * pitch for pitch in pitches + pitches[1:]), initial=start)
+        heights = (self._graph.most_rows(timeline, rows, steps) for timeline in self._graph.buffer_timelines)
+        sizes = [height * pitch for height, pitch in zip(heights, pitches, strict=True)]
+        *places, end = accumulate(sizes + sizes[1:], initial=start)
         values = places[: len(pitches)]
         deltas = [0, *places[len(pitches) :]]  # the input has none
         return list(map(Buffers, values, deltas, pitches)), end
@@ -105,4 +107,4 @@ class Layout:
         """A view for each of the group's parameters."""
         table = self._tables[group.key]
         matrix = flat[table.start : table.stop].reshape(table.rows, table.pitch)[:, : group.columns]
-        return [matrix[:-1], matrix[-1]] if group.is_product else list(matrix)
+        return [matrix[:-1], matrix[-1]][: len(group.parameters)] if group.is_product else list(matrix)

@@ -7,18 +7,19 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.cuda.chains import Learning
+from backjit.cuda.chains import Learning, room_for
 from backjit.cuda.engine import CudaEngine, walk
 from backjit.cuda.feed import Feed
 from backjit.cuda.layout import Layout
+from backjit.cuda.lowering.base import Room
 from backjit.cuda.programs import Net, Persistent, Program
-from backjit.cuda.running import slice_table
 from backjit.data.dataset import Dataset
 from backjit.data.sparse import Rows
 from backjit.graph.descent import Descent
 from backjit.graph.engines import LOSS, NETWORK_TOTALS, Output, Setup
 from backjit.graph.network import Network
 from backjit.graph.parameters import Weights
+from backjit.graph.slices import slice_table
 from backjit.graph.step import Mode, Step, gradient_step, prediction_step, split_training_step, training_step
 from backjit.utils.limits import require_memory
 
@@ -74,16 +75,9 @@ class CudaNetwork(CudaEngine):
         feed = self.feed_for(data, keep=True)
         batch_size = min(batch_size, len(data))
 
-        def make() -> Program:
-            resident = Persistent.states_that_fit(self.net, feed.source, batch_size)
-            if resident is None:
-                step = training_step(self.network.graph, self.descent)
-                return Learning(self.net, feed.source, data.labelled, step, batch_size)
-            return Persistent(self.net, feed.source, data.labelled, batch_size, resident)
-
-        program = self._program((feed.source, data.labelled, batch_size), make)
+        step = training_step(self.network.graph, self.descent)
+        program, slices = self.program_for(feed, step, orders, batch_size, self.steps, keeps=True)
         coefficients = self.descent.table(self.steps, epochs * -(-rows // batch_size), self.setup.dtype)
-        slices = slice_table(epochs, rows, batch_size, program.slice_rows, steps_done=self.steps)
         for start, results in walk(self._card, program, feed, orders.ravel(), slices, coefficients):
             marks = results.reshape(-1, NETWORK_TOTALS).astype(np.float64)
             epoch_of = np.arange(start, start + len(marks)) // rows
@@ -106,36 +100,50 @@ class CudaNetwork(CudaEngine):
         return loss_and_gradient
 
     def split_step(self, data: Dataset, most_rows: int) -> "CudaSplitStep":
-        feed = self.feed_for(data, keep=True)
-        first, second = split_training_step(self.network.graph, self.descent)
-        make = partial(Learning, self.net, feed.source, data.labelled, first, most_rows, second)
-        return CudaSplitStep(self.net, feed, cast(Learning, self._program(("split", feed.source, most_rows), make)))
+        return CudaSplitStep(self, self.feed_for(data, keep=True), most_rows)
 
     def free_buffers(self) -> None:
         super().free_buffers()
         self._programs.clear()
+
+    def program_for(
+        self, feed: Feed, step: Step, orders: NDArray[np.int64], batch_size: int, steps_done: int, keeps: bool
+    ) -> tuple[Program, NDArray[np.int64]]:
+        """A program for epochs that take the feed's rows in these orders, and its table of slices."""
+        labelled = feed.data.labelled
+
+        def make() -> Program:
+            if step.is_plain and (resident := Persistent.states_that_fit(self.net, feed.source, batch_size)):
+                return Persistent(self.net, feed.source, labelled, batch_size, resident)
+            return Learning(
+                self.net, feed.source, labelled, step, room_for(self.net, feed.source, batch_size, step.mode)
+            )
+
+        program = self.made(make, (step, feed.source, labelled, batch_size) if keeps else None)
+        return program, slice_table(len(orders), orders.shape[1], batch_size, program.slice_rows, steps_done)
+
+    def made(self, make: Callable[[], Program], key: tuple[Any, ...] | None) -> Program:
+        """One that has a key is kept. Only the latest few are, since a stream's chunks may come in every size."""
+        if key is not None:
+            step, *rest = key
+            key = step.mode, len(step.forward), len(step.fused), len(step.unfused), step.adjusts_gradient, *rest
+        if key in self._programs:
+            return self._programs[key]
+        with self._card:
+            program = make()
+        if key is not None:
+            self._programs = dict([*self._programs.items()][1 - KEPT_PROGRAMS :]) | {key: program}
+        return program
 
     def _measurer(
         self, data: Dataset, rows: NDArray[np.int64] | None, step: Step
     ) -> tuple[Callable[[], NDArray[np.float64]], Learning]:
         order = np.arange(len(data.inputs), dtype=np.int64) if rows is None else rows
         feed = self.feed_for(data, rows=len(order))
-        make = partial(Learning, self.net, feed.source, data.labelled, step, len(order))
-        if feed is self._kept and step.mode == Mode.PREDICT:  # whoever is learning has the engine to itself
-            program = cast(Learning, self._program(("loss", feed.source, data.labelled, len(order)), make))
-        else:
-            with self._card:
-                program = make()
-        slices = slice_table(1, len(order), len(order), program.slice_rows)
-
-        return lambda: _totals_of(walk(self._card, program, feed, order, slices, None)) / len(order), program
-
-    def _program(self, key: tuple[Any, ...], make: Callable[[], Program]) -> Program:
-        """Only the latest few are kept, since a stream's chunks may come in every size."""
-        if key not in self._programs:
-            with self._card:
-                self._programs = dict([*self._programs.items()][1 - KEPT_PROGRAMS :]) | {key: make()}
-        return self._programs[key]
+        keeps = feed is self._kept and step.mode == Mode.PREDICT  # whoever is learning has the engine to itself
+        program, slices = self.program_for(feed, step, order[None], len(order), 0, keeps)
+        count = max(1, data.count_targets(rows))
+        return lambda: _totals_of(walk(self._card, program, feed, order, slices, None)) / count, cast(Learning, program)
 
     def _read_state(self, number: int) -> NDArray[Any]:
         with self._card:
@@ -155,25 +163,29 @@ class CudaSplitStep:
 
     layout = "for CUDA"
 
-    def __init__(self, net: Net, feed: Feed, program: Learning) -> None:
-        self._net = net
+    def __init__(self, engine: CudaNetwork, feed: Feed, most_rows: int) -> None:
+        self._engine = engine
+        self._net = net = engine.net
         self._card = net.card
         self._feed = feed
-        self._program = program
+        self._most_rows = most_rows
+        self._first_half, second_half = split_training_step(net.network.graph, net.descent)
+        make = partial(Learning, net, feed.source, feed.data.labelled, second_half, Room(1, 1))
+        self._updating = cast(Learning, engine.made(make, (second_half,)))
         self.gradient = np.zeros(net.layout.trained_size, net.optimizer_state.dtype)
 
     def measure(self, rows: NDArray[np.int64], among: int, key: int) -> NDArray[np.float64]:
-        slices = slice_table(1, len(rows), len(rows), self._program.slice_rows, steps_done=key)
-        totals = _totals_of(walk(self._card, self._program, self._feed, rows, slices, None))
+        program, slices = self._engine.program_for(self._feed, self._first_half, rows[None], self._most_rows, key, True)
+        totals = _totals_of(walk(self._card, program, self._feed, rows, slices, None))
         with self._card:
-            self.gradient[...] = self._card.read(self._program.gradient, 0, len(self.gradient))
-        self.gradient *= len(rows) / among
+            self.gradient[...] = self._card.read(cast(Learning, program).gradient, 0, len(self.gradient))
+        self.gradient *= self._feed.data.count_targets(rows) / among
         return totals
 
     def step(self, coefficients: NDArray[Any]) -> float:
         with self._card:
-            self._card.write(self._program.gradient, self.gradient)
-            return self._program.finish_step(coefficients)
+            self._card.write(self._updating.gradient, self.gradient)
+            return self._updating.finish_step(coefficients)
 
     def weights(self) -> NDArray[Any]:
         with self._card:

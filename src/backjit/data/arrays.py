@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from backjit.data.gpu_arrays import GpuRows, as_gpu_rows
 
+READABLE = frozenset(map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
 CHUNK = 1 << 16
 """Whole arrays are searched this many numbers at a time, to bound memory."""
 
 
 def place(name: str, index: tuple[Any, ...]) -> str:
     """For example "X at row 3, column 1"."""
-    return f"{name} at " + ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
+    where = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
+    return f"{name} at {where}" if where else name
 
 
 def first_true(mask: NDArray[np.bool_]) -> tuple[Any, ...]:
@@ -60,6 +62,16 @@ def as_numbers(name: str, value: Any) -> NDArray[Any]:
         advice = ": encode it, or call train_mlp, which takes text, dates and gaps" if name == "X" else ""
         raise ValueError(f"{place(name, named)} is {array.item(index)!r:.80}, which is not a number{advice}")
     return array.astype(np.float64)
+
+
+def as_readable(array: NDArray[Any]) -> NDArray[Any]:
+    """An array of numbers as it is, if a kernel can read it where it lies."""
+    if array.dtype in READABLE and array.flags.aligned:
+        return array
+    if array.dtype == np.bool_:
+        return array.view(np.uint8)
+    with np.errstate(over="ignore"):
+        return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, order="C")
 
 
 def require_finite(

@@ -1,14 +1,17 @@
 """Rows, their targets and their weights, checked against each other."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.arrays import as_array, as_finite, first_true, place, require_finite
+from backjit.data.sequences import Sequences, flat_targets, is_ragged, locate, spans, starts_of
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import NO_TARGETS, TargetSpec
 from backjit.errors import NotFiniteError
@@ -16,6 +19,8 @@ from backjit.errors import NotFiniteError
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Where a model ends in steps, each step has a target and a weight, and they lie end to end."""
+
     spec: TargetSpec
     inputs: Rows  # as the user holds them
     targets: NDArray[Any]  # as `TargetSpec.targets` gives them
@@ -28,6 +33,42 @@ class Dataset:
     @property
     def labelled(self) -> bool:
         return self.targets.ndim == 1
+
+    @property
+    def targets_per_row(self) -> NDArray[np.int64] | None:
+        """None if each has one."""
+        return self.inputs.outputs if isinstance(self.inputs, Sequences) else None
+
+    @cached_property
+    def target_starts(self) -> NDArray[np.int64] | None:
+        return None if self.targets_per_row is None else starts_of(self.targets_per_row)
+
+    @property
+    def kept_targets(self) -> NDArray[np.int64] | None:
+        return self.targets_of(self.kept)
+
+    @property
+    def target_count(self) -> int:
+        return self.count_targets(self.kept)
+
+    def targets_of(self, rows: NDArray[np.int64] | None) -> NDArray[np.int64] | None:
+        """The places of these rows' targets and weights. None stands for all."""
+        if rows is None or self.targets_per_row is None or self.target_starts is None:
+            return rows
+        return spans(self.target_starts[rows], self.targets_per_row[rows])
+
+    def count_targets(self, rows: NDArray[np.int64] | None) -> int:
+        if self.targets_per_row is None:
+            return len(self.inputs if rows is None else rows)
+        return int(of_rows(self.targets_per_row, rows).sum())
+
+    def mean_weights(self) -> NDArray[Any] | None:
+        """One for each row, even where each step has its own."""
+        if self.row_weights is None or self.targets_per_row is None:
+            return self.row_weights
+        owners = np.arange(len(self.inputs)).repeat(self.targets_per_row)
+        totals = np.bincount(owners, self.row_weights, len(self.inputs))
+        return totals / np.maximum(1, self.targets_per_row)
 
     def rows_at(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
         """The numbers of the rows at these places among the kept ones."""
@@ -63,10 +104,16 @@ def make_dataset(
     """`spec` is that of a model, or a function that finds it from `y`. Rows of weight zero are dropped."""
     if y is None and isinstance(spec, TargetSpec) and spec.task == "unsupervised":
         y = np.empty((len(inputs), 0))
-    y = as_array("y", y)
+    per_row = inputs.outputs if isinstance(inputs, Sequences) else None
+    if per_row is None and isinstance(inputs, Sequences) and (is_ragged(y) or np.ndim(y) > 2):
+        raise ValueError(
+            "y has a target for each step, but the net gives one for each sequence: "
+            "pass sequences=True to its last recurrent layer"
+        )
+    y = as_array("y", y) if per_row is None else flat_targets(y, per_row)
     if y.ndim not in (1, 2):
         raise ValueError(f"y must have 1 or 2 dimensions, but its shape is {y.shape}")
-    if len(y) != len(inputs):
+    if per_row is None and len(y) != len(inputs):
         raise ValueError(f"X has {len(inputs)} rows, but y has {len(y)}")
     weights = None if sample_weight is None else as_sample_weights(sample_weight, len(inputs))
     kept = None if rows is None else _row_numbers(rows, len(inputs))
@@ -75,14 +122,30 @@ def make_dataset(
         if not len(kept) and not may_be_empty:
             raise ValueError("sample_weight is zero for all rows, which leaves nothing to learn from")
     if kept is not None:  # a dropped row brings no class and no fault, and the others keep their numbers
-        dropped = np.bincount(kept, minlength=len(y)) == 0
+        dropped = np.bincount(kept, minlength=len(inputs)) == 0
+        dropped = dropped if per_row is None else dropped.repeat(per_row)
         y = y.copy()
         y[dropped] = y[dropped.argmin()]
         if isinstance(inputs, SparseRows) and not np.isfinite(inputs.values).all():
             inputs = replace(inputs, values=np.where(dropped.repeat(np.diff(inputs.row_starts)), 0, inputs.values))
-    if not isinstance(spec, TargetSpec):
-        spec = spec(y)
-    return Dataset(spec, inputs, spec.targets(y, dtype), weights, kept)
+    if weights is not None and per_row is not None:
+        weights = weights.repeat(per_row)
+    with _naming_steps(per_row):
+        if not isinstance(spec, TargetSpec):
+            spec = spec(y)
+        return Dataset(spec, inputs, spec.targets(y, dtype), weights, kept)
+
+
+@contextmanager
+def _naming_steps(per_row: NDArray[np.int64] | None) -> Iterator[None]:
+    """The checks of targets take them for a table. Where they are steps, its rows are not the user's."""
+    try:
+        yield
+    except ValueError as error:
+        if per_row is None or not (found := re.match(r"y at row (\d+)", str(error))):
+            raise
+        row, step = locate(per_row, int(found[1]))
+        raise ValueError(f"y at row {row}, step {step}{str(error)[found.end() :]}") from None
 
 
 def _row_numbers(value: Any, count: int) -> NDArray[np.int64]:
@@ -120,6 +183,8 @@ def naming_bad_values(data: Dataset, dtype: np.dtype[Any]) -> Iterator[None]:
 def require_finite_rows(inputs: Rows, dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None) -> None:
     if isinstance(inputs, SparseRows):
         inputs.narrowed(dtype)
+    elif isinstance(inputs, Sequences):
+        inputs.require_finite(dtype, rows)
     else:
         require_finite("X", inputs, dtype, rows)
 

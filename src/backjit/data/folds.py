@@ -22,7 +22,8 @@ class Fold:
     def split(self, data: Dataset, comm: Communicator = SINGLE_PROCESS) -> tuple[Dataset, Dataset]:
         """The rows for training and for validation. Each class gives its share, but never its last row."""
         rows = np.random.default_rng([self.seed, 1]).permutation(len(data))
-        groups = data.targets[data.rows_at(rows)] if data.labelled else np.zeros(len(rows), np.int32)
+        is_stratified = data.labelled and data.targets_per_row is None
+        groups = data.targets[data.rows_at(rows)] if is_stratified else np.zeros(len(rows), np.int32)
         rows = rows[groups.argsort(kind="stable")]
         sizes = np.bincount(groups)
         ends = sizes.cumsum()
@@ -34,6 +35,14 @@ class Fold:
             raise ValueError(f"validation={self.share:g} of {len(rows)} rows holds none out: raise it, or pass (X, y)")
         training, validation = (replace(data, kept=data.rows_at(np.sort(part))) for part in (rows[~held], rows[held]))
         return training, validation
+
+    def latest(self, data: Dataset) -> "Split":
+        """The same share of rows that are in order of time."""
+        rows = np.sort(data.rows_at(np.arange(len(data))))
+        held = min(len(rows) - 1, round(self.share * len(rows)))
+        if not held:
+            raise ValueError(f"validation={self.share:g} of {len(rows)} rows holds none out: raise it, or pass (X, y)")
+        return Split(rows[:-held], rows[-held:])
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,19 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from backjit.data.arrays import as_numbers
+from backjit.data.arrays import READABLE, as_numbers, as_readable
 from backjit.data.frames import Columns, as_frame, as_scipy_if_sparse, in_order
 from backjit.data.gpu_arrays import as_gpu_rows
+from backjit.data.sequences import as_sequences, is_ragged
 from backjit.data.sparse import Rows, as_sparse_rows, is_sparse
 from backjit.layers.base import Shape
 
-READABLE = frozenset(map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
-
 
 def as_shaped_inputs(X: Any) -> tuple[Rows, Shape]:
-    """The rows, and the shape of each if it is an image or a sequence."""
+    """The rows, and the shape of each if it is an image or a sequence. Unequal lengths are given as 0."""
     if as_frame(X) is not None:
         return as_inputs(X), ()
+    if is_ragged(X):
+        sequences = as_sequences(X)
+        length = int(sequences.lengths[0]) if np.ptp(sequences.lengths) == 0 else 0
+        if not length:
+            return sequences, (0, sequences.shape[1]) if sequences.has_channels else (0,)
+        X = sequences.steps.reshape(len(sequences), length, *sequences.shape[1:] * sequences.has_channels)
     X = as_numbers("X", X) if isinstance(X, list | tuple) else X
     shape = tuple(getattr(X, "__cuda_array_interface__", {}).get("shape") or np.shape(X))
     input_shape = shape[1:] if len(shape) in (3, 4) else ()
@@ -54,12 +59,7 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None, input_s
     elif array.ndim == 2 and array.shape[1] != width and {array.shape, (*array.shape, 1)} & {*input_shapes}:
         raise ValueError(f"X has the shape {array.shape} of one image or sequence: pass X[None]")
     check_shape(array.shape, width)
-    if array.dtype in READABLE and array.flags.aligned:
-        return array
-    if array.dtype == np.bool_:
-        return array.view(np.uint8)
-    with np.errstate(over="ignore"):
-        return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, order="C")
+    return as_readable(array)
 
 
 def _is_shaped(shape: Shape, input_shapes: Sequence[Shape]) -> bool:
@@ -69,7 +69,9 @@ def _is_shaped(shape: Shape, input_shapes: Sequence[Shape]) -> bool:
     if not any(
         input_shape in (shape[1:], (*shape[1:], 1)) or shape[1:] == (*input_shape, 1) for input_shape in input_shapes
     ):
-        raise ValueError(f"X has rows of shape {shape[1:]}, but the model takes {next(filter(None, input_shapes))}")
+        raise ValueError(
+            f"X has rows of shape {shape[1:]}, but the model takes {next(filter(None, reversed(input_shapes)))}"
+        )
     return True
 
 

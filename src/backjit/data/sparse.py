@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from backjit.data.arrays import refuse_value
 from backjit.data.gpu_arrays import GpuRows
+from backjit.data.sequences import Sequences, spans, starts_of
 
 SCALED_AT_ONCE = 1 << 13
 """Few enough values that NumPy's temporaries stay in the cache."""
@@ -27,9 +28,8 @@ class SparseRows:
 
     def take(self, rows: NDArray[np.int64]) -> Self:
         lengths = self.row_starts[rows + 1] - self.row_starts[rows]
-        starts = np.concatenate([[0], lengths.cumsum()])
-        entries = np.arange(starts[-1]) + (self.row_starts[rows] - starts[:-1]).repeat(lengths)
-        return type(self)(self.values[entries], self.columns[entries], starts, (len(rows), self.shape[1]))
+        entries = spans(self.row_starts[rows], lengths)
+        return type(self)(self.values[entries], self.columns[entries], starts_of(lengths), (len(rows), self.shape[1]))
 
     def to_scipy(self) -> Any:
         from scipy.sparse import csr_array
@@ -52,7 +52,7 @@ class SparseRows:
         return replace(self, values=values)
 
 
-Rows: TypeAlias = NDArray[Any] | SparseRows | GpuRows
+Rows: TypeAlias = NDArray[Any] | SparseRows | GpuRows | Sequences
 
 
 def is_sparse(X: Any) -> bool:

@@ -27,17 +27,17 @@ class Weighting:
         weights = self._raw(data)
         if weights is None and self.mean == 1:
             return data
-        weights = np.ones(len(data.inputs)) if weights is None else weights
+        weights = np.ones(len(data.targets)) if weights is None else weights
         with np.errstate(over="ignore"):
             factors = (weights / self.mean).astype(dtype, copy=False)
         if not np.isfinite(factors).all():
             raise ValueError(f"sample_weight reaches {weights.max():g}, too far above training's mean of {self.mean:g}")
-        used = of_rows(weights, data.kept) > 0
+        used = of_rows(replace(data, row_weights=weights).mean_weights(), data.kept) > 0
         return replace(data, row_weights=factors, kept=data.kept if used.all() else data.rows_at(np.flatnonzero(used)))
 
     def centred_on(self, data: Dataset, comm: Communicator = SINGLE_PROCESS) -> "Weighting":
         """With the mean that gives these rows' factors a mean of 1."""
-        if (weights := of_rows(self._raw(data), data.kept)) is None:
+        if (weights := of_rows(self._raw(data), data.kept_targets)) is None:
             return replace(self, mean=1.0)
         if not (largest := max(comm.gather(weights.max(initial=0)))):
             raise ValueError("class_weight leaves every row with a weight of zero")
@@ -70,8 +70,8 @@ def _class_weights(value: Any, data: Dataset, comm: Communicator) -> dict[Any, f
         return {label: real_number(f"class_weight[{label!r}]", value.get(label, 1)) for label in classes + unknown}
     if not (isinstance(value, str) and value == "balanced"):
         raise ValueError(f"class_weight must be a dict from label to weight, or 'balanced', not {value!r:.80}")
-    weights = of_rows(data.row_weights, data.kept)
+    weights = of_rows(data.row_weights, data.kept_targets)
     weights = None if weights is None else weights / max(comm.gather(weights.max()))
-    totals = comm.total(np.bincount(of_rows(data.targets, data.kept), weights, minlength=len(classes))).tolist()
+    totals = comm.total(np.bincount(of_rows(data.targets, data.kept_targets), weights, minlength=len(classes))).tolist()
     usual = sum(totals) / np.count_nonzero(totals)
     return {label: float(usual / total) if total else 1.0 for label, total in zip(classes, totals, strict=True)}

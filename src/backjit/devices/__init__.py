@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.network.engine import CpuNetwork
+from backjit.cpu.network.sequence_engine import CpuSequenceNetwork
 from backjit.cpu.perceptron.engine import CpuPerceptron
 from backjit.data.gpu_arrays import GpuRows
 from backjit.devices.protocols import NetworkEngine, PerceptronEngine
@@ -17,10 +18,11 @@ from backjit.graph.perceptron_rules import Perceptron
 
 def network_engine(network: Network, descent: Descent, setup: Setup) -> NetworkEngine:
     if setup.device == "cpu":
-        return CpuNetwork(network, descent, setup)
+        return (CpuSequenceNetwork if network.sequence_form else CpuNetwork)(network, descent, setup)
     from backjit.cuda.network_engine import CudaNetwork
+    from backjit.cuda.sequence_engine import CudaSequenceNetwork
 
-    return CudaNetwork(network, descent, setup)
+    return (CudaSequenceNetwork if network.sequence_form else CudaNetwork)(network, descent, setup)
 
 
 def perceptron_engine(perceptron: Perceptron, setup: Setup) -> PerceptronEngine:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset
+from backjit.data.sequences import Sequences
 from backjit.data.sparse import Rows
 from backjit.graph.descent import Descent
 from backjit.graph.engines import Output, PerceptronState, Setup
@@ -70,7 +71,7 @@ class SplitStep(Protocol):
     """Those that agree in this agree in what each place of a flat array means."""
 
     def measure(self, rows: NDArray[np.int64], among: int, key: int) -> NDArray[np.float64]:
-        """Leave these rows' part of the mean gradient of `among` rows, and return their totals.
+        """Leave these rows' part of the mean gradient over `among` targets, and return their totals.
 
         `key` stands for the step in dropout.
         """
@@ -104,6 +105,22 @@ class NetworkEngine(Engine, Protocol):
 
     def gradient_function(self, data: Dataset) -> Callable[[], tuple[NDArray[np.float64], Weights]]:
         """A function that gives the means of these rows' totals, and the loss's gradient, with the penalties."""
+
+
+class Carrier(Protocol):
+    """Predicts from a fixed number of sequences, a few steps at a time."""
+
+    def predict(self, X: Sequences, output: Output, continues: bool, is_refilled: bool) -> NDArray[Any]:
+        """With `continues`, it starts from the state that the last call left. One step that is not finite keeps it.
+
+        `is_refilled` says that X has one step of each, and that the caller is likely to pass it again with new values.
+        """
+
+
+class SequenceEngine(NetworkEngine, Protocol):
+    """That of a `SequenceNetwork`. If layers end in steps, `predict` gives them end to end, and totals sum them."""
+
+    def carrier(self, rows: int) -> Carrier: ...
 
 
 class PerceptronEngine(Engine, Protocol):

@@ -43,20 +43,23 @@ def descend_across(
     split_step = engine.split_step(data, max(stop - start for start, stop in pairwise(bounds)))
     coefficients = engine.descent.table(engine.steps, len(bounds) - 1, engine.setup.dtype)
     comm.require_same("how weights lie in memory", split_step.layout)
+    targets = np.array([data.count_targets(order[start:stop]) for start, stop in pairwise(bounds)])
+    among = (comm.total(targets) if sync_every == 1 else targets).tolist()
     shared = gradient = split_step.gradient
     totals = np.zeros(NETWORK_TOTALS)
     failure = None
     for step, (start, stop) in enumerate(pairwise(bounds)):
-        among = min(batch_size, rows - step * batch_size) if sync_every == 1 else stop - start
         syncs = (step + 1) % sync_every == 0 or step + 2 == len(bounds)
         try:
             if failure is None:
-                if stop > start:
-                    totals += split_step.measure(order[start:stop], among, key=engine.steps * comm.size + comm.rank)
+                if targets[step]:
+                    totals += split_step.measure(
+                        order[start:stop], among[step], key=engine.steps * comm.size + comm.rank
+                    )
                 else:
                     gradient.fill(0)
                 if sync_every > 1:
-                    totals[LOSS] += split_step.step(coefficients[step]) * (stop - start)
+                    totals[LOSS] += split_step.step(coefficients[step]) * targets[step]
                     if syncs:
                         shared = split_step.weights()
                         shared *= len(order) / rows
@@ -73,7 +76,7 @@ def descend_across(
             break
         try:
             if sync_every == 1:
-                totals[LOSS] += split_step.step(coefficients[step]) * (stop - start)
+                totals[LOSS] += split_step.step(coefficients[step]) * targets[step]
             else:
                 split_step.set_weights(shared)
         except BaseException as error:

@@ -16,7 +16,7 @@ class LoweringTable(Generic[Lowering]):
         self._target = target
         self._lowerings: dict[type, Lowering] = {}
 
-    def register(self, *layer_types: type[Layer]) -> Callable[[Registered], Registered]:
+    def register(self, *layer_types: type) -> Callable[[Registered], Registered]:
         """A decorator. The lowering also serves subclasses of these types."""
 
         def add(lowering: Registered) -> Registered:

@@ -9,10 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.activations import identity
-from backjit.graph.nodes import Graph, Node, build_graph
+from backjit.data.sequences import SequenceForm
+from backjit.graph.nodes import Graph, Node, Tensor, build_graph
 from backjit.graph.parameters import Parameters, Weights
+from backjit.graph.timelines import ANY_LENGTH
 from backjit.layers.base import Layer, Shape, check_layers
 from backjit.losses import Loss, LossChoice, loss_of
+from backjit.utils.arguments import whole_number
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,16 @@ class Network:
         return build_graph(self.input_shape or (self.inputs,), self.layers)
 
     @cached_property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """The input, then each layer's output."""
+        graph = self.graph
+        return graph.input, *(graph.nodes[end - 1].output for end in graph.layer_ends)
+
+    @cached_property
     def shapes(self) -> tuple[Shape, ...]:
         """The input's shape, then that of each layer's output."""
         graph = self.graph
-        return graph.input.shape, *(graph.nodes[end - 1].output.shape for end in graph.layer_ends)
+        return tuple(map(graph.whole_shape, self.tensors))
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
@@ -56,6 +65,11 @@ class Network:
         views = (node.layer.image_shape(node.input.shape) for node in self.graph.nodes)
         return next((view for view in views if view is not None), ())
 
+    @property
+    def row_shapes(self) -> tuple[Shape, ...]:
+        """Those that a row may come in, besides flat. Scaling goes by the channels of the first."""
+        return ((),) if self.sequence_form else (self.image_shape, self.input_shape)
+
     @cached_property
     def needs_whole_batch(self) -> bool:
         return any(node.layer.traits.needs_whole_batch for node in self.graph.nodes)
@@ -66,7 +80,12 @@ class Network:
 
     @property
     def takes_sparse_rows(self) -> bool:
-        return self.graph.nodes[0].layer.traits.is_dense
+        first = self.graph.nodes[0]
+        return first.layer.traits.is_dense and not first.input.has_steps
+
+    @property
+    def sequence_form(self) -> SequenceForm | None:
+        return None
 
     @property
     def objective(self) -> Loss:
@@ -86,12 +105,79 @@ class Network:
             yield tuple(parameter.start(parameter.shape, generator, node.input.gain) for parameter in node.parameters)
 
 
-def make_network(inputs: int, layers: Sequence[Layer], loss: LossChoice, input_shape: Shape = ()) -> Network:
-    """From the user's layers, if they make a network on these inputs and under this loss."""
+@dataclass(frozen=True)
+class SequenceNetwork(Network):
+    """One that reads its input step by step. `inputs` are the channels, and `input_shape` is (steps, channels)."""
+
+    truncate: int | None = None
+
+    @cached_property
+    def graph(self) -> Graph:
+        return build_graph(self.input_shape, self.layers, in_steps=True)
+
+    @cached_property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(tensor.size for tensor in self.tensors)
+
+    def output_lengths(self, lengths: NDArray[np.int64], layers: int) -> NDArray[np.int64] | None:
+        """The steps that the first so many layers give for sequences of these lengths. None if they give one row."""
+        tensor = self.tensors[layers]
+        return self.graph.lengths_in(tensor.timeline, lengths) if tensor.has_steps else None
+
+    @cached_property
+    def sequence_form(self) -> SequenceForm:
+        graph = self.graph
+        first = graph.nodes[0]
+        return SequenceForm(
+            channels=self.inputs,
+            tokens=first.parameters[0].shape[0] if first.layer.traits.is_lookup else 0,
+            length=self.input_shape[0] if any(node.layer.traits.fixes_length for node in graph.nodes) else 0,
+            output_lengths=self.output_lengths,
+        )
+
+
+def make_network(
+    inputs: int, layers: Sequence[Layer], loss: LossChoice, input_shape: Shape = (), truncate: int | None = None
+) -> Network:
+    """From the user's layers, if they make a network on these inputs and under this loss.
+
+    Sequences of unequal lengths have an `input_shape` that starts with `ANY_LENGTH`.
+    """
     network = Network(inputs, check_layers("layers", layers), loss, input_shape)
-    if not any(parameter.is_bias for parameters in network.parameters for parameter in parameters):
+    if input_shape[:1] == (ANY_LENGTH,) or _reads_steps(network):
+        length, channels = (*(input_shape or (inputs,)), 1)[:2]
+        network = SequenceNetwork(channels, network.layers, loss, (length, channels), truncate)
+    if input_shape == (ANY_LENGTH,) and all(node.layer.traits.steps != "along" for node in network.graph.nodes):
+        raise ValueError("X must have rows of one length, unless they are sequences for a recurrent layer")
+    return check_network(network, truncate)
+
+
+def _reads_steps(network: Network) -> bool:
+    """Whether it works on the steps of X itself, and not of some other shape that it gives X first."""
+    if len(network.input_shape) > 2 or not network.layers:
+        return False
+    for node in network.graph.nodes:
+        if node.layer.traits.starts_steps:
+            return True
+        if node.layer.traits.storage == "view" or (node.layer.traits.is_dense and not node.input.has_steps):
+            return False
+    last = network.shapes[-1]
+    return len(last) == 2 and len(network.input_shape) == 2 and all(len(shape) == 2 for shape in network.shapes)
+
+
+def check_network(network: Network, truncate: int | None) -> Network:
+    loss = network.loss
+    if not any(parameter.is_matrix for parameters in network.parameters for parameter in parameters):
         raise ValueError("layers has no Dense layer and no convolution, but a network needs at least one")
-    shape = network.shapes[-1]
+    if truncate is not None:
+        whole_number("truncate", truncate, at_least=1)
+        if network.sequence_form is None:
+            raise ValueError(
+                "truncate is for recurrent layers on X of (rows, steps, channels), or on a list of sequences"
+            )
+        if blocker := network.graph.state_blocker or (network.needs_whole_batch and "BatchNorm()"):
+            raise ValueError(f"truncate cuts sequences into pieces, but {blocker} needs them whole")
+    shape = network.tensors[-1].shape if network.sequence_form else network.shapes[-1]
     if len(shape) > 1:
         raise ValueError(f"layers ends in shape {shape}, but a loss needs a row of scores: add Flatten() and Dense")
     last = next(node.layer for node in reversed(network.graph.nodes) if node.layer.traits.storage != "view")

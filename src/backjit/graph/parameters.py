@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,11 +22,13 @@ Parameters: TypeAlias = list[tuple[Parameter, ...]]
 class Group(NamedTuple):
     """Parameters of one node that a device stores as one matrix.
 
-    A product's matrix goes with its biases. Any other parameter is one row, and neighbours that are alike are stacked.
+    A product's matrix goes with its biases. If it has none, their place holds zeros. Any other parameter is one row,
+    and neighbours that are alike are stacked.
     """
 
     node: int
     parameters: tuple[Parameter, ...]
+    places: tuple[int, ...]  # among the node's
 
     @property
     def key(self) -> tuple[int, str]:
@@ -37,50 +40,53 @@ class Group(NamedTuple):
 
     @property
     def is_product(self) -> bool:
-        return self.parameters[-1].is_bias
+        return self.parameters[0].is_matrix
 
     @property
     def columns(self) -> int:
-        return math.prod(self.parameters[-1].shape)
+        shape = self.parameters[0].shape
+        return shape[-1] if self.is_product else math.prod(shape)
 
     @property
     def rows(self) -> int:
         """A product has one for each input, and one for the biases."""
-        return sum(math.prod(parameter.shape) for parameter in self.parameters) // self.columns
+        return math.prod(self.parameters[0].shape[:-1]) + 1 if self.is_product else len(self.parameters)
 
 
 def groups_of(nodes: Iterable[Node]) -> list[Group]:
     """In the order of `Weights`."""
     groups = []
     for node in nodes:
-        runs: list[list[Parameter]] = []
-        for parameter in node.parameters:
-            if runs and (parameter.is_bias or _stack(runs[-1][-1], parameter)):
-                runs[-1].append(parameter)
-            else:
-                runs.append([parameter])
-        groups += [Group(node.number, tuple(run)) for run in runs]
+        parameters = node.parameters
+        runs: dict[str, list[int]] = {}  # by the name of the first
+        run: list[int] = []
+        for place, parameter in enumerate(parameters):
+            if parameter.bias_of is not None:
+                run = runs[parameter.bias_of]
+            elif not (run and _stack(parameters[run[0]], parameter)):
+                run = runs[parameter.name] = []
+            run.append(place)
+        groups += [Group(node.number, tuple(parameters[place] for place in run), tuple(run)) for run in runs.values()]
     return groups
 
 
 def _stack(earlier: Parameter, later: Parameter) -> bool:
-    alike = (earlier.shape, earlier.trained) == (later.shape, later.trained)
-    return alike and len(later.shape) == 1 and not earlier.is_bias
+    return (earlier.shape, earlier.trained) == (later.shape, later.trained) and len(later.shape) == 1
 
 
 def split_into_groups(weights: Iterable[Sequence[NDArray[Any]]], groups: list[Group]) -> Iterator[list[NDArray[Any]]]:
     """Each group's arrays."""
-    arrays = (array for layer in weights for array in layer)
-    for group in groups:
-        yield [next(arrays) for _ in group.parameters]
+    for arrays, (_, own) in zip(weights, groupby(groups, attrgetter("node")), strict=True):
+        for group in own:
+            yield [arrays[place] for place in group.places]
 
 
 def join_groups(arrays: Iterable[Sequence[NDArray[Any]]], groups: list[Group]) -> Weights:
-    """The inverse of `split_into_groups`."""
-    by_node: dict[int, tuple[NDArray[Any], ...]] = {}
+    """The inverse of `split_into_groups`. Arrays past a group's own are dropped."""
+    by_node: dict[int, dict[int, NDArray[Any]]] = {}
     for group, own in zip(groups, arrays, strict=True):
-        by_node[group.node] = (*by_node.get(group.node, ()), *own)
-    return list(by_node.values())
+        by_node.setdefault(group.node, {}).update(zip(group.places, own, strict=False))
+    return [tuple(own[place] for place in range(len(own))) for own in by_node.values()]
 
 
 def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -36,7 +36,7 @@ class Step(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether it trains dense layers alone, all fused. Devices have special paths for small steps of this kind."""
-        return len(self.fused) == len(self.forward)
+        return 0 < len(self.fused) == len(self.forward) and not any(node.input.has_steps for node in self.forward)
 
 
 def prediction_step(graph: Graph, layers: int) -> Step:
@@ -53,7 +53,9 @@ def training_step(graph: Graph, descent: Descent) -> Step:
     step = _up_to_the_gradient(graph, Mode.TRAIN)
     if descent.needs_whole_gradient:
         return step._replace(adjusts_gradient=True, unfused=step.gradients)
-    fused = frozenset(node.number for node in step.gradients if node.layer.traits.is_dense)
+    fused = frozenset(
+        node.number for node in step.gradients if node.layer.traits.is_dense or node.layer.traits.is_lookup
+    )
     return step._replace(fused=fused, unfused=tuple(node for node in step.gradients if node.number not in fused))
 
 

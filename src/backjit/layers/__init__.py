@@ -7,9 +7,13 @@ from backjit.layers.dense import Dense
 from backjit.layers.elementwise import Activation, Dropout
 from backjit.layers.norms import BatchNorm, LayerNorm
 from backjit.layers.pooling import AvgPool1D, AvgPool2D, MaxPool1D, MaxPool2D
+from backjit.layers.recurrent import GRU, LSTM, RNN, Embedding
 from backjit.layers.reshaping import Flatten, Reshape
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
     "Activation",
     "AvgPool1D",
     "AvgPool2D",
@@ -18,6 +22,7 @@ __all__ = [
     "Conv2D",
     "Dense",
     "Dropout",
+    "Embedding",
     "Flatten",
     "Layer",
     "LayerNorm",

@@ -51,7 +51,8 @@ class Parameter(NamedTuple):
     start: Initializer
     trained: bool = True  # whether the optimiser steps it
     penalised: bool = False  # whether l1 and l2 apply to it
-    is_bias: bool = False  # whether it is the bias of the parameter before it, which is then a product's matrix
+    is_matrix: bool = False  # whether it is that of a product, with the units on its last axis
+    bias_of: str | None = None  # the name of the matrix that it goes with, if it is a bias
     minimum: float = -math.inf
 
 
@@ -66,6 +67,31 @@ class Traits(NamedTuple):
     """It draws random numbers in training, and does nothing otherwise."""
     is_dense: bool = False
     """It is one product of whole rows. So it takes sparse rows, and steps its weights as it sums their gradient."""
+    is_lookup: bool = False
+    """It picks rows of its weights by the input's tokens, and steps those as it sums their gradient."""
+    steps: Literal["joined", "any", "each", "along"] = "joined"
+    """What it makes of a sequence. It needs all the steps joined in one row; or takes rows and steps alike; or acts on
+    each step, even where they were joined; or runs along them."""
+    starts_steps: bool = False
+    """It gives steps for a row."""
+    ends_steps: bool = False
+    """It gives one row for a whole sequence."""
+    fixes_length: bool = False
+    """Its output's size depends on the number of steps."""
+    carries_state: bool = False
+    """Though it runs along the steps, it needs no more of the earlier ones than a state, and none of the later."""
+
+
+class StepWindow(NamedTuple):
+    """A window that slides along sequences."""
+
+    size: int
+    stride: int
+    same: bool  # whether it is padded with zeros
+
+    @property
+    def keeps_length(self) -> bool:
+        return self.stride == 1 and (self.same or self.size == 1)
 
 
 class Builder(Protocol[Tensor]):
@@ -76,6 +102,9 @@ class Builder(Protocol[Tensor]):
 
     def chain(self, name: str, layers: Sequence["Layer"], tensor: Tensor) -> Tensor:
         """Add layers one after another. Errors call the list by this name."""
+
+    def has_steps(self, tensor: Tensor) -> bool:
+        """Whether it holds the steps of sequences. Its shape is then that of one step."""
 
 
 class Layer(ABC):
@@ -97,6 +126,15 @@ class Layer(ABC):
     def nonlinearity(self) -> Nonlinearity | None:
         """The activation that it ends in, if it has one."""
         return None
+
+    @property
+    def step_window(self) -> StepWindow | None:
+        """The window that gives its output's steps, if they are not its input's."""
+        return None
+
+    def working_numbers(self, shape: Shape) -> int:
+        """What training keeps for a row or a step, besides the input and the output."""
+        return 0
 
     def output_gain(self, gain: float, /) -> float:
         """A tensor's gain is 1 over its expected mean square. Starting weights are scaled by it."""
@@ -130,7 +168,8 @@ def check_layers(name: str, layers: object) -> tuple[Layer, ...]:
 
 def matrix_and_bias(shape: Shape) -> tuple[Parameter, Parameter]:
     """The parameters of a product, whose units are the last axis of `shape`."""
-    return Parameter("weight", shape, he_uniform, penalised=True), Parameter("bias", shape[-1:], zeros, is_bias=True)
+    matrix = Parameter("weight", shape, he_uniform, penalised=True, is_matrix=True)
+    return matrix, Parameter("bias", shape[-1:], zeros, bias_of="weight")
 
 
 def require_row(shape: Shape) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backjit.layers.base import Builder, Layer, Shape, Tensor, check_layers
+from backjit.layers.base import Builder, Layer, Shape, Tensor, Traits, check_layers
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Fork(Layer):
     """Two copies of its input. Kernels overwrite what they read, so a tensor may have only one reader."""
 
     outputs = 2
+    traits = Traits(steps="any")
 
     def output_shape(self, shape: Shape) -> Shape:
         return shape
@@ -53,6 +54,8 @@ class Fork(Layer):
 @dataclass(frozen=True)
 class Sum(Layer):
     """The sum of its two inputs."""
+
+    traits = Traits(steps="any")
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         for other in others:

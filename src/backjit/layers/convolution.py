@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from backjit.activations import Nonlinearity
 from backjit.custom import CustomActivation
-from backjit.layers.base import Parameter, Shape, matrix_and_bias, nonlinearity_of
+from backjit.layers.base import Builder, Parameter, Shape, StepWindow, Tensor, matrix_and_bias, nonlinearity_of
+from backjit.layers.steps import SlideSteps, StepFilters
 from backjit.layers.windows import Window, WindowLayer, brief, extents_of, slide
 from backjit.utils.arguments import one_of, whole_number
 
@@ -63,3 +64,10 @@ class Conv1D(Convolution):
     """`Conv2D` for a sequence of (length, channels). Its weights are (size, channels, filters), and biases."""
 
     axes = 1
+
+    def connect(self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
+        if not builder.has_steps(tensor):
+            return super().connect(builder, tensor)
+        [windows] = builder.add(SlideSteps(StepWindow(*self.size, *self.stride, self.padding == "same"), "all"), tensor)  # type: ignore[call-arg]
+        [output] = builder.add(StepFilters(self.filters, self.activation, *self.size), windows)
+        return output

@@ -10,12 +10,12 @@ from backjit.utils.arguments import whole_number
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """A fully connected layer: activation(x @ W + b), with W of shape (inputs, units)."""
+    """A fully connected layer: activation(x @ W + b), with W of shape (inputs, units). It acts on each step."""
 
     units: int
     activation: str | CustomActivation | None = None
 
-    traits = Traits(is_dense=True)
+    traits = Traits(is_dense=True, steps="each")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "units", whole_number("units", self.units, at_least=1))

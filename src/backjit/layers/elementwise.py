@@ -14,7 +14,7 @@ class Activation(Layer):
 
     name: str | CustomActivation
 
-    traits = Traits(storage="in_place")
+    traits = Traits(storage="in_place", steps="any")
 
     def __post_init__(self) -> None:
         nonlinearity_of(self.name)
@@ -36,7 +36,7 @@ class Dropout(Layer):
 
     rate: float
 
-    traits = Traits(storage="in_place", is_random=True)
+    traits = Traits(storage="in_place", is_random=True, steps="any")
 
     def __post_init__(self) -> None:
         real_number("rate", self.rate, below=1)

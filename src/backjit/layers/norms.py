@@ -17,7 +17,7 @@ class BatchNorm(Layer):
     momentum: float = 0.1
     eps: float = 1e-5
 
-    traits = Traits(needs_whole_batch=True)
+    traits = Traits(needs_whole_batch=True, steps="any")
 
     def __post_init__(self) -> None:
         real_number("momentum", self.momentum, positive=True, below=1 + 1e-12)
@@ -44,6 +44,8 @@ class LayerNorm(Layer):
     """Each row is standardised, then scaled and shifted (Ba, Kiros and Hinton, 2016). Its weights: (scale, shift)."""
 
     eps: float = 1e-5
+
+    traits = Traits(steps="each")
 
     def __post_init__(self) -> None:
         real_number("eps", self.eps, positive=True)

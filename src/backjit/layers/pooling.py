@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from backjit.layers.base import Shape
+from backjit.layers.base import Builder, Shape, StepWindow, Tensor
+from backjit.layers.steps import SlideSteps
 from backjit.layers.windows import Window, WindowLayer, brief, extents_of, slide
 
 
@@ -22,6 +23,13 @@ class Pooling(WindowLayer):
 
     def window(self, shape: Shape) -> Window:
         return slide(shape, self.size, self.size, same=False, filters=None)
+
+    def connect(self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
+        if self.axes > 1 or not builder.has_steps(tensor):
+            return super().connect(builder, tensor)
+        window = StepWindow(self.size[0], self.size[0], same=False)
+        [output] = builder.add(SlideSteps(window, "mean" if self.averages else "max", self.output_gain(1.0)), tensor)
+        return output
 
     def output_gain(self, gain: float) -> float:
         if self.averages:

@@ -12,6 +12,7 @@ from backjit.data.dataset import Dataset, require_finite_rows
 from backjit.data.folds import fold_of
 from backjit.data.frames import Columns
 from backjit.data.inputs import as_inputs
+from backjit.data.sequences import SequenceForm
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import NO_TARGETS, TargetSpec
 from backjit.distributed.ranks import require_agreement
@@ -42,6 +43,7 @@ class Blueprint(ABC):
     """The shapes that a row may come in, besides flat. Scaling goes by the channels of the first."""
 
     has_targets = True
+    sequences: SequenceForm | None = None
 
     def target_spec(self, y: NDArray[Any], classes: Any, comm: Communicator) -> TargetSpec:
         """What the outputs will stand for. A model with no targets is not asked."""
@@ -81,8 +83,10 @@ def assemble(
     fold = fold_of(options.validation, batching.seed)
     options = replace(options, validation=fold or options.validation)
     find_spec = partial(blueprint.target_spec, classes=options.classes, comm=comm)
-    read = partial(as_inputs, width=width, columns=columns, input_shapes=blueprint.row_shapes)
-    data = prepare_data(inputs, y, find_spec if blueprint.has_targets else NO_TARGETS, options, read, comm)
+    read_rows = partial(as_inputs, width=width, columns=columns, input_shapes=blueprint.row_shapes)
+    read = blueprint.sequences.read if blueprint.sequences else read_rows
+    spec = find_spec if blueprint.has_targets else NO_TARGETS
+    data = prepare_data(inputs, y, spec, options, read, comm, blueprint.row_shapes)
     if scaler is not None:
         scaler.absorb(data.training, comm)
     selection = None if data.validation is None else Selection(fold, brings_rows=fold is None)
@@ -170,7 +174,8 @@ def _resuming_trainer(
         dtype=learner.setup.dtype,
         scaling=None if scaler is None else scaler.kind,
     )
-    data = prepare_data(inputs, y, learner.spec, options, learner.inputs.read, comm, metadata.weighting)
+    shapes = learner.traits.row_shapes
+    data = prepare_data(inputs, y, learner.spec, options, learner.inputs.read, comm, shapes, metadata.weighting)
     is_untrained = not metadata.epochs and not learner.engine.steps
     if scaler and is_untrained and scaler.rows < min(SETTLED_ROWS, comm.total(len(data.training))):
         scaler.forget()  # it was started on a few rows, as a stream is

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from backjit.compiler.randomness import GOLDEN, scramble
 from backjit.data.arrays import CHUNK
 from backjit.data.dataset import Dataset
+from backjit.data.sequences import Sequences, spans, starts_of
 from backjit.data.sparse import SparseRows
 from backjit.learning.learner import Learner
 
@@ -63,19 +64,37 @@ def sum_of_rows(data: Dataset) -> int:
     total = 0
     X = data.inputs
     step = CHUNK if isinstance(X, SparseRows) else max(1, CHUNK // X.shape[1])
-    for start in range(0, len(data), step):
-        rows = data.rows_at(np.arange(start, min(len(data), start + step)))
+    parts = (data.rows_at(np.arange(start, min(len(data), start + step))) for start in range(0, len(data), step))
+    for rows in X.in_parts(data.kept) if isinstance(X, Sequences) else parts:
         if isinstance(X, SparseRows):
             part = X.take(rows)
-            running = np.append(np.uint64(0), _mixed(part.values, part.columns).cumsum(dtype=np.uint64))
-            keys = np.diff(running[part.row_starts])
+            keys = _sums_between(_mixed(part.values, part.columns), part.row_starts)
+        elif isinstance(X, Sequences):
+            keys = _sums_in_order(_row_keys(X.take(rows).packed().steps, np.arange(X.shape[1])), X.lengths[rows])
         else:
-            keys = _mixed(X[rows], np.arange(X.shape[1])).sum(axis=1, dtype=np.uint64)
-        weights = np.ones(len(rows)) if data.row_weights is None else data.row_weights[rows]
-        rest = np.column_stack([weights, data.targets[rows]])
-        keys += _mixed(rest, ~np.arange(rest.shape[1])).sum(axis=1, dtype=np.uint64)
-        total += int(scramble(keys).sum(dtype=np.uint64))  # type: ignore[arg-type]
+            keys = _row_keys(X[rows], np.arange(X.shape[1]))
+        targets = data.targets[places := data.targets_of(rows)]
+        rest = np.column_stack(
+            [np.ones(len(targets)) if data.row_weights is None else data.row_weights[places], targets]
+        )
+        of_targets = _row_keys(rest, ~np.arange(rest.shape[1]))
+        keys += of_targets if data.targets_per_row is None else _sums_in_order(of_targets, data.targets_per_row[rows])
+        total += int(scramble(keys).sum(dtype=np.uint64))
     return total
+
+
+def _row_keys(table: NDArray[Any], places: NDArray[Any]) -> Any:
+    return _mixed(table, places).sum(axis=1, dtype=np.uint64)
+
+
+def _sums_between(keys: NDArray[np.uint64], starts: NDArray[np.int64]) -> Any:
+    return np.diff(np.append(np.uint64(0), keys.cumsum(dtype=np.uint64))[starts])
+
+
+def _sums_in_order(keys: NDArray[np.uint64], lengths: NDArray[np.int64]) -> Any:
+    """Of each sequence's steps, in a way that their order changes."""
+    steps: Any = spans(np.zeros_like(lengths), lengths).astype(np.uint64)
+    return _sums_between(scramble(keys + GOLDEN * steps), starts_of(lengths))  # type: ignore[arg-type]
 
 
 def _mixed(values: NDArray[Any], places: NDArray[Any]) -> Any:

@@ -1,12 +1,14 @@
 """Permutation importance (Breiman, 2001): how far a model's score falls when one column is shuffled."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset, make_dataset, of_rows
+from backjit.data.sequences import Sequences
 from backjit.data.sparse import Rows, SparseRows, as_sparse_rows
 from backjit.data.weighting import find_weighting
 from backjit.learning.learner import Learner
@@ -49,7 +51,7 @@ def find_importances(
 def of_learner(learner: Learner, X: Any, y: Any, sample_weight: Any, repeats: int, seed: int) -> Importances:
     data = scored_rows(learner, learner.inputs.read(X), y, sample_weight)
     inputs = data.inputs
-    if isinstance(inputs, SparseRows):
+    if isinstance(inputs, SparseRows | Sequences):
         rows: Rows = inputs if data.kept is None else inputs.take(data.kept)
     else:
         rows = np.asarray(of_rows(inputs[:], data.kept))
@@ -76,6 +78,20 @@ def shuffler_of(rows: Rows) -> Shuffler:
             return as_sparse_rows(changed.tocsr())
 
         return shuffled_entries
+    if isinstance(rows, Sequences):
+        packed = rows.packed()
+        owners = np.arange(len(rows)).repeat(rows.lengths)
+        steps = np.arange(len(owners)) - packed.firsts[owners]
+
+        def shuffled_channel(channel: int, order: NDArray[np.int64]) -> Any:
+            """Each sequence takes the channel of another, stretched to its own length."""
+            givers = np.where(packed.lengths[order] > 0, order, np.arange(len(order)))[owners]
+            sources: Any = packed.firsts[givers] + steps * packed.lengths[givers] // packed.lengths[owners]
+            changed = packed.steps.copy()
+            changed[:, channel] = changed[sources, channel]
+            return replace(packed, steps=changed)
+
+        return shuffled_channel
 
     def shuffled(column: int, order: NDArray[np.int64]) -> Any:
         changed = np.array(rows)

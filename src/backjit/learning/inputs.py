@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,15 @@ NUMBERS_AT_ONCE = 1 << 20
 
 class InputReader:
     def __init__(self, metadata: Metadata, traits: LearnerTraits, dtype: np.dtype[Any]) -> None:
-        self.width = math.prod(traits.shapes[0])
+        self.width = traits.sequences.channels if traits.sequences else math.prod(traits.shapes[0])
         self._metadata = metadata
         self._traits = traits
         self._dtype = dtype
 
     def read(self, X: Any) -> Rows:
         """Checked, but not yet scaled."""
+        if self._traits.sequences is not None:
+            return self._traits.sequences.read(X)
         metadata = self._metadata
         rows = as_inputs(X, self.width, metadata.columns, self._traits.row_shapes)
         if not metadata.sparse or isinstance(rows, SparseRows):
@@ -35,7 +37,7 @@ class InputReader:
             return rows
         from scipy.sparse import csr_array
 
-        return as_sparse_rows(csr_array(rows[:]))
+        return as_sparse_rows(csr_array(cast(Any, rows)[:]))
 
     def for_engine(self, X: Rows) -> Rows:
         """An engine scales dense rows as it reads them. Sparse ones are scaled here."""

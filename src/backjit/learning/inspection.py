@@ -5,6 +5,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from backjit.data.dataset import make_dataset, naming_bad_values
+from backjit.data.sequences import Sequences, nest
 from backjit.data.weighting import find_weighting
 from backjit.graph.parameters import Weights
 from backjit.learning.importances import scored_rows
@@ -19,7 +20,12 @@ def transform(learner: Learner, X: Any, layer: int) -> NDArray[Any]:
     if not -count <= whole_number("layer", layer) < count:
         raise ValueError(f"layer must be from {-count} to {count - 1} in a model of {count} layers, not {layer}")
     layers = layer % count + 1
-    return learner.forward(learner.read(X), "values", layers=layers).reshape(-1, *shapes[layers])
+    rows = learner.read(X)
+    values = learner.forward(rows, "values", layers=layers)
+    form = learner.traits.sequences
+    if form and isinstance(rows, Sequences) and (lengths := form.output_lengths(rows.lengths, layers)) is not None:
+        return nest(values, lengths, rows.is_array)  # type: ignore[no-any-return]
+    return values.reshape(-1, *shapes[layers])
 
 
 def score_on(learner: Learner, X: Any, y: Any, sample_weight: Any) -> float:

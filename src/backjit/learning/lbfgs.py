@@ -38,7 +38,7 @@ class LbfgsTrainer(Trainer):
         def evaluate(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             self._load(point)
             own_means, gradient = loss_and_gradient()
-            means = self.comm.mean(np.append(own_means, flatten(gradient)), len(self.data))
+            means = self.comm.mean(np.append(own_means, flatten(gradient)), self.data.target_count)
             self._means, slopes = np.split(means, [len(own_means)])
             loss = float(self._means[-1]) / learner.traits.loss_divisor
             if self._first_loss is None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from backjit.data.dataset import Dataset, raise_bad_value
 from backjit.data.sparse import Rows
 from backjit.data.targets import TargetSpec
-from backjit.devices.protocols import Engine
+from backjit.devices.protocols import Carrier, Engine
 from backjit.errors import NotFiniteError
 from backjit.graph.engines import Output, Setup
 from backjit.graph.parameters import Weights
@@ -114,6 +114,10 @@ class Learner(ABC):
         """A copy with an output for each of these classes."""
         raise ValueError(f"y has a new class, but {self!r} cannot grow: name all in classes=")
 
+    def carrier(self, rows: int) -> Carrier:
+        """What predicts from this many sequences, and keeps their state."""
+        raise TypeError(f"{self!r} has no stream, since it does not read X step by step")
+
     def end_epoch(self) -> None:  # noqa: B027 (there need be nothing to do)
         """The history is complete up to now."""
 
@@ -182,16 +186,21 @@ class Learner(ABC):
     def learn(self, data: Dataset, orders: NDArray[np.int64], totals: NDArray[np.float64]) -> Iterator[float]:
         """An epoch for each row of `orders`. It yields the fraction that is done."""
         batch_size = self.metadata.batching.rows_in_batch(len(data))
-        if filling := self.rows_to_fill(orders.shape[1]):
+        own_rows = orders.shape[1]
+        if filling := self.rows_to_fill(own_rows):
             orders = np.hstack([orders, orders[:, :filling]])
         epochs, rows = orders.shape
+        # Totals are read as sums over the epoch's own rows, though an engine adds up every target that it meets.
+        share = own_rows / max(1, data.count_targets(orders[0]))
+        before = totals.copy()
+        sums = totals if share == 1 else np.zeros_like(totals)
         rows_at_once = STEPS_AT_ONCE * batch_size if self.traits.has_rates and epochs == 1 else rows
         for start in range(0, rows, rows_at_once):
             part = orders[:, start : start + rows_at_once]
-            for fraction in self.engine.learn(data, part, batch_size, totals):
+            for fraction in self.engine.learn(data, part, batch_size, sums):
+                if sums is not totals:
+                    totals[...] = before + share * sums
                 yield (start + fraction * part.shape[1]) / rows
-        if filling:
-            totals *= (rows - filling) / rows
 
     def rows_to_fill(self, rows: int) -> int:
         """A few rows' statistics would spoil batch norm, so an epoch's first rows fill a short last batch."""

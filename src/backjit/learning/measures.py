@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from backjit.data.dataset import Dataset, naming_bad_values, of_rows
+from backjit.data.sequences import Sequences
 from backjit.data.sparse import SparseRows
 from backjit.learning.learner import Learner
 from backjit.learning.metrics import area_under_curve, score
@@ -28,7 +29,7 @@ def validation_measures(
 
     def loss() -> float:
         with naming_bad_values(data, learner.setup.dtype):
-            return float(comm.mean(learner.loss(data, data.kept) if len(data) else 0, len(data)))
+            return float(comm.mean(learner.loss(data, data.kept) if len(data) else 0, data.target_count))
 
     measures: Measures = {"validation_loss": loss} if learner.traits.has_loss else {}
     if callable(metric):
@@ -54,10 +55,14 @@ def validation_measures(
 
 
 def _as_given(data: Dataset) -> tuple[Any, Any]:
-    X = data.inputs.to_scipy() if isinstance(data.inputs, SparseRows) else data.inputs
-    y = of_rows(data.targets, data.kept)
+    y = of_rows(data.targets, data.kept_targets)
     if data.labelled and data.spec.classes is not None:
         y = data.spec.classes[y]
     elif y.shape[1] == 1:
         y = y[:, 0]
-    return X[slice(None) if data.kept is None else data.kept], y
+    rows = slice(None) if data.kept is None else data.kept
+    if isinstance(data.inputs, Sequences):
+        kept = data.inputs.take(rows)
+        return kept.as_given(), kept.nested(y)
+    X = data.inputs.to_scipy() if isinstance(data.inputs, SparseRows) else data.inputs
+    return X[rows], y

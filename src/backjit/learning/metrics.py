@@ -22,8 +22,8 @@ def score_of(data: Dataset, predictions: NDArray[Any] | None, comm: Communicator
 
     Accuracy is the share of rows that are right in every column. A rank that has no rows has no predictions.
     """
-    wanted = of_rows(data.targets, data.kept)
-    weights = of_rows(data.row_weights, data.kept)
+    wanted = of_rows(data.targets, data.kept_targets)
+    weights = of_rows(data.row_weights, data.kept_targets)
     weight = len(wanted) if weights is None else float(weights.sum())
 
     def mean(values: NDArray[Any]) -> Any:
@@ -42,8 +42,8 @@ def area_under_curve(predictor: Predictor, data: Dataset, comm: Communicator) ->
     outputs = data.spec.outputs
     output: Output = "probabilities" if data.spec.link == "softmax" else "values"
     scores = predictor.forward(data.inputs, output, data.kept) if len(data) else np.empty((0, outputs))
-    weights = np.ones(len(data)) if data.row_weights is None else of_rows(data.row_weights, data.kept)
-    parts = comm.gather((scores, of_rows(data.targets, data.kept), weights))
+    weights = np.ones(data.target_count) if data.row_weights is None else of_rows(data.row_weights, data.kept_targets)
+    parts = comm.gather((scores, of_rows(data.targets, data.kept_targets), weights))
     scores, targets, weights = map(np.concatenate, zip(*parts, strict=True))
     areas = []
     for column, wanted in zip(scores.T, data.spec.by_output(targets).T, strict=True):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,12 @@ from backjit.compiler.formulas import on_numpy
 from backjit.data.dataset import Dataset
 from backjit.data.targets import TargetSpec
 from backjit.devices import network_engine
-from backjit.devices.protocols import NetworkEngine
+from backjit.devices.protocols import Carrier, NetworkEngine, SequenceEngine
 from backjit.distributed.epochs import descend_across
 from backjit.graph.descent import Descent, penalty
 from backjit.graph.engines import CORRECT, LOSS, NETWORK_TOTALS, Setup
 from backjit.graph.network import Network
+from backjit.graph.nodes import describe_steps
 from backjit.graph.parameters import Weights
 from backjit.layers import Layer
 from backjit.learning.learner import Learner, widen
@@ -48,7 +49,8 @@ class NetworkLearner(Learner):
             bounds_scores=_activates(network.layers[-1]),
             loss_divisor=descent.loss_divisor,
             threshold=network.objective.threshold,
-            row_shapes=(network.input_shape, network.image_shape),
+            row_shapes=network.row_shapes,
+            sequences=network.sequence_form,
             takes_sparse_rows=metadata.sparse or (metadata.scaler is None and network.takes_sparse_rows),
             needs_whole_batch=network.needs_whole_batch,
             last_step=descent.last_step,
@@ -63,7 +65,8 @@ class NetworkLearner(Learner):
             metadata.history.setdefault("accuracy", [])
 
     def __repr__(self) -> str:
-        return f"{self.network.inputs} inputs, {list(self.network.layers)}, loss={self.network.loss!r}"
+        inputs = "inputs" if self.traits.sequences is None else "inputs a step"
+        return f"{self.network.inputs} {inputs}, {list(self.network.layers)}, loss={self.network.loss!r}"
 
     def initialize(self, weights: Weights | None) -> None:
         self.engine.load(weights or self.network.random_weights(self.metadata.batching.seed))
@@ -87,8 +90,9 @@ class NetworkLearner(Learner):
         filling = self.rows_to_fill(rows)
         own = filling * sum(sizes[: comm.rank + 1]) // rows - filling * sum(sizes[: comm.rank]) // rows
         order = np.append(order, order[:own])
+        targets = comm.total(data.count_targets(order))
         totals = descend_across(comm, self.engine, data, order, self.metadata.batching.batch_size, sync_every)
-        return totals * (rows / (rows + filling))
+        return totals * (rows / max(1, targets))
 
     def export_state(self) -> dict[str, Any]:
         return {"planes": self.engine.state(), "steps": self.engine.steps}
@@ -110,6 +114,7 @@ class NetworkLearner(Learner):
     def describe(self) -> list[str]:
         descent = self.engine.descent
         limits = {"l1": descent.l1, "l2": descent.l2, "clip_norm": descent.clip_norm}
+        limits["truncate"] = getattr(self.network, "truncate", None)
         extras = "".join(f", {name}={value:g}" for name, value in limits.items() if value)
         how = f"{self.spec.task} by {self.network.loss}, with {descent.optimizer!r}{extras}"
         return [*_table_of_layers(self.network), how]
@@ -118,15 +123,25 @@ class NetworkLearner(Learner):
         rate = getattr(self.engine.descent.optimizer, "rate", None)
         if rate is None:
             return "Try scaling='standard', or dtype='float64'."
-        return f"Try a lower rate than {rate!r}." if isinstance(rate, Schedule) else f"Try a rate below {rate:g}."
+        advice = f"Try a lower rate than {rate!r}." if isinstance(rate, Schedule) else f"Try a rate below {rate:g}."
+        if self.network.graph.timelines:
+            advice += " A recurrent layer may also need clip_norm=1, or tanh for its activation."
+        return advice
+
+    def carrier(self, rows: int) -> Carrier:
+        if self.traits.sequences is None:
+            return super().carrier(rows)
+        if blocker := self.network.graph.state_blocker:
+            raise ValueError(f"a stream sees a few steps at a time, but {blocker} needs whole sequences")
+        return cast(SequenceEngine, self.engine).carrier(rows)
 
     def baseline_loss(self, data: Dataset) -> float:
         if data.spec.task != "regression":
             return super().baseline_loss(data)
-        targets = data.targets[data.sample(BASELINE_ROWS)].astype(np.float64)
+        targets = data.targets[data.targets_of(data.sample(BASELINE_ROWS))][:BASELINE_ROWS].astype(np.float64)
         with np.errstate(all="ignore"):
             losses, _ = self.network.objective.formula(on_numpy(), np.zeros_like(targets), targets)
-            return float(np.nan_to_num(np.abs(losses).sum() / len(targets), posinf=0))
+            return float(np.nan_to_num(np.abs(losses).sum() / max(1, len(targets)), posinf=0))
 
     def penalty(self) -> float:
         descent = self.engine.descent
@@ -214,7 +229,12 @@ def _activates(layer: Layer) -> bool:
 
 def _table_of_layers(network: Network) -> list[str]:
     graph = network.graph
-    shapes = ["×".join(f"{length:,}" for length in shape) for shape in network.shapes]
+    shapes = [
+        describe_steps(*shape) if tensor.has_steps else "×".join(f"{length:,}" for length in shape)
+        for tensor, shape in zip(network.tensors, network.shapes, strict=True)
+    ]
+    if network.sequence_form and network.sequence_form.tokens:
+        shapes[0] = shapes[0].replace("channel", "token")
     counts = [
         sum(math.prod(parameter.shape) for parameter in node.parameters if parameter.trained) for node in graph.nodes
     ]

@@ -13,6 +13,7 @@ import numpy as np
 
 from backjit.cpu.kernels.shuffle import shuffled
 from backjit.data.dataset import Dataset, make_dataset, naming_bad_values
+from backjit.data.sequences import Sequences
 from backjit.data.sparse import SparseRows
 from backjit.learning.divergence import AT_THE_END, ON_THE_WAY, DivergenceCheck
 from backjit.learning.fast_update import MOST_ROWS, FastUpdate
@@ -67,7 +68,7 @@ def learn_chunk(draft: Learner, before: Learner, X: Any, y: Any, sample_weight: 
     if len(data) > LARGE_CHUNK:
         draft.engine.free_buffers()
     has_plain_targets = data.labelled or (data.spec.task, data.spec.link) == ("regression", "identity")
-    is_small_and_dense = len(data) <= MOST_ROWS and not isinstance(data.inputs, SparseRows)
+    is_small_and_dense = len(data) <= MOST_ROWS and not isinstance(data.inputs, SparseRows | Sequences)
     return Learned(draft, loss, has_plain_targets and is_small_and_dense)
 
 

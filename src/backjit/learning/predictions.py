@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.data.sequences import Sequences
 from backjit.data.targets import TargetSpec
 from backjit.graph.engines import Output
 
@@ -39,7 +40,7 @@ class OnHost:
     """For NumPy's arrays. No probability is below the smallest normal number, so all have a logarithm."""
 
     def exp(self, scores: NDArray[Any]) -> Any:
-        if scores.max() >= np.log(np.finfo(scores.dtype).max):
+        if scores.max(initial=0) >= np.log(np.finfo(scores.dtype).max):
             raise ValueError(f"X holds numbers so large that the model's sums overflow {scores.dtype}: rescale it")
         return np.exp(scores)
 
@@ -88,15 +89,22 @@ def decide(predictor: Predictor, rows: Any, subset: NDArray[np.int64] | None = N
 
 
 def predict(predictor: Predictor, X: Any) -> NDArray[Any]:
-    return predictor.spec.decode(decide(predictor, predictor.read(X)))
+    rows = predictor.read(X)
+    return nested(predictor.spec.decode(decide(predictor, rows)), rows)
 
 
 def predict_scores(predictor: Predictor, X: Any) -> NDArray[Any]:
-    scores = predictor.forward(predictor.read(X), "values")
-    return scores[:, 0] if scores.shape[1] == 1 else scores
+    rows = predictor.read(X)
+    scores = predictor.forward(rows, "values")
+    return nested(scores[:, 0] if scores.shape[1] == 1 else scores, rows)
 
 
 def predict_probabilities(predictor: Predictor, X: Any) -> NDArray[Any]:
     if not predictor.spec.has_probabilities:
         raise ValueError(f"{predictor!r} has no probabilities: use decision_function, or train with a cross-entropy")
-    return predictor.forward(predictor.read(X), "probabilities")
+    rows = predictor.read(X)
+    return nested(predictor.forward(rows, "probabilities"), rows)
+
+
+def nested(results: NDArray[Any], rows: Any) -> NDArray[Any]:
+    return rows.nested(results) if type(rows) is Sequences else results

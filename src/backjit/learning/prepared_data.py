@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from backjit.data.arrays import as_finite
 from backjit.data.dataset import Dataset, make_dataset, require_finite_rows
 from backjit.data.folds import Fold, Split
+from backjit.data.forecasting import are_windows
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import TargetSpec
 from backjit.data.weighting import Weighting, find_weighting
 from backjit.graph.parameters import Parameters, Weights
+from backjit.layers.base import Shape
 from backjit.learning.options import TrainingOptions
 from backjit.utils.communicator import Communicator
 
@@ -31,6 +33,7 @@ def prepare_data(
     options: TrainingOptions,
     read: Callable[[Any], Rows],
     comm: Communicator,
+    row_shapes: Sequence[Shape],
     weighting: Weighting | None = None,
 ) -> PreparedData:
     """`options.validation` is a fold, a split, or arrays whose X goes through `read`. A model brings its weighting."""
@@ -38,7 +41,10 @@ def prepare_data(
     training = make_dataset(inputs, y, spec, dtype, options.sample_weight, rows=options.rows)
     as_given = [training]
     validation = None
-    if isinstance(options.validation, Fold | Split):
+    channels = next((shape[1] for shape in row_shapes if len(shape) == 2), 0)
+    if isinstance(options.validation, Fold) and all(comm.gather(are_windows(inputs, channels))):
+        training, validation = options.validation.latest(training).split(training)
+    elif isinstance(options.validation, Fold | Split):
         training, validation = options.validation.split(training, comm)
     elif options.validation is not None:
         validation = _own_validation_rows(options, training, read)

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from backjit.data.sequences import SequenceForm
 from backjit.graph.parameters import Parameters
 from backjit.layers.base import Shape
 from backjit.optimizers import LBFGS
@@ -25,6 +26,8 @@ class LearnerTraits(NamedTuple):
     """A lone score means yes from here up."""
     row_shapes: tuple[Shape, ...] = ()
     """The shapes that a row may come in, besides flat."""
+    sequences: SequenceForm | None = None
+    """What its rows are, if it reads them step by step."""
     takes_sparse_rows: bool = False
     takes_dense_rows: bool = True
     needs_whole_batch: bool = False

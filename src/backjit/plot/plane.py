@@ -28,7 +28,7 @@ class Plane:
     """The points, and the grid on which a model's answers are painted behind them."""
 
     def __init__(self, ax: Axes, X: Any, columns: Any) -> None:
-        rows = as_inputs(X, columns=columns)
+        rows: Any = as_inputs(X, columns=columns)
         if rows.shape[1] != 2:
             raise ValueError(f"X has {rows.shape[1]} columns, but only a model of 2 inputs can be drawn on a plane")
         self.ax = ax

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from backjit import optimizers, schedules
 from backjit.custom import CustomActivation, CustomLoss
 from backjit.layers import (
+    GRU,
+    LSTM,
+    RNN,
     Activation,
     AvgPool1D,
     AvgPool2D,
@@ -14,6 +17,7 @@ from backjit.layers import (
     Conv2D,
     Dense,
     Dropout,
+    Embedding,
     Flatten,
     LayerNorm,
     MaxPool1D,
@@ -73,6 +77,10 @@ allow_in_files(MaxPool2D, "size")
 allow_in_files(Reshape, "shape")
 allow_in_files(Flatten)
 allow_in_files(Residual, "layers", "shortcut")
+allow_in_files(RNN, "units", "activation", "sequences", "bidirectional")
+allow_in_files(GRU, "units", "sequences", "bidirectional")
+allow_in_files(LSTM, "units", "sequences", "bidirectional")
+allow_in_files(Embedding, "tokens", "units")
 
 allow_in_files(optimizers.SGD, "rate", "momentum", "nesterov")
 allow_in_files(optimizers.Adagrad, "rate", "eps")

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from backjit.graph.descent import Descent
-from backjit.graph.network import Network, make_network
+from backjit.graph.network import Network, SequenceNetwork, check_network
+from backjit.layers.base import check_layers
 from backjit.learning.network_learner import NetworkLearner
 from backjit.optimizers import LBFGS, Optimizer
 from backjit.storage.checks import check_array, check_count, require
@@ -22,11 +23,20 @@ DESCENT = keys_of(
 def write(learner: NetworkLearner) -> dict[str, Any]:
     network = learner.network
     described = network.inputs, network.layers, network.loss, network.input_shape
-    return {**write_shared(learner), "network": described, "descent": DESCENT.write(learner.engine.descent)}
+    saved = {**write_shared(learner), "network": described, "descent": DESCENT.write(learner.engine.descent)}
+    if isinstance(network, SequenceNetwork):
+        saved["sequences"] = {"truncate": network.truncate}
+    return saved
+
+
+def _network_of(saved: dict[str, Any]) -> Network:
+    if "sequences" in saved:
+        return SequenceNetwork(*saved["network"], truncate=saved["sequences"]["truncate"])  # type: ignore[misc]
+    return Network(*saved["network"])
 
 
 def read(saved: dict[str, Any], device: str | None) -> NetworkLearner:
-    network = Network(*saved["network"])
+    network = _network_of(saved)
     learner = NetworkLearner(network, DESCENT.read(saved["descent"]), read_metadata(saved), read_setup(saved, device))
     learner.import_state(saved["state"])
     return learner
@@ -35,10 +45,18 @@ def read(saved: dict[str, Any], device: str | None) -> NetworkLearner:
 def check(saved: dict[str, Any]) -> None:
     setup = read_setup(saved, "cpu")
     metadata = read_metadata(saved)
-    inputs, layers, loss, input_shape = saved["network"]
-    input_shape = tuple(check_count("a length", length, 1) for length in input_shape)
-    require(not input_shape or math.prod(input_shape) == inputs, "the images' shape")
-    network = make_network(check_count("inputs", inputs, 1), layers, loss, input_shape)
+    network = _network_of(saved)
+    check_layers("layers", network.layers)
+    check_count("inputs", network.inputs, 1)
+    if isinstance(network, SequenceNetwork):
+        length, channels = network.input_shape
+        check_count("a length", length)
+        require(type(channels) is int and channels == network.inputs, "the sequences' shape")
+        require(not (network.sequence_form.tokens and metadata.scaler) and not metadata.sparse, "the sequences")
+    else:
+        lengths = [check_count("a length", length, 1) for length in network.input_shape]
+        require(not lengths or math.prod(lengths) == network.inputs, "the images' shape")
+    check_network(network, getattr(network, "truncate", None))
     require((network.widths[-1], network.objective.link) == (metadata.spec.outputs, metadata.spec.link), "the outputs")
     require(metadata.spec.task != "unsupervised", "the task")
     descent = DESCENT.read(saved["descent"])

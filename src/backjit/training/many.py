@@ -13,6 +13,7 @@ import numpy as np
 from backjit.data.dataset import Dataset
 from backjit.data.frames import column_names
 from backjit.data.inputs import as_shaped_inputs
+from backjit.data.sequences import Sequences
 from backjit.data.sparse import SparseRows
 from backjit.distributed.ranks import communicating
 from backjit.distributed.sweeps import spread
@@ -23,7 +24,7 @@ from backjit.learning.progress import Progress, showing_progress
 from backjit.learning.trainer import Trainer
 from backjit.model import Model
 from backjit.storage.checkpoints import checkpoint_file
-from backjit.training.network import NetworkOptions, assemble_network, bytes_of_state
+from backjit.training.network import NetworkOptions, assemble_network, bytes_of_state, network_for
 from backjit.utils.arguments import whole_number
 from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 from backjit.utils.keywords import refuse_foreign
@@ -100,7 +101,8 @@ def train_sweep(sweep: Sweep, numbers: Sequence[int], comm: Communicator, progre
     size = 0
     for number in numbers:
         with _naming_run(number if sweep.names_runs else None):
-            size += bytes_of_state(inputs.shape[1], input_shape, sweep.runs[number].options)
+            options = sweep.runs[number].options
+            size += bytes_of_state(network_for(inputs.shape[1], input_shape, options), options)
     require_memory(size, f"{len(numbers):,} networks")
     restarts: list[list[Trainer]] = []
     for number in numbers:
@@ -161,6 +163,8 @@ def _without_twins(data: Dataset, first: Dataset) -> Dataset:
     theirs = first.inputs
     if isinstance(ours, SparseRows) and isinstance(theirs, SparseRows) and _equal(ours.values, theirs.values):
         data = replace(data, inputs=theirs)
+    if isinstance(ours, Sequences) and isinstance(theirs, Sequences) and _equal(ours.steps, theirs.steps):
+        data = replace(data, inputs=replace(ours, steps=theirs.steps))
     return data
 
 

@@ -11,12 +11,14 @@ from numpy.typing import DTypeLike, NDArray
 from backjit.data.dataset import Dataset
 from backjit.data.frames import Columns, column_names
 from backjit.data.inputs import as_shaped_inputs
-from backjit.data.sparse import Rows
+from backjit.data.sequences import SequenceForm, Sequences
+from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import TargetSpec, find_target_spec
 from backjit.distributed.ranks import communicating, require_agreement
 from backjit.graph.descent import Descent
 from backjit.graph.engines import Setup
 from backjit.graph.network import Network, make_network
+from backjit.graph.timelines import ANY_LENGTH
 from backjit.layers.base import Layer, Shape
 from backjit.learning.assembly import Blueprint, assemble
 from backjit.learning.metadata import Metadata
@@ -63,6 +65,7 @@ def train(
     l1: float = 0,
     l2: float = 0,
     clip_norm: float | None = None,
+    truncate: int | None = None,
     restarts: int = 1,
     rows: Any = None,
     initial_weights: Sequence[Sequence[Any]] | None = None,
@@ -82,25 +85,28 @@ def train(
         layers: From first to last. The last gives raw scores, and the input's width comes from `X`.
         X: (rows, columns) of real numbers: an array of any dtype or layout, nested lists, a frame, a sparse
             matrix, or an array on the GPU. Images are (n, rows, columns) or (n, rows, columns, channels).
-        y: A label for each row; or (rows, units) of probabilities or of 0 and 1; or numbers to regress.
+            Sequences are (rows, steps, channels), or a list of (steps, channels) arrays of any lengths.
+        y: A label for each row; or (rows, units) of probabilities or of 0 and 1; or numbers to regress. If the net
+            ends in steps, each step has one, nested like `X`.
         loss: "cross_entropy", "binary_cross_entropy" or "hinge" to classify; "poisson" for counts; or "squared",
             "absolute", "huber", `Quantile(q)` or a `CustomLoss`, which regress unless `classes` is given.
         optimizer: Such as `Adam(1e-3)`, `SGD(schedules.cosine(0.1), 0.9)` or `LBFGS()`.
-        epochs: Passes over the rows.
         batch_size: Rows in each step, or "full". A short last batch is kept.
         shuffle: Whether each epoch takes the rows in a new order.
         seed: The same seed, data and machine give the same bits, whatever `threads` is. None draws a fresh one.
         classes: All the labels, if `y` may lack some.
         sample_weight: A factor for each row's loss. Rows of weight zero are dropped; the rest get a mean of 1.
         class_weight: Such a factor for each label, or "balanced" to give each class the same total.
-        epochs: By default 10, or as many more as show the net 128,000 rows, up to 1,000.
+        epochs: Passes over the rows. By default 10, or as many more as show the net 128,000 rows, up to 1,000.
         validation: A fraction of the rows to hold out, or (X, y), or (X, y, sample_weight). The best epoch's
             weights are then returned.
         patience: Stop after this many epochs without a new best.
         metric: What decides the best: "loss", "accuracy", "r2", or a function of (model, X, y) where higher is better.
         scaling: "standard" or "robust" centres and scales each column or channel. The model remembers it.
-        l1, l2: The loss gains l1·Σ|W| + l2/2·ΣW², over the weights of dense layers and filters. Biases are exempt.
+        l1, l2: The loss gains l1·Σ|W| + l2/2·ΣW², over every matrix and filter. Biases and norms are exempt.
         clip_norm: A gradient, penalties included, whose norm is larger is scaled down to this.
+        truncate: Back-propagate through pieces of this many steps, and carry the state from one to the next. The
+            weights still change once for each batch.
         restarts: Train from this many seeds, counting up from `seed`, and keep the best by validation or by loss.
         rows: The numbers of the rows to train on, which may repeat, or a mask. It is X[rows] without the copy.
         initial_weights: In the form of `Model.weights`. By default they are random.
@@ -139,6 +145,7 @@ def train(
         l1=l1,
         l2=l2,
         clip_norm=clip_norm,
+        truncate=truncate,
         restarts=restarts,
         rows=rows,
         initial_weights=initial_weights,
@@ -166,6 +173,7 @@ class NetworkOptions(TrainingOptions):
     l1: float = 0
     l2: float = 0
     clip_norm: float | None = None
+    truncate: int | None = None
     as_model: Callable[[Any], Any] = Model
 
 
@@ -173,7 +181,8 @@ class NetworkBlueprint(Blueprint):
     def __init__(self, network: Network, descent: Descent) -> None:
         self.network = network
         self.descent = descent
-        self.row_shapes = network.image_shape, network.input_shape
+        self.row_shapes = network.row_shapes
+        self.sequences = network.sequence_form
 
     def target_spec(self, y: NDArray[Any], classes: Any, comm: Communicator) -> TargetSpec:
         return find_target_spec(y, self.network.objective.link, self.network.widths[-1], classes, comm)
@@ -192,9 +201,13 @@ def assemble_network(
     inputs: Rows, input_shape: Shape, columns: Columns, y: Any, options: NetworkOptions, comm: Communicator
 ) -> list[Trainer]:
     """A trainer for each restart."""
-    require_agreement(vars(options) | {"the shape of a row": input_shape}, comm)
-    refuse_channels_first(options.layers, input_shape)
-    network = make_network(inputs.shape[1], options.layers, options.loss, input_shape)
+    require_agreement(vars(options), comm)
+    network = network_for(inputs.shape[1], _shape_for_all(input_shape, comm), options)
+    if (form := network.sequence_form) is not None:
+        inputs = _as_sequences(inputs, input_shape, form)
+        columns = None
+        if form.tokens and options.scaling is not None:
+            raise ValueError("X holds tokens, which cannot be scaled: leave scaling out")
     if not isinstance(options.optimizer, Optimizer | LBFGS):
         raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {options.optimizer!r}")
     if isinstance(options.optimizer, LBFGS):
@@ -206,14 +219,34 @@ def assemble_network(
     clip_norm = None if options.clip_norm is None else real_number("clip_norm", options.clip_norm, positive=True)
     descent = Descent(options.optimizer, real_number("l1", options.l1), real_number("l2", options.l2), clip_norm)
     if options.restarts != 1:
-        require_memory(bytes_of_state(inputs.shape[1], input_shape, options), f"{options.restarts} restarts")
+        require_memory(bytes_of_state(network, options), f"{options.restarts} restarts")
     return assemble(NetworkBlueprint(network, descent), inputs, columns, y, options, comm)
 
 
-def bytes_of_state(width: int, input_shape: Shape, options: NetworkOptions) -> int:
-    """Of all the restarts' weights, and of what their optimisers remember."""
+def network_for(width: int, input_shape: Shape, options: NetworkOptions) -> Network:
     refuse_channels_first(options.layers, input_shape)
-    network = make_network(width, options.layers, options.loss, input_shape)
+    return make_network(width, options.layers, options.loss, input_shape, options.truncate)
+
+
+def _shape_for_all(input_shape: Shape, comm: Communicator) -> Shape:
+    """One rank's sequences may all have one length, though others' have not."""
+    lengths = {shape[:1] for shape in comm.gather(input_shape)}
+    if len(lengths) > 1 and len(input_shape) <= 2:
+        input_shape = (ANY_LENGTH, *input_shape[1:])
+    comm.require_same("the shape of a row", input_shape)
+    return input_shape
+
+
+def _as_sequences(inputs: Rows, input_shape: Shape, form: SequenceForm) -> Sequences:
+    if isinstance(inputs, SparseRows):
+        raise TypeError("X is sparse, but sequences must be dense: pass X.toarray()")
+    if isinstance(inputs, Sequences):
+        return form.read(inputs)
+    return form.read(inputs[:].reshape(len(inputs), *(input_shape or (-1,))))
+
+
+def bytes_of_state(network: Network, options: NetworkOptions) -> int:
+    """Of all the restarts' weights, and of what their optimisers remember."""
     numbers = sum(math.prod(parameter.shape) for layer in network.parameters for parameter in layer)
     copies = options.optimizer.rule.states if isinstance(options.optimizer, Optimizer) else 1
     return (

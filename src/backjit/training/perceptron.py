@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -198,7 +198,7 @@ def _stable_rate(data: Dataset, scaler: Scaler | None) -> float:
         sizes = X.narrowed(np.dtype(np.float64), factors).take(rows).to_scipy().power(2).sum(axis=1)
     else:
         require_finite_rows(X, np.dtype(np.float64), rows)
-        sizes = (((X[rows] - (0 if scaler is None else scaler.centres)) * factors) ** 2).sum(axis=1)
+        sizes = (((cast(Any, X)[rows] - (0 if scaler is None else scaler.centres)) * factors) ** 2).sum(axis=1)
         if scaler is not None and not scaler.is_settled:  # a stream's rows will come to this size
             sizes = np.maximum(sizes, X.shape[1])
     sizes = (sizes + 1) * (1 if data.row_weights is None else of_rows(data.row_weights, rows))

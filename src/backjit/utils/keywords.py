@@ -27,6 +27,7 @@ OURS = {
     "max_epochs": "epochs=",
     "num_epochs": "epochs=",
     "n_epochs": "epochs=",
+    "bptt": "truncate=",
     "verbose": "progress=",
     "random_state": "seed=",
     "n_jobs": "threads=",

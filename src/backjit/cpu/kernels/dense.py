@@ -13,7 +13,7 @@ from backjit.compiler.formulas import Math, Value
 from backjit.cpu.calls import Kernel, Real, Task, op
 from backjit.cpu.kernels.gather import prefetch_next_slice
 from backjit.cpu.machine import PREFETCH_ROWS, TILE_ROWS, TILE_VECTORS, lanes_of
-from backjit.cpu.packing import BIAS_ROW, panel, panel_width
+from backjit.cpu.packing import BIAS_ROW, panel, panel_width, transpose_panel
 from backjit.cpu.simd.bfloat16 import pair_columns, pair_rows, pitch_of
 from backjit.cpu.simd.tiles import (
     add_product,
@@ -24,7 +24,7 @@ from backjit.cpu.simd.tiles import (
     state_matrices,
     zero_tile,
 )
-from backjit.cpu.simd.vectors import Formula, Matrix, at, matrix, splat_row, transpose, with_pitch
+from backjit.cpu.simd.vectors import Formula, Matrix, at, matrix, splat_row, with_pitch
 from backjit.cpu.sizes import parts
 from backjit.optimizers import Rule
 
@@ -124,14 +124,7 @@ def backward(real: Real, bfloat16: bool) -> Kernel:
         while column < layer.inputs and task.first < task.stop:
             width = panel_width(layer.inputs - column, lanes)
             turned = matrix(task.scratch, width, real)
-            unit = 0
-            while unit < layer.units:
-                units = panel_width(layer.units - unit, lanes)
-                weights = at(panel(layer.weights, unit, units), column, 0)
-                for down in range(0, width, lanes):
-                    for across in range(0, units, lanes):
-                        transpose(at(weights, down, across), at(turned, unit + across, down))
-                unit += units
+            transpose_panel(layer.weights, layer.units, column, width, turned, lanes)
             if bfloat16:
                 pair_rows(turned, layer.units, width, turned, real, lanes)
             for row in range(task.first, task.stop, TILE_ROWS):
@@ -157,6 +150,7 @@ class Update(NamedTuple):
     units: int
     block: int  # inputs to take at a time, in whole tiles
     row_bytes: int  # of the caller's data, if this layer is to prefetch it; else 0
+    in_blocks: int = 0  # whether the task names a block of the slice's rows, as if it were the slice
 
 
 @op(Update)
@@ -173,17 +167,20 @@ def update(real: Real, rule: Rule, bfloat16: bool) -> Kernel:
         skip = work * task.share // task.shares
         limit = work * (task.share + 1) // task.shares
         fetched = 0
-        depth = parts(task.slice.rows, 2) if bfloat16 else task.slice.rows
+        first_row = task.first if layer.in_blocks else 0
+        count = task.stop - task.first if layer.in_blocks else task.slice.rows
+        all_deltas = at(layer.deltas, first_row, 0)
+        depth = parts(count, 2) if bfloat16 else count
         for top in range(BIAS_ROW, layer.depth, layer.block):
             tiles = parts(min(layer.block, layer.depth - top), TILE_ROWS)
             column = 0
-            block = layer.inputs
+            block = at(layer.inputs, first_row, 0)
             if bfloat16 and skip < tiles * parts(layer.units, lanes) * lanes and limit > 0:
                 start = max(0, top)
                 past_deltas = at(matrix(task.scratch, TILE_VECTORS * lanes, real), depth, 0)
-                count = min(top + layer.block, layer.depth) - start
+                breadth = min(top + layer.block, layer.depth) - start
                 target = with_pitch(past_deltas, pitch_of(layer.block, lanes))
-                block = at(pair_rows(at(block, 0, start), task.slice.rows, count, target, real, lanes), 0, -start)
+                block = at(pair_rows(at(block, 0, start), count, breadth, target, real, lanes), 0, -start)
             while column < layer.units:
                 width = panel_width(layer.units - column, lanes)
                 first = max(0, parts(skip, width))
@@ -191,10 +188,10 @@ def update(real: Real, rule: Rule, bfloat16: bool) -> Kernel:
                 # Side by side, a panel's deltas take the fewest cache lines.
                 deltas = matrix(task.scratch, width, real)
                 if bfloat16 and first < stop:
-                    pair_rows(at(layer.deltas, 0, column), task.slice.rows, width, deltas, real, lanes)
+                    pair_rows(at(all_deltas, 0, column), count, width, deltas, real, lanes)
                 if first < stop and (not bfloat16):
-                    for row in range(0, task.slice.rows, TILE_ROWS):
-                        tile = load_tile(at(layer.deltas, row, column), width)
+                    for row in range(0, count, TILE_ROWS):
+                        tile = load_tile(at(all_deltas, row, column), width)
                         finish(tile, TILE_ROWS, UNCHANGED, (), (at(deltas, row, 0),))
                 weights = panel(layer.weights, column, width)
                 gradients = panel(layer.gradient, column, width)

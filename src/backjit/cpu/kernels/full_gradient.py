@@ -105,7 +105,7 @@ def tally(real: Real) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         if task.share == 0 and task.slice.closes_batch:
             matrix(task.job.results, NETWORK_TOTALS, np.float64)[task.slice.epoch, LOSS] += (
-                total_of(arguments[0], PENALTY) * task.slice.batch_rows * arguments[0].loss_divisor
+                total_of(arguments[0], PENALTY) * task.slice.targets * arguments[0].loss_divisor
             )
 
     return kernel

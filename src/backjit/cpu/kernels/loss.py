@@ -82,6 +82,8 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
             for lane in range(count):
                 row = source_row(task, first + lane)
                 weights[0, lane] = pointer(job.row_weights, real)[row] if job.row_weights else real(1)
+                if not task.slice.targets:
+                    weights[0, lane] = 0
                 if labelled:
                     targets[0, lane] = pointer(job.targets, np.int32)[row] - first_class
                 else:
@@ -95,7 +97,7 @@ def compare(real: Real, loss: Loss, labelled: bool) -> Kernel:
             top = splat(real(-np.inf))
             its_target = zero
             top_target = zero
-            part_of_batch = load(weights, 0, 0) / splat(real(job.step_rows or task.slice.batch_rows))
+            part_of_batch = load(weights, 0, 0) / splat(real(job.step_rows or task.slice.targets or 1))
             for output in range(outputs):
                 if labelled:
                     target = apply(ONE_HOT, load(targets, 0, 0), splat(real(output)))

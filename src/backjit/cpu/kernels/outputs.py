@@ -6,7 +6,7 @@ import numpy as np
 
 from backjit.activations import sigmoid
 from backjit.compiler.formulas import Math, Value
-from backjit.cpu.calls import Kernel, Real, Task, op
+from backjit.cpu.calls import Kernel, Real, Task, op, result_row
 from backjit.cpu.kernels.transposed import EXP, MAXIMUM, log_softmax, turn
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.simd.vectors import Formula, Matrix, apply, apply_pair, at, load, matrix, pointer, splat, store
@@ -33,11 +33,12 @@ def write_values(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         scores, outputs = arguments[0]
-        results = at(matrix(task.job.results, outputs, real), task.slice.start, 0)
+        results = matrix(task.job.results, outputs, real)
         finite = True
         for row in range(task.first, task.stop):
+            place = result_row(task, row)
             for output in range(outputs):
-                results[row, output] = scores[row, output]
+                results[place, output] = scores[row, output]
                 finite &= abs(scores[row, output]) <= largest
         if not finite:
             pointer(task.alarm, np.int64)[0] = 1
@@ -63,7 +64,7 @@ def write_best(real: Real) -> Kernel:
             store(block, 0, 0, best)
             for lane in range(min(lanes, task.stop - first)):
                 if block[0, lane] >= 0:
-                    results[task.slice.start + first + lane] = np.int64(block[0, lane])
+                    results[result_row(task, first + lane)] = np.int64(block[0, lane])
                 else:
                     pointer(task.alarm, np.int64)[0] = 1
 
@@ -81,7 +82,7 @@ def write_probabilities(real: Real, link: Link) -> Kernel:
         scores, outputs = arguments[0]
         block = matrix(task.scratch, lanes, real)
         columns = max(outputs, 2)
-        results = at(matrix(task.job.results, columns, real), task.slice.start, 0)
+        results = matrix(task.job.results, columns, real)
         for first in range(task.first, task.stop, lanes):
             turn(at(scores, first, 0), block, outputs, lanes)
             if softmax:
@@ -95,8 +96,9 @@ def write_probabilities(real: Real, link: Link) -> Kernel:
                 store(block, column, 0, apply(MAXIMUM, probability, splat(smallest)))
             valid = True
             for lane in range(min(lanes, task.stop - first)):
+                place = result_row(task, first + lane)
                 for column in range(columns):
-                    results[first + lane, column] = block[column, lane]
+                    results[place, column] = block[column, lane]
                     valid &= block[column, lane] > 0
             if not valid:
                 pointer(task.alarm, np.int64)[0] = 1

@@ -24,7 +24,7 @@ from backjit.cpu.simd.vectors import (
     splat_row,
     store,
 )
-from backjit.optimizers import Rule, descent
+from backjit.optimizers import Rule, adagrad, descent
 
 STRETCH = 512
 ENTRIES_AHEAD = 12
@@ -105,6 +105,14 @@ def weight_row(weights: Any, number: int) -> Any:
 
 
 @helper
+def clear_own_stretches(task: Task, gradient: Any, depth: int, width: int, zero: Any, lanes: int) -> None:
+    for first in own_stretches(task, depth):
+        for number in range(first, min(depth, first + STRETCH)):
+            for across in range(0, width, lanes):
+                store(weight_row(gradient, number), 0, across, zero)
+
+
+@helper
 def add_row(target: Any, factor: Any, source: Any, width: int, lanes: int) -> None:
     across = 0
     while across < width:
@@ -129,10 +137,7 @@ def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
             width = panel_width(layer.units - unit, lanes)
             gradient = panel(layer.gradient, unit, width)
             if task.slice.opens_batch and (not layer.applies):
-                for first in own_stretches(task, layer.depth):
-                    for number in range(first, min(layer.depth, first + STRETCH)):
-                        for across in range(0, width, lanes):
-                            store(weight_row(gradient, number), 0, across, splat(real(0)))
+                clear_own_stretches(task, gradient, layer.depth, width, splat(real(0)), lanes)
             for row in range(task.slice.rows):
                 deltas = at(layer.deltas, row, unit)
                 end = starts[source_row(task, row) + 1]
@@ -160,9 +165,9 @@ def any_set(address: int, count: int) -> bool:
 
 @op(SparseLayer)
 def step(real: Real, rule: Rule) -> Kernel:
-    """An input that the batch lacks steps on a gradient of zero, which is not read. Plain descent skips it."""
+    """An input that the batch lacks steps on a gradient of zero, which is not read. SGD and Adagrad skip it."""
     lanes, step_weights, states, coefficient_count = lanes_of(real), Formula(rule.formula), *rule[1:]
-    moves_on_zero = rule.formula is not descent
+    moves_on_zero = rule.formula not in (descent, adagrad)
 
     def kernel(arguments: Any, task: Task) -> None:
         if not task.slice.closes_batch:

@@ -2,85 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
-from backjit.cpu.calls import Call
-from backjit.cpu.machine import lanes_of
+from backjit.cpu.kernels.dense import Update
+from backjit.cpu.kernels.sparse import SparseLayer
+from backjit.cpu.lowering.step_plan import StepPlan
+from backjit.cpu.lowering.workspace import Workspace
+from backjit.cpu.machine import BLOCK_INPUTS, STEP_BLOCK, TILE_ROWS, TILE_VECTORS
 from backjit.cpu.memory import address
-from backjit.cpu.packing import PackedParameters
-from backjit.cpu.planning import ABSENT, Planner, Source
 from backjit.cpu.simd.vectors import Matrix
-from backjit.graph.descent import Descent
+from backjit.cpu.sizes import padded, parts
 from backjit.graph.lowering import LoweringTable
-from backjit.graph.network import Network
 from backjit.graph.nodes import Node
-from backjit.graph.step import Step
 from backjit.layers.base import Layer
 
 LayerType = TypeVar("LayerType", bound=Layer)
-
-
-class Buffers(NamedTuple):
-    """A tensor's memory, with a row for each row of a slice."""
-
-    values: Matrix
-    deltas: Matrix  # forward leaves slopes here, and backward multiplies them into deltas
-
-
-class Workspace(Planner):
-    """The memory that a network's plans work in."""
-
-    def __init__(
-        self,
-        network: Network,
-        descent: Descent,
-        parameters: PackedParameters,
-        source: Source,
-        slice_rows: int,
-        wants_slopes: bool,
-        precision: str | None,
-    ) -> None:
-        input_size, *sizes = network.graph.buffer_sizes
-        input_size = 0 if source.sparse else input_size  # sparse rows are read where they lie
-        super().__init__(parameters.dtype, source, slice_rows, (input_size, *sizes), parameters.optimizer_state)
-        self.network = network
-        self.descent = descent
-        self.parameters = parameters
-        self.wants_slopes = wants_slopes
-        self.precision = precision
-        self.lanes = lanes_of(self.dtype)
-        slack = self.lanes if network.has_images else 0  # vectors reach past a pixel
-        self.tensors = [Buffers(self.buffer(input_size + slack), ABSENT)]
-        for size in sizes:
-            values = self.buffer(size + slack)
-            self.tensors.append(Buffers(values, self.buffer(size + slack) if wants_slopes else ABSENT))
-
-    def mask(self, width: int) -> Matrix:
-        """One row of ones, padded with zeros."""
-        return self.constants([1] * width + [0] * self.lanes)._replace(pitch=0)
-
-
-class StepPlan:
-    """A step's calls, as they are added. Threads wait for each other between phases, and only there."""
-
-    def __init__(self, step: Step, batch_size: int, gradient: int) -> None:
-        self.step = step
-        self.batch_size = batch_size
-        self.gradient = gradient
-        """The address of the stored gradient, or 0 if the step needs none."""
-        self.phases: list[list[Call]] = [[]]
-        self.gradient_calls: list[Call] = []
-        """They share out weights, in one phase after the backward pass."""
-        self.reduction_calls: list[Call] = []
-        """They add up partial gradients, in the phase after that."""
-
-    def by_rows(self, *calls: Call) -> None:
-        """Each task takes its own rows through these calls, with no wait."""
-        self.phases[-1] += calls
-
-    def apart(self, *calls: Call) -> None:
-        """These calls share out something other than rows, so all before them must be done, and all after must wait."""
-        self.phases += [list(calls), []]
 
 
 class Lowering(ABC, Generic[LayerType]):
@@ -95,6 +31,7 @@ class Lowering(ABC, Generic[LayerType]):
         self.node = node
         self.layer = cast(LayerType, node.layer)
         self.real = workspace.real
+        self.rows = workspace.rows_in(node.input.timeline)
         self.before = workspace.tensors[node.input.buffer]
         self.after = workspace.tensors[node.output.buffer]
 
@@ -109,6 +46,46 @@ class Lowering(ABC, Generic[LayerType]):
     def gradient(self, plan: StepPlan) -> None:
         """Sum the parameters' gradient over the rows."""
         raise NotImplementedError(f"{self.layer!r} has no gradient on the CPU")
+
+    def buffer(self, width: int) -> Matrix:
+        """One more, with the rows of the input's."""
+        return self.workspace.buffer_in(self.node.input.timeline, width)
+
+    def as_update(self, plan: StepPlan, name: str, inputs: Matrix, deltas: Matrix, depth: int, units: int) -> Update:
+        """For the op that takes the gradient of a product's matrix and biases."""
+        workspace = self.workspace
+        height = TILE_ROWS + depth
+        if self.node.input.has_steps:
+            workspace.need_scratch((STEP_BLOCK + TILE_ROWS) * TILE_VECTORS * workspace.lanes)
+        return Update(
+            inputs=inputs,
+            ones=workspace.constants([1])._replace(pitch=0),
+            deltas=deltas,
+            weights=self.parameter(name),
+            gradient=self.gradient_of(name, plan),
+            applies=self.node.number in plan.step.fused,
+            state_stride=workspace.parameters.state_stride,
+            depth=depth,
+            units=units,
+            block=padded(parts(height, parts(height, BLOCK_INPUTS)), TILE_ROWS),
+            row_bytes=0,
+            in_blocks=self.node.input.has_steps,
+        )
+
+    def as_sparse_layer(self, plan: StepPlan, depth: int, units: int) -> SparseLayer:
+        """For the ops of a first layer that picks rows of its weights."""
+        return SparseLayer(
+            weights=self.parameter("weight"),
+            outputs=self.after.values,
+            deltas=self.after.deltas,
+            gradient=self.gradient_of("weight", plan),
+            touched=0,
+            applies=False,
+            state_stride=self.workspace.parameters.state_stride,
+            depth=depth,
+            units=units,
+            wants_slopes=self.workspace.wants_slopes,
+        )
 
     def parameter(self, name: str) -> Matrix:
         """The group that starts with this parameter: a matrix with its biases, or like vectors as its rows."""

@@ -2,7 +2,9 @@
 
 from backjit.cpu.calls import Call
 from backjit.cpu.kernels import branches
-from backjit.cpu.lowering.base import LOWERINGS, Buffers, Lowering, StepPlan, Workspace
+from backjit.cpu.lowering.base import LOWERINGS, Lowering
+from backjit.cpu.lowering.step_plan import StepPlan
+from backjit.cpu.lowering.workspace import Buffers, Workspace
 from backjit.graph.nodes import Tensor
 from backjit.layers.branches import Fork, Sum
 

@@ -2,7 +2,9 @@
 
 from backjit.cpu.calls import Call
 from backjit.cpu.kernels import convolution
-from backjit.cpu.lowering.base import LOWERINGS, Lowering, StepPlan, Workspace
+from backjit.cpu.lowering.base import LOWERINGS, Lowering
+from backjit.cpu.lowering.step_plan import StepPlan
+from backjit.cpu.lowering.workspace import Workspace
 from backjit.cpu.machine import BAND_PIXELS, BLOCK_PIXELS, MOST_BLOCKS, TILE_VECTORS
 from backjit.cpu.memory import pitch_for
 from backjit.cpu.sizes import parts
@@ -54,5 +56,5 @@ class ConvolutionLowering(Lowering[Convolution]):
             fewest_images=fewest_images,
             patch_pitch=patch_pitch,
         )
-        plan.gradient_calls.append(Call(convolution.sum_blocks(self.real), arguments))
+        plan.add_gradient(Call(convolution.sum_blocks(self.real), arguments))
         plan.reduction_calls.append(Call(convolution.add_blocks(self.real), arguments))

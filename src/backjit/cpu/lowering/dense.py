@@ -6,11 +6,13 @@ from backjit.activations import relu
 from backjit.cpu import machine
 from backjit.cpu.calls import Call
 from backjit.cpu.kernels import dense, single_row, skipping, sparse
-from backjit.cpu.lowering.base import LOWERINGS, Lowering, StepPlan, Workspace
-from backjit.cpu.machine import BLOCK_INPUTS, TILE_ROWS, TILE_VECTORS
+from backjit.cpu.lowering.base import LOWERINGS, Lowering
+from backjit.cpu.lowering.step_plan import StepPlan
+from backjit.cpu.lowering.workspace import Workspace
+from backjit.cpu.machine import TILE_ROWS, TILE_VECTORS
 from backjit.cpu.memory import address
 from backjit.cpu.simd.bfloat16 import PAIR_OF_ONES
-from backjit.cpu.sizes import padded, parts
+from backjit.cpu.sizes import parts
 from backjit.graph.nodes import Node, Tensor
 from backjit.graph.step import Mode
 from backjit.layers import Dense
@@ -24,7 +26,7 @@ class DenseLowering(Lowering[Dense]):
         self._units = self.layer.units
         self._weights = self.parameter("weight")
         self._activation = self.layer.nonlinearity.formula
-        reads_input = node.input.buffer == 0
+        reads_input = node.input.buffer == 0 and not node.input.has_steps
         self._is_sparse = reads_input and workspace.source.sparse
         self._row_bytes = workspace.row_bytes if reads_input else 0  # the first layer prefetches the caller's rows
         workspace.most_units = max(workspace.most_units, self._units)
@@ -32,7 +34,7 @@ class DenseLowering(Lowering[Dense]):
     def forward(self, plan: StepPlan) -> None:
         if self._is_sparse:
             op = sparse.forward(self.real, self.workspace.source.dtype.type, self._activation)
-            plan.by_rows(Call(op, self._sparse_arguments(plan)))
+            plan.by_rows(Call(op, self.as_sparse_layer(plan, self._depth, self._units)))
             return
         bfloat16 = self._uses_bfloat16(plan)
         arguments = dense.Forward(
@@ -56,30 +58,20 @@ class DenseLowering(Lowering[Dense]):
         applies = self.node.number in plan.step.fused
         if self._is_sparse:
             touched = address(self.workspace.array((self._depth,), np.uint8))
-            layer = self._sparse_arguments(plan)._replace(touched=touched, applies=applies)
-            plan.gradient_calls.append(Call(sparse.scatter(self.real, self.workspace.source.dtype.type), layer))
+            layer = self.as_sparse_layer(plan, self._depth, self._units)._replace(touched=touched, applies=applies)
+            plan.add_gradient(Call(sparse.scatter(self.real, self.workspace.source.dtype.type), layer))
             if applies:
-                plan.gradient_calls.append(Call(sparse.step(self.real, rule), layer))
+                plan.add_gradient(Call(sparse.step(self.real, rule), layer))
             return
         bfloat16 = self._uses_bfloat16(plan)
-        height = TILE_ROWS + self._depth
-        arguments = dense.Update(
-            inputs=self.before.values,
-            ones=self.workspace.constants([PAIR_OF_ONES if bfloat16 else 1])._replace(pitch=0),
-            deltas=self.after.deltas,
-            weights=self._weights,
-            gradient=self.gradient_of("weight", plan),
-            applies=applies,
-            state_stride=self.workspace.parameters.state_stride,
-            depth=self._depth,
-            units=self._units,
-            block=padded(parts(height, parts(height, BLOCK_INPUTS)), TILE_ROWS),
-            row_bytes=self._row_bytes,
-        )
+        arguments = self.as_update(plan, "weight", self.before.values, self.after.deltas, self._depth, self._units)
+        arguments = arguments._replace(row_bytes=self._row_bytes)
+        if bfloat16:
+            arguments = arguments._replace(ones=self.workspace.constants([PAIR_OF_ONES])._replace(pitch=0))
         call = Call(dense.update(self.real, rule, bfloat16), arguments)
         if not bfloat16 and self._skips_zeros(self.node.output, self._depth):
             call = Call(skipping.update(self.real, rule), skipping.Update(arguments, call.op.address))
-        plan.gradient_calls.append(call)
+        plan.add_gradient(call, in_blocks=True)
 
     def advance(self, *, shared: bool = False, flushes: bool = False) -> Call:
         """At a batch size of 1: the last row's update, fused with this row's forward pass."""
@@ -110,26 +102,12 @@ class DenseLowering(Lowering[Dense]):
         )
         return Call(single_row.retreat(self.real), arguments)
 
-    def _sparse_arguments(self, plan: StepPlan) -> sparse.SparseLayer:
-        return sparse.SparseLayer(
-            weights=self._weights,
-            outputs=self.after.values,
-            deltas=self.after.deltas,
-            gradient=self.gradient_of("weight", plan),
-            touched=0,
-            applies=False,
-            state_stride=self.workspace.parameters.state_stride,
-            depth=self._depth,
-            units=self._units,
-            wants_slopes=self.workspace.wants_slopes,
-        )
-
     def _uses_bfloat16(self, plan: StepPlan) -> bool:
         """Only training does, so a model predicts the same on every machine."""
         workspace = self.workspace
         if workspace.precision != "bfloat16" or not machine.USES_BFLOAT16 or plan.step.mode != Mode.TRAIN:
             return False
-        if min(self._depth, self._units) < machine.FEWEST_FOR_BFLOAT16:
+        if self.node.input.has_steps or min(self._depth, self._units) < machine.FEWEST_FOR_BFLOAT16:
             return False
         rows = workspace.slice_rows + TILE_ROWS
         longest = max(self._depth, self._units) + 4 * workspace.lanes
@@ -139,6 +117,8 @@ class DenseLowering(Lowering[Dense]):
     def _skips_zeros(self, operand: Tensor, width: int) -> bool:
         """Whether a product of this width should look for zeros in the operand's values or deltas."""
         workspace = self.workspace
+        if self.node.input.has_steps:
+            return False
         if self.node.multiplies < machine.STRIP_WEIGHTS or workspace.slice_rows <= 2 * machine.BLOCK_COST:
             return False
         if min(machine.STRIP_VECTORS, parts(width, workspace.lanes)) < machine.NARROWEST_STRIP:

@@ -3,7 +3,9 @@
 from backjit.compiler.randomness import layer_key
 from backjit.cpu.calls import Call
 from backjit.cpu.kernels import elementwise
-from backjit.cpu.lowering.base import LOWERINGS, Buffers, Lowering, StepPlan
+from backjit.cpu.lowering.base import LOWERINGS, Lowering
+from backjit.cpu.lowering.step_plan import StepPlan
+from backjit.cpu.lowering.workspace import Buffers
 from backjit.cpu.planning import ABSENT
 from backjit.layers import Activation, Dropout
 

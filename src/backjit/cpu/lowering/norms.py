@@ -2,7 +2,9 @@
 
 from backjit.cpu.calls import Call
 from backjit.cpu.kernels import channel_norm, norms
-from backjit.cpu.lowering.base import LOWERINGS, Lowering, StepPlan, Workspace
+from backjit.cpu.lowering.base import LOWERINGS, Lowering
+from backjit.cpu.lowering.step_plan import StepPlan
+from backjit.cpu.lowering.workspace import Workspace
 from backjit.cpu.planning import ABSENT
 from backjit.cpu.simd.vectors import Matrix
 from backjit.cpu.sizes import padded
@@ -17,7 +19,7 @@ class _RowNormLowering(Lowering[BatchNorm | LayerNorm]):
         width = self.node.input.size
         self._norm = norms.Norm(
             inputs=self.before.values,
-            standardised=workspace.buffer(width) if workspace.wants_slopes else ABSENT,
+            standardised=self.buffer(width) if workspace.wants_slopes else ABSENT,
             outputs=self.after.values,
             deltas=self.after.deltas,
             earlier_deltas=self.before.deltas,
@@ -36,14 +38,14 @@ class _RowNormLowering(Lowering[BatchNorm | LayerNorm]):
         return self._norm._replace(mode=plan.step.mode, gradient=self.gradient_of("scale", plan))
 
     def gradient(self, plan: StepPlan) -> None:
-        plan.gradient_calls.append(Call(norms.gradient(self.real), self._arguments(plan)))
+        plan.add_gradient(Call(norms.gradient(self.real), self._arguments(plan)))
 
 
 @LOWERINGS.register(LayerNorm)
 class LayerNormLowering(_RowNormLowering):
     def __init__(self, workspace: Workspace, node: Node) -> None:
         super().__init__(workspace, node)
-        self._describe(inverses=workspace.buffer(workspace.lanes), running=ABSENT, momentum=0)
+        self._describe(inverses=self.buffer(workspace.lanes), running=ABSENT, momentum=0)
 
     def forward(self, plan: StepPlan) -> None:
         plan.by_rows(Call(norms.layer_forward(self.real), self._arguments(plan)))

@@ -2,7 +2,9 @@
 
 from backjit.cpu.calls import Call
 from backjit.cpu.kernels import pooling
-from backjit.cpu.lowering.base import LOWERINGS, Lowering, StepPlan, Workspace
+from backjit.cpu.lowering.base import LOWERINGS, Lowering
+from backjit.cpu.lowering.step_plan import StepPlan
+from backjit.cpu.lowering.workspace import Workspace
 from backjit.cpu.planning import ABSENT
 from backjit.graph.nodes import Node
 from backjit.layers.pooling import Pooling

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit import optimizers
-from backjit.cpu.calls import Job
+from backjit.cpu.calls import Inputs, Job
 from backjit.cpu.engine import CpuEngine, job_on, size_of
-from backjit.cpu.lowering.base import Workspace
+from backjit.cpu.lowering.workspace import Workspace
 from backjit.cpu.machine import SLICE_ROWS, TILE_ROWS, UNIT
 from backjit.cpu.memory import address
 from backjit.cpu.network.coefficients import Coefficients
@@ -25,6 +25,8 @@ from backjit.graph.engines import LOSS, NETWORK_TOTALS, Output, Setup
 from backjit.graph.network import Network
 from backjit.graph.parameters import Weights
 from backjit.graph.step import gradient_step, prediction_step, split_training_step, training_step
+
+Measure = Callable[[NDArray[np.int64], int, int], NDArray[np.float64]]
 
 FEW_COLUMNS = 16
 """Picking out one input's weights costs about as much as passing over this many inputs'."""
@@ -96,8 +98,17 @@ class CpuNetwork(CpuEngine):
         if (key := ("split", data, most_rows)) not in self._learning:
             planner = self._planner(data, most_rows)
             first, second = split_training_step(self.network.graph, self.descent)
-            programs = self._program(planner.learning(first, data.labelled)), self._program(planner.updating(second))
-            self._learning[key] = CpuSplitStep(self._parameters.trained, planner.gradient, data, *programs)
+            measuring = self._program(planner.learning(first, data.labelled))
+
+            def measure(rows: NDArray[np.int64], among: int, key: int) -> NDArray[np.float64]:
+                totals = np.zeros(NETWORK_TOTALS)
+                measuring.run(
+                    job_on(data, len(rows), len(rows), totals, rows)._replace(step_rows=among, steps_done=key)
+                )
+                return totals
+
+            updating = self._program(planner.updating(second))
+            self._learning[key] = CpuSplitStep(self._parameters.trained, planner.gradient, measure, updating)
         split_step: CpuSplitStep = self._learning[key]
         return split_step
 
@@ -150,34 +161,25 @@ class CpuNetwork(CpuEngine):
 class CpuSplitStep:
     layout = f"for {UNIT.name}"
 
-    def __init__(
-        self, weights: NDArray[Any], gradient: NDArray[Any], data: Dataset, measuring: Program, updating: Program
-    ) -> None:
+    def __init__(self, weights: NDArray[Any], gradient: NDArray[Any], measure: Measure, updating: Program) -> None:
         self.gradient = gradient[: len(weights)]
         self._weights = weights
-        self._data = data
-        self._measuring = measuring
+        self._measure = measure
         self._updating = updating
-        self._totals = np.zeros(NETWORK_TOTALS)
-        self._one_row = job_on(data, 1, 1, self._totals, None)
 
     def measure(self, rows: NDArray[np.int64], among: int, key: int) -> NDArray[np.float64]:
-        job = job_on(self._data, len(rows), len(rows), self._totals, rows)
-        return self._run(self._measuring, job._replace(step_rows=among, steps_done=key))
+        return self._measure(rows, among, key)
 
     def step(self, coefficients: NDArray[Any]) -> float:
-        return float(self._run(self._updating, self._one_row._replace(coefficients=address(coefficients)))[LOSS])
+        totals = np.zeros(NETWORK_TOTALS)
+        self._updating.run(Job(1, 1, Inputs(0), address(totals), coefficients=address(coefficients)))
+        return float(totals[LOSS])
 
     def weights(self) -> NDArray[Any]:
         return self._weights
 
     def set_weights(self, weights: NDArray[Any]) -> None:
         """They were changed where they lie."""
-
-    def _run(self, program: Program, job: Job) -> NDArray[np.float64]:
-        self._totals.fill(0)
-        program.run(job)
-        return self._totals.copy()
 
 
 class NetworkOnlineStep(OnlineStep):

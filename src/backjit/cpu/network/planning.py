@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from backjit.cpu.calls import Call
 from backjit.cpu.kernels import full_gradient, loss
-from backjit.cpu.lowering import LOWERINGS
-from backjit.cpu.lowering.base import StepPlan, Workspace
+from backjit.cpu.kernels.timelines import lay_out
+from backjit.cpu.lowering import LOWERINGS, Lowering
 from backjit.cpu.lowering.dense import DenseLowering
+from backjit.cpu.lowering.step_plan import StepPlan
+from backjit.cpu.lowering.workspace import Workspace
 from backjit.cpu.machine import IMAGE_TASK_ROWS, MOST_IMAGE_TASKS
 from backjit.cpu.memory import address, as_matrix
 from backjit.cpu.planning import ABSENT
@@ -18,6 +20,7 @@ from backjit.cpu.program import Plan
 from backjit.cpu.simd.vectors import Matrix
 from backjit.cpu.sizes import parts
 from backjit.graph.engines import NETWORK_TOTALS, Output
+from backjit.graph.nodes import Node
 from backjit.graph.parameters import merged
 from backjit.graph.step import Step, prediction_step
 
@@ -36,7 +39,8 @@ class NetworkPlanner:
         self._batch_size = batch_size
         working = [node for node in self._network.graph.nodes if node.layer.traits.storage != "view"]
         self._lowerings = {node.number: LOWERINGS[node.layer](workspace, node) for node in working}
-        self._multiplies = [node.multiplies for node in working]
+        steps = [workspace.rows_in(node.input.timeline) / workspace.slice_rows for node in working]
+        self._multiplies = [round(node.multiplies * count) for node, count in zip(working, steps, strict=True)]
         if workspace.source.sparse:
             self._multiplies[0] = 0
         self._moves = MULTIPLIES_PER_MOVE * workspace.descent.rule.states * workspace.parameters.trained_size
@@ -50,50 +54,57 @@ class NetworkPlanner:
 
     def predicting(self, output: Output, layers: int) -> Plan:
         graph = self._network.graph
-        plan = StepPlan(prediction_step(graph, layers), self._batch_size, gradient=0)
+        plan = StepPlan(self._workspace, prediction_step(graph, layers), self._batch_size, gradient=0)
         self._add_forward(plan)
         last = graph.nodes_up_to(layers)[-1].output
         values = self._workspace.tensors[last.buffer].values
-        plan.by_rows(self._workspace.write(output, values, last.size, self._network.objective.link))
-        return self._finish(plan.phases, sum(self._multiplies))
+        plan.timeline = last.timeline
+        plan.by_rows(self._workspace.write(output, values, last.size, self._network.objective.link), reads_targets=True)
+        return self._finish(plan.phases(), sum(self._multiplies))
 
     def learning(self, step: Step, labelled: bool) -> Plan:
         """Tasks share out rows for the forward and backward passes, then weights for the gradient and the update."""
         workspace = self._workspace
         if step.is_plain and self._batch_size == 1 and not workspace.source.sparse:
             return self._finish(self._single_row(step, labelled), self._moves)
-        sums_in_memory = self._batch_size > workspace.slice_rows or workspace.source.sparse
+        sums_in_memory = self._batch_size > workspace.slice_rows or workspace.source.sparse or workspace.layouts
         stores = step.stores_gradient or (step.gradients and sums_in_memory)
-        plan = StepPlan(step, self._batch_size, address(self.gradient) if stores else 0)
+        plan = StepPlan(self._workspace, step, self._batch_size, address(self.gradient) if stores else 0)
         compare, tally = self._loss_calls(labelled)
 
         self._add_forward(plan)
-        plan.by_rows(compare)
+        plan.timeline = self._network.tensors[-1].timeline
+        plan.by_rows(compare, reads_targets=True)
+        plan.add_gradient(tally)
         for node in step.backward:
-            self._lowerings[node.number].backward(plan)
+            self._lowering_at(node, plan).backward(plan)
         for node in step.gradients:
-            self._lowerings[node.number].gradient(plan)
-        plan.apart(tally, *plan.gradient_calls)
-        plan.apart(*plan.reduction_calls)
+            self._lowering_at(node, plan).gradient(plan)
+        plan.end_gradients()
         self._add_update(plan)
 
         multiplies = sum(self._multiplies)
         if step.gradients:  # three products for each layer, but the first has no backward one
             slice_rows = min(self._batch_size, workspace.slice_rows)
             multiplies = 3 * multiplies - self._multiplies[0] + self._moves // slice_rows
-        return self._finish(plan.phases, multiplies)
+        return self._finish(plan.phases(), multiplies)
 
     def updating(self, step: Step) -> Plan:
         """The second half of a split step, for a job of one row."""
-        plan = StepPlan(step, self._batch_size, address(self.gradient))
+        plan = StepPlan(self._workspace, step, self._batch_size, address(self.gradient))
         self._add_update(plan)
-        return self._finish(plan.phases, self._moves)
+        return self._workspace.plan(plan.phases(), self._moves)
 
     def _add_forward(self, plan: StepPlan) -> None:
-        if not self._workspace.source.sparse:
-            plan.by_rows(self._gather())
+        if self._workspace.gathers:
+            plan.timeline = self._network.graph.input.timeline
+            plan.by_rows(self._gather(), reads_data=True)
         for node in plan.step.forward:
-            self._lowerings[node.number].forward(plan)
+            self._lowering_at(node, plan).forward(plan)
+
+    def _lowering_at(self, node: Node, plan: StepPlan) -> Lowering[Any]:
+        plan.timeline = node.input.timeline
+        return self._lowerings[node.number]
 
     def _gather(self) -> Call:
         return self._workspace.gather(self._workspace.tensors[0].values)
@@ -102,10 +113,13 @@ class NetworkPlanner:
         """One that gives each row's loss and deltas, and one that adds the losses to the epoch's."""
         workspace = self._workspace
         scores = self._network.graph.nodes[-1].output
-        marks = workspace.buffer(workspace.slice_rows, rows=NETWORK_TOTALS)
+        marks = workspace.buffer(workspace.rows_in(scores.timeline), rows=NETWORK_TOTALS)
         objective, number = self._network.objective.apart_from_number()
         bits = int(np.float64(number).view(np.int64))
-        arguments = loss.Compare(*workspace.tensors[scores.buffer], marks, scores.size, bits)
+        values, deltas = workspace.tensors[scores.buffer]
+        if not workspace.wants_slopes:
+            deltas = workspace.buffer_in(scores.timeline, scores.size)
+        arguments = loss.Compare(values, deltas, marks, scores.size, bits)
         compare = Call(loss.compare(workspace.real, objective, labelled), arguments)
         return compare, Call(loss.tally(workspace.real), loss.Tally(marks))
 
@@ -157,7 +171,8 @@ class NetworkPlanner:
         return [[self._gather()], [first], rest] if shared else [[self._gather(), first, *rest]]
 
     def _finish(self, phases: list[list[Call]], multiplies: int) -> Plan:
-        plan = self._workspace.plan(phases, multiplies)
+        laying_out = [Call(lay_out(self._workspace.real), layout) for layout in self._workspace.layouts]
+        plan = self._workspace.plan([laying_out, *phases], multiplies)
         if not self._network.has_images:
             return plan
         return plan._replace(task_rows=max(IMAGE_TASK_ROWS, parts(plan.slice_rows, MOST_IMAGE_TASKS)))

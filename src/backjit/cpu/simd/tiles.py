@@ -202,6 +202,20 @@ add_transposed_product = _product_adder(transposed=True)
 
 
 @intrinsic
+def add_short_product(_: Any, sums: Any, rows: Any, left: Any, right: Any, depth: Any, upcoming: Any) -> Intrinsic:
+    """`add_product`, with a loop for each number of rows, so that it works on no more than it must."""
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        tile = Registers(builder, sums, values[0])
+        for height in each_case(builder, values[1], range(1, TILE_ROWS + 1)):
+            for vectors in tile.each_width():
+                _multiply(tile, vectors, values[2:4], values[4], values[5], rows=height)
+        return builder.load(tile.memory)
+
+    return sums(sums, types.int64, left, right, types.int64, upcoming), codegen
+
+
+@intrinsic
 def add_products(_: Any, sums: Any, left: Any, right: Any, depth: Any, runs: Any, steps: Any) -> Intrinsic:
     """`add_product`, `runs` times. From one run to the next, the operands move on by their `steps`, in elements."""
 

@@ -9,18 +9,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from backjit.cuda.jit import helper
-from backjit.cuda.kernels.rows import (
-    BATCH_ROWS,
-    CLOSES,
-    OPENS,
-    ROWS,
-    ROWS_BEFORE,
-    SLICE_FIELDS,
-    START,
-    STEP,
-    STEPS_DONE,
-)
 from backjit.cuda.primitives import lift
+from backjit.graph import slices
 
 FORWARD, BACKWARD, UPDATE = range(3)
 LAYER_FIELDS = 10
@@ -42,6 +32,8 @@ class Addresses(NamedTuple):
 
 
 class Slice(NamedTuple):
+    """A row of a table of `graph.slices`."""
+
     start: int
     rows: int
     batch_rows: int
@@ -50,6 +42,10 @@ class Slice(NamedTuple):
     closes: int
     rows_before: int  # in its batch
     steps_done: int  # in all of training
+    targets: int
+    piece_start: int
+    piece_steps: int
+    continues: int
 
 
 class Product(NamedTuple):
@@ -71,16 +67,20 @@ def addresses_at(table: Any, number: int) -> Addresses:
 
 @helper
 def slice_at(table: Any, number: int) -> Slice:
-    at = number * SLICE_FIELDS
+    at = number * slices.SLICE_FIELDS
     return Slice(
-        table[at + START],
-        table[at + ROWS],
-        table[at + BATCH_ROWS],
-        table[at + STEP],
-        table[at + OPENS],
-        table[at + CLOSES],
-        table[at + ROWS_BEFORE],
-        table[at + STEPS_DONE],
+        table[at + slices.START],
+        table[at + slices.ROWS],
+        table[at + slices.BATCH_ROWS],
+        table[at + slices.STEP],
+        table[at + slices.OPENS],
+        table[at + slices.CLOSES],
+        table[at + slices.ROWS_BEFORE],
+        table[at + slices.STEPS_DONE],
+        table[at + slices.TARGETS],
+        table[at + slices.PIECE_START],
+        table[at + slices.PIECE_STEPS],
+        table[at + slices.CONTINUES],
     )
 
 

@@ -63,7 +63,7 @@ def tally(real: Any, lanes: int) -> Any:
         penalties = warp_sum(penalties)
         squares = warp_sum(squares)
         if cuda.threadIdx.x == 0:
-            marks[batch.start * NETWORK_TOTALS + LOSS] += penalties * real(batch.batch_rows * whole.loss_divisor)
+            marks[batch.start * NETWORK_TOTALS + LOSS] += penalties * real(batch.targets * whole.loss_divisor)
             whole.sums[0] = factor_for(squares, whole.clip_norm)[0] if whole.clip_norm > real(0) else real(1)
 
     return add_parts, lanes

@@ -119,7 +119,7 @@ def _job_of(job: Job, net: int, strides: tuple[int, int, int, int]) -> Job:
     labels = job.labels[net * strides[1] :]
     targets = job.targets[net * strides[2] :]
     weights = job.row_weights[net * strides[3] :]
-    return Job(inputs, labels, targets, weights, job.is_weighted, job.order, job.alarm)
+    return Job(inputs, labels, targets, weights, job.is_weighted, job.order, job.alarm, job.lengths, job.target_starts)
 
 
 @kernel

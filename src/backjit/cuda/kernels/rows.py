@@ -10,12 +10,13 @@ from backjit.cuda.primitives import raw
 
 CENTRE_HIGH, CENTRE_LOW, FACTOR = range(3)
 """The rows of a table of scaling. A centre is the sum of two floats, so that float32 loses nothing to a large one."""
-START, ROWS, BATCH_ROWS, STEP, OPENS, CLOSES, ROWS_BEFORE, STEPS_DONE, SLICE_FIELDS = range(9)
-"""The columns of a table of slices: a batch, or as much of one as the buffers hold."""
 
 
 class Inputs(NamedTuple):
-    """Dense rows have steps, in elements. Sparse ones have `columns` and `row_starts`."""
+    """Dense rows have steps, in elements. Sparse ones have `columns` and `row_starts`.
+
+    Sequences are dense steps, and `row_starts` has each one's first.
+    """
 
     values: Any
     first: int
@@ -37,6 +38,8 @@ class Job(NamedTuple):
     is_weighted: int
     order: Any  # which row stands at each place
     alarm: Any  # an int32, set on meeting a number that is not finite
+    lengths: Any  # of sequences
+    target_starts: Any  # where each sequence's targets start, if each step has one
 
 
 class Source(NamedTuple):

@@ -47,16 +47,18 @@ def comparer(real: Any, loss: Loss, labelled: bool, lanes: int) -> Any:
     multilabel = loss.is_multilabel(labelled)
 
     @helper
-    def compare(job: Job, buffers: Any, last: Addresses, place: Any, batch_rows: int, number: Any, lane: int) -> Any:
+    def compare(job: Job, buffers: Any, last: Addresses, place: Any, targets: int, number: Any, lane: int) -> Any:
         """Multiply a row's deltas by the slopes of the batch's loss. Returns whether it is correct, and its loss.
 
-        `place` is its row in the buffers and in the data. `number` is the one that the loss may take.
+        `place` is its row in the buffers and in the data. `targets` is the slice's. `number` is the one
+        that the loss may take.
         """
         row, source = place
         scores = last.outputs + row * last.output_pitch
         deltas = last.deltas + row * last.output_pitch
         weight = job.row_weights[source] if job.is_weighted else real(1)
-        part_of_batch = weight / real(batch_rows)
+        weight = weight if targets else real(0)
+        part_of_batch = weight / real(max(1, targets))
         label = job.labels[source] - (last.units == 1) if labelled else 0  # a lone output stands for the second class
         best, top, log_total = survey(buffers, scores, last.units, lane)
         total = real(0)
@@ -103,7 +105,7 @@ def compare(real: Any, loss: Loss, labelled: bool, lanes: int) -> Any:
             move_on(stage)
         if row < batch.rows:
             place = row, job.order[batch.start + row]
-            found = compare_row(job, raw(stage.buffers), stage.layer, place, batch.batch_rows, number, lane)
+            found = compare_row(job, raw(stage.buffers), stage.layer, place, batch.targets, number, lane)
             if lane == 0:
                 put_marks(marks, batch.start + row, found)
 

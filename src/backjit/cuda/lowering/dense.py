@@ -7,6 +7,7 @@ from backjit.cuda.feed import blocks_for, column_ranges
 from backjit.cuda.kernels import full_gradient, sparse
 from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE
 from backjit.cuda.kernels.operands import dense_operands
+from backjit.cuda.kernels.rows import Source
 from backjit.cuda.lowering.base import LOWERINGS, Arrays, Lowering, Workspace
 from backjit.cuda.lowering.products import Product
 from backjit.cuda.tuning import TUNING
@@ -38,20 +39,25 @@ class SparseLowering(Lowering[Dense]):
         return self.over_values(kernel, self.layer.units, *arguments)
 
     def gradient(self, arrays: Arrays) -> list[Launch]:
-        card = self.net.card
-        stage = self.stage(arrays)
-        parameters = arrays.parameters(self.net)
-        start, stop = self.net.layout.span(self.node)
-        blocks = blocks_for(card, stop - start)
-        scatter = sparse.gradient(self.workspace.source, TUNING.block)
-        launches = [
-            Launch(sparse.clear_gradient(self.real, TUNING.block), blocks, (stage, parameters, start, stop)),
-            Launch(scatter, column_ranges(card) + 1, (stage, parameters, arrays.job), shared_bytes=16 * TUNING.block),
-        ]
-        if self.node.number in self.workspace.step.fused:
-            kernel = full_gradient.step(self.real, self.net.descent.rule, False, TUNING.block)
-            launches.append(Launch(kernel, blocks, (stage, parameters, arrays.gradient, start, stop)))
-        return launches
+        return sparse_gradient(self, arrays, self.workspace.source, has_biases=True)
+
+
+def sparse_gradient(lowering: Lowering[Any], arrays: Arrays, source: Source, has_biases: bool) -> list[Launch]:
+    """That of a first layer whose input is the job's sparse rows, and its step if that is fused."""
+    net = lowering.net
+    stage = lowering.stage(arrays)
+    parameters = arrays.parameters(net)
+    start, stop = net.layout.span(lowering.node)
+    blocks = blocks_for(net.card, stop - start)
+    scatter = sparse.gradient(source, TUNING.block)
+    launches = [
+        Launch(sparse.clear_gradient(source.real, TUNING.block), blocks, (stage, parameters, start, stop)),
+        Launch(scatter, column_ranges(net.card) + has_biases, (stage, parameters, arrays.job), 16 * TUNING.block),
+    ]
+    if lowering.node.number in lowering.workspace.step.fused:
+        kernel = full_gradient.step(source.real, net.descent.rule, False, TUNING.block)
+        launches.append(Launch(kernel, blocks, (stage, parameters, arrays.gradient, start, stop)))
+    return launches
 
 
 @LOWERINGS.register(Dense)

@@ -13,6 +13,7 @@ from backjit.learning.learner import Learner
 from backjit.learning.network_learner import NetworkLearner
 from backjit.learning.perceptron_learner import PerceptronLearner
 from backjit.learning.predictions import Predictor, decisions, probabilities
+from backjit.storage.onnx import sequence_lowering  # noqa: F401 (it enters its layers in the table)
 from backjit.storage.onnx.lowering import LOWERINGS
 from backjit.storage.onnx.tensors import MATH, OnnxTensor, graph_input, serialise
 
@@ -27,8 +28,13 @@ def export(learner: Learner, dtype: np.dtype[Any] | None) -> bytes:
         dtype = (
             np.dtype(np.float64) if scaler and needs_float64(scaler.centres, scaler.factors) else learner.setup.dtype
         )
-    rows = graph_input("X", dtype, *learner.traits.shapes[0]).reshape(learner.inputs.width)
-    return with_outputs(learner, scores_of(learner, rows))
+    form = learner.traits.sequences
+    if form is None:
+        rows = graph_input("X", dtype, *learner.traits.shapes[0]).reshape(learner.inputs.width)
+        return with_outputs(learner, scores_of(learner, rows))
+    length = form.length or "steps"
+    steps = graph_input("X", np.int64, length) if form.tokens else graph_input("X", dtype, length, form.channels)
+    return with_outputs(learner, scores_of(learner, steps), has_steps=len(learner.traits.shapes[-1]) > 1)
 
 
 def needs_float64(centres: Any, factors: Any) -> bool:
@@ -39,7 +45,7 @@ def needs_float64(centres: Any, factors: Any) -> bool:
 
 @singledispatch
 def scores_of(learner: Learner, rows: Any) -> Any:
-    """(rows, outputs), from flat raw rows."""
+    """(rows, outputs), from flat raw rows or from sequences."""
     raise NotImplementedError(f"{learner!r} cannot be exported to ONNX")
 
 
@@ -55,7 +61,9 @@ def _network_scores(learner: NetworkLearner, rows: Any) -> Any:
         rows = (rows.cast(np.float64) - scaler.centres) * scaler.factors
     graph = learner.network.graph
     weights = iter(learner.weights())
-    buffers = {graph.input.buffer: rows.cast(learner.setup.dtype).reshape(*graph.input.shape)}
+    if not graph.nodes[0].layer.traits.is_lookup:
+        rows = rows.cast(learner.setup.dtype)
+    buffers = {graph.input.buffer: rows if graph.input.has_steps else rows.reshape(*graph.input.shape)}
     for node in graph.nodes:
         inputs = [buffers[tensor.buffer] for tensor in node.inputs]
         output = LOWERINGS[node.layer](node, next(weights) if node.parameters else (), *inputs)
@@ -63,9 +71,12 @@ def _network_scores(learner: NetworkLearner, rows: Any) -> Any:
     return buffers[graph.nodes[-1].output.buffer]
 
 
-def with_outputs(predictor: Predictor, scores: Any) -> bytes:
+def with_outputs(predictor: Predictor, scores: Any, has_steps: bool = False) -> bytes:
     """The graph, whose outputs have the shapes and meanings of `predict`, `decision_function` and `predict_proba`."""
     spec = predictor.spec
+    if has_steps:  # each is taken for a row, and they are nested again at the end
+        nesting = scores.then("Shape", dtype=np.int64, end=2)
+        scores = scores.then("Flatten", axis=2)
     shape: Shape = (spec.outputs,) if spec.outputs > 1 else ()
     decided = decisions(MATH, spec, predictor.threshold, scores)
     prediction: tuple[OnnxTensor, Shape]
@@ -81,4 +92,10 @@ def with_outputs(predictor: Predictor, scores: Any) -> bytes:
     outputs = {"prediction": prediction, "scores": (scores.reshape(*shape), shape)}
     if spec.has_probabilities:
         outputs["probabilities"] = probabilities(MATH, spec, scores), (max(2, spec.outputs),)
-    return serialise(outputs)
+    if not has_steps:
+        return serialise(outputs)
+    nested = {}
+    for name, (tensor, shape) in outputs.items():
+        whole = nesting.then("Concat", np.array(shape, np.int64), axis=0)
+        nested[name] = tensor.then("Reshape", whole), ("output steps", *shape)
+    return serialise(nested)

@@ -36,7 +36,7 @@ OPERATORS: dict[Any, str] = {
 @LOWERINGS.register(Dense)
 def dense(node: Node, weights: Arrays, values: Any) -> Any:
     W, b = weights
-    return activation(node, (), values @ W + b)
+    return activation(node, (), values @ W.reshape(-1, len(b)) + b)
 
 
 @LOWERINGS.register(Activation)

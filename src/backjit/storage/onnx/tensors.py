@@ -1,10 +1,11 @@
 """ONNX graphs, written as arithmetic."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import checker, helper, numpy_helper
@@ -41,8 +42,19 @@ class OnnxTensor:
         """Each row."""
         return self.then("Reshape", np.array([0, *shape], np.int64))
 
+    def at(self, index: Any, axis: int) -> "OnnxTensor":
+        return self.then("Gather", np.asarray(index, np.int64), axis=axis)
+
+    def size_along(self, axis: int) -> Any:
+        """A tensor of one int64."""
+        return self.then("Shape", dtype=np.int64, start=axis, end=axis + 1)
+
+    def output(self, number: int) -> "OnnxTensor":
+        """One of the several that this operator gives. Its attribute `outputs` says how many."""
+        return OnnxTensor("output", self.dtype, (self,), {"number": number})
+
     def columns(self, places: Any) -> "OnnxTensor":
-        return self.then("Gather", np.asarray(places, np.int64), axis=1)
+        return self.at(places, axis=1)
 
     def __neg__(self) -> "OnnxTensor":
         return self.then("Neg")
@@ -110,36 +122,60 @@ MATH: Any = SimpleNamespace(
 """A `formulas.Math` and a `predictions.ScoreMath`, so that a graph follows the formulas that the model runs."""
 
 
-def graph_input(name: str, dtype: Any, *shape: int | None) -> Any:
+def graph_input(name: str, dtype: Any, *shape: int | str | None) -> Any:
     return OnnxTensor("input", dtype, attributes={"name": name, "shape": shape})
 
 
-def serialise(outputs: dict[str, tuple[OnnxTensor, tuple[int, ...]]]) -> bytes:
-    """Each output comes with the shape of its rows. Only what they depend on is written."""
+class Body(NamedTuple):
+    """The graph inside a loop, as an attribute of its operator. Each of its inputs and outputs has rows of one axis."""
+
+    inputs: list[OnnxTensor]
+    outputs: list[OnnxTensor]
+
+
+def _graph(
+    outputs: dict[str, tuple[OnnxTensor, tuple[Any, ...]]], prefix: str, first: Sequence[OnnxTensor] = ()
+) -> Any:
+    """Only what the outputs depend on is written, and the inputs in `first`."""
     names = dict[int, str]()
     nodes = list[Any]()
     inputs = list[Any]()
     constants = list[Any]()
-    waiting: list[Any] = [node for node, _ in outputs.values()]
+    waiting: list[Any] = [*(node for node, _ in outputs.values()), *reversed(first)]
     while waiting:  # a stack of its own, since a deep net would pass Python's
         item = waiting[-1]
         if missing := [operand for operand in getattr(item, "operands", ()) if id(operand) not in names]:
             waiting += missing[::-1]
         elif id(waiting.pop()) not in names:
-            names[id(item)] = name = f"/{len(names)}"
+            names[id(item)] = name = f"{prefix}/{len(names)}"
             if isinstance(item, np.ndarray):
                 constants.append(
                     numpy_helper.from_array(item.astype(object) if item.dtype.kind in "UST" else item, name)
                 )
             elif item.operator == "input":
-                names[id(item)] = item.attributes["name"]
-                inputs.append(_describe(item.attributes["name"], item.dtype, item.attributes["shape"]))
+                names[id(item)] = prefix + item.attributes["name"]
+                inputs.append(_describe(names[id(item)], item.dtype, item.attributes["shape"]))
+            elif item.operator == "output":
+                names[id(item)] = f"{names[id(item.operands[0])]}.{item.attributes['number']}"
             else:
-                operands = [names[id(operand)] for operand in item.operands]
-                nodes.append(helper.make_node(item.operator, operands, [name], **item.attributes))
+                nodes.append(_node(item, [names[id(operand)] for operand in item.operands], name))
     nodes += [helper.make_node("Identity", [names[id(node)]], [name]) for name, (node, _) in outputs.items()]
     described = [_describe(name, node.dtype, shape) for name, (node, shape) in outputs.items()]
-    graph = helper.make_graph(nodes, "backjit", inputs, described, constants)
+    return helper.make_graph(nodes, prefix or "backjit", inputs, described, constants)
+
+
+def _node(tensor: OnnxTensor, operands: list[str], name: str) -> Any:
+    attributes = dict(tensor.attributes)
+    if isinstance(body := attributes.get("body"), Body):
+        outputs = {f"{name}/output {number}": (output, (None,)) for number, output in enumerate(body.outputs)}
+        attributes["body"] = _graph(outputs, name, body.inputs)
+    results = [f"{name}.{number}" for number in range(attributes.pop("outputs", 0))] or [name]
+    return helper.make_node(tensor.operator, operands, results, **attributes)
+
+
+def serialise(outputs: dict[str, tuple[OnnxTensor, tuple[Any, ...]]]) -> bytes:
+    """Each output comes with the shape of its rows."""
+    graph = _graph(outputs, "")
     model = helper.make_model_gen_version(
         graph, producer_name="backjit", opset_imports=[helper.make_opsetid(*pair) for pair in OPSETS.items()]
     )
@@ -147,6 +183,6 @@ def serialise(outputs: dict[str, tuple[OnnxTensor, tuple[int, ...]]]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _describe(name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
+def _describe(name: str, dtype: Any, shape: tuple[Any, ...]) -> Any:
     dtype = np.dtype(object if np.dtype(dtype).kind in "UST" else dtype)
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), ["rows", *shape])

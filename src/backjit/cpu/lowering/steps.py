@@ -1,0 +1,71 @@
+"""Embeddings, windows along steps, and the moves between a row and its steps."""
+
+import numpy as np
+
+from backjit.cpu.calls import Call
+from backjit.cpu.kernels import embedding, sparse, step_windows
+from backjit.cpu.lowering.base import LOWERINGS, Lowering
+from backjit.cpu.lowering.step_plan import StepPlan
+from backjit.cpu.memory import address
+from backjit.graph.timelines import ROWS
+from backjit.layers import Embedding
+from backjit.layers.steps import JoinSteps, SlideSteps, SplitSteps
+
+
+@LOWERINGS.register(Embedding)
+class EmbeddingLowering(Lowering[Embedding]):
+    def forward(self, plan: StepPlan) -> None:
+        plan.by_rows(Call(embedding.forward(self.real), self._arguments(plan)), reads_data=True)
+
+    def gradient(self, plan: StepPlan) -> None:
+        applies = self.node.number in plan.step.fused
+        touched = address(self.workspace.array((self.layer.tokens,), np.uint8))
+        layer = self._arguments(plan)._replace(touched=touched, applies=applies)
+        plan.add_gradient(Call(embedding.scatter(self.real), layer), reads_data=True)
+        if applies:
+            plan.add_gradient(Call(sparse.step(self.real, self.workspace.descent.rule), layer))
+
+    def _arguments(self, plan: StepPlan) -> sparse.SparseLayer:
+        return self.as_sparse_layer(plan, self.layer.tokens, self.layer.units)
+
+
+@LOWERINGS.register(SlideSteps)
+class SlideLowering(Lowering[SlideSteps]):
+    def forward(self, plan: StepPlan) -> None:
+        plan.by_sequences(Call(step_windows.slide_forward(self.real, self.layer.gives), self._arguments()))
+
+    def backward(self, plan: StepPlan) -> None:
+        self.workspace.need_scratch(self.node.input.size)
+        plan.by_sequences(Call(step_windows.slide_backward(self.real, self.layer.gives), self._arguments()))
+
+    def _arguments(self) -> step_windows.Slide:
+        layouts = self.workspace.layouts
+        return step_windows.Slide(
+            *self.before,
+            *self.after,
+            offsets=layouts[self.node.input.timeline].offsets,
+            window_offsets=layouts[self.node.output.timeline].offsets,
+            channels=self.node.input.size,
+            size=self.layer.window.size,
+            stride=self.layer.window.stride,
+            wants_slopes=self.workspace.wants_slopes,
+        )
+
+
+@LOWERINGS.register(SplitSteps, JoinSteps)
+class RegroupLowering(Lowering[SplitSteps | JoinSteps]):
+    """Every sequence has one length here, so a task finds its rows' steps with no table."""
+
+    def forward(self, plan: StepPlan) -> None:
+        self._add(plan, forward=True)
+
+    def backward(self, plan: StepPlan) -> None:
+        self._add(plan, forward=False)
+
+    def _add(self, plan: StepPlan, forward: bool) -> None:
+        splits = self.node.output.has_steps
+        rows, steps = (self.before, self.after) if splits else (self.after, self.before)
+        channels, size = sorted([self.node.input.size, self.node.output.size])
+        arguments = step_windows.Regroup(*rows, *steps, size // channels, channels, splits, self.workspace.wants_slopes)
+        plan.timeline = ROWS
+        plan.by_rows(Call(step_windows.regroup(self.real, forward), arguments))
