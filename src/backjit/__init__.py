@@ -4,6 +4,8 @@ from importlib import import_module
 from types import ModuleType
 
 from backjit import schedules
+from backjit.boltzmann.models import BeliefNet, BoltzmannMachine
+from backjit.boltzmann.training import train_dbn, train_rbm
 from backjit.custom import CustomActivation, CustomLoss
 from backjit.data.forecasting import sliding_windows
 from backjit.errors import DeviceError, DivergenceError, InputWarning
@@ -55,6 +57,8 @@ __all__ = [
     "AvgPool1D",
     "AvgPool2D",
     "BatchNorm",
+    "BeliefNet",
+    "BoltzmannMachine",
     "Conv1D",
     "Conv2D",
     "CustomActivation",
@@ -83,9 +87,11 @@ __all__ = [
     "show_config",
     "sliding_windows",
     "train",
+    "train_dbn",
     "train_many",
     "train_mlp",
     "train_perceptron",
+    "train_rbm",
 ]
 
 

@@ -25,6 +25,9 @@ from backjit.storage.kinds import FORMAT, from_saved, to_saved
 from backjit.utils.arguments import device_name, float_type
 from backjit.utils.communicator import Communicator
 
+_FACES: dict[type, type["Model"]] = {}
+"""By the type of their state."""
+
 
 class Model:
     """A trained network or perceptron. Its methods take raw rows, as training did.
@@ -36,6 +39,10 @@ class Model:
     """
 
     _state_type: ClassVar[type] = Learner
+
+    def __init_subclass__(cls) -> None:
+        if "_state_type" in vars(cls):
+            _FACES[cls._state_type] = cls
 
     def __init__(self, state: Any) -> None:
         self._versions: Versions[Any] = Versions(state)
@@ -153,7 +160,7 @@ class Model:
             metric=metric,
             callback=callback,
             sync_every=sync_every,
-            as_model=Model,
+            as_model=face_of,
         )
         with communicating(comm) as ranks, showing_progress(progress, ranks) as bar:
             self._versions.change(lambda _, state: self._resumed(state, X, y, options, ranks, bar), drafts=False)
@@ -220,6 +227,9 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu", schedule: Callabl
     """
     if schedule is not None and not callable(schedule):
         raise TypeError(f"schedule must be a function of the step's number, not {schedule!r:.80}")
-    state = models.read(path, device_name(device), schedule)
-    face = next((face for face in Model.__subclasses__() if type(state) is face._state_type), Model)
-    return face(state)
+    return face_of(models.read(path, device_name(device), schedule))
+
+
+def face_of(state: Any) -> Model:
+    """A model of the class that goes with this kind of state."""
+    return _FACES.get(type(state), Model)(state)

@@ -29,6 +29,7 @@ from backjit.losses import LOSSES
 from backjit.sklearn import Perceptron
 from tests.helpers import blobs, fit
 from tests.images import EVERY_KIND
+from tests.machines import binary_rows
 from tests.sequences import NETS, untrained
 
 REPORT = {}
@@ -172,6 +173,12 @@ def sequences():
         X = X if name == "tokens" else [np.float32(x) for x in X]
         model, y, _ = untrained(layers, X, dtype="float32", device="cuda", **options)
         model.gradients(X, y)
+
+
+def machines():
+    X = np.float32(binary_rows(64, 20))
+    bj.train_rbm(X, 9, visible="gaussian", method="contrastive", epochs=1, device="cuda")
+    bj.train_rbm(sparse.csr_array(X), 9, epochs=1, device="cuda")
 
 
 def float64():

@@ -15,7 +15,7 @@ import backjit as bj
 from backjit.activations import ACTIVATIONS
 from backjit.cpu.kernels.shuffle import shuffled
 from backjit.graph import slices
-from tests import sequences
+from tests import machines, sequences
 from tests.helpers import LAYERS, assert_close, assert_same_bits, blobs, fit, flat, python, random_weights, table
 from tests.images import EVERY_KIND, RESIDUAL, check_against_the_oracle, untrained
 from tests.reference import network as reference
@@ -383,7 +383,7 @@ def test_two_cards_leave_the_callers_context_alone():
     code = """
         from cuda.bindings import driver
         from backjit.graph import slices
-from tests import sequences
+from tests import machines, sequences
 from tests.helpers import *
         from backjit.cuda import card
         driver.cuInit(0)
@@ -543,6 +543,26 @@ def test_a_stream_and_sequences_larger_than_the_card(monkeypatch):
     )
     monkeypatch.setattr(Card, "free_bytes", lambda _: 200)
     assert_same_bits(model, sequences.untrained(layers, rows, **options)[0])
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"visible": "gaussian", "method": "contrastive", "gibbs_steps": 2, "l2": 0.1},
+        {"is_sparse": True, "sample_weight": np.arange(1.0, 8), "slice_rows": 3},
+    ],
+    ids=["plain", "gaussian", "sparse"],
+)
+def test_boltzmann_machines_follow_the_oracle(options, monkeypatch):
+    options = dict(options)
+    monkeypatch.setattr(TUNING, "slice_rows", options.pop("slice_rows", 100))
+    rows = np.random.default_rng(0).random((7, 5)) * machines.binary_rows(7, 5, 0.6)
+    given = sparse.csr_array(rows) if options.pop("is_sparse", False) else rows
+    model = machines.check_against_the_oracle(rows, 3, given=given, bias=0, device="cuda", epochs=1, **options)
+    for method in ("reconstruct", "log_likelihood"):
+        assert_close([[getattr(model, method)(given)]], [[getattr(model.to("cpu"), method)(given)]], 1e-10)
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered")

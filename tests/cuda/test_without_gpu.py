@@ -23,7 +23,7 @@ def test_the_device_tests_pass_in_the_simulator(part):
 
 @needs_numba_cuda
 @pytest.mark.parametrize(
-    "group", ["small_nets", "large_nets", "perceptrons", "descent", "images", "sequences", "float64"]
+    "group", ["small_nets", "large_nets", "perceptrons", "descent", "images", "sequences", "machines", "float64"]
 )
 def test_every_kernel_links_without_spills_or_stray_float64(group):
     pytest.importorskip("elftools", reason="install the extra `test-cuda`")

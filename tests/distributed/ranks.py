@@ -15,6 +15,7 @@ from scipy import sparse
 
 import backjit as bj
 from tests.helpers import assert_close, blobs, fit, flat
+from tests.machines import BARS_AND_STRIPES
 from tests.sequences import ragged, tokens
 
 COMM = MPI.COMM_WORLD
@@ -115,6 +116,19 @@ def sequences_equal_one_process():
             [*together.weights, [*together.history.values()]], [*alone.weights, [*alone.history.values()]], 1e-9
         )
         assert_agreed(fit(X[mine], y[mine], [*layers, bj.Dense(3)], comm=COMM, batch_size=7, validation=0.2))
+
+
+def machines_agree_and_learn():
+    X, mine = np.tile(BARS_AND_STRIPES, (50, 1)), own(700)
+    for sync_every in (1, 3):
+        model = bj.train_rbm(X[mine], 16, epochs=150, comm=COMM, sync_every=sync_every)
+        assert_agreed(model.update(X))  # so the chains agree too
+        assert model.log_likelihood(X).mean() > -4
+    resumed = bj.train_rbm(X[mine], 4, epochs=1, comm=COMM).resume(X[mine], 2, comm=COMM)
+    assert resumed.history == bj.train_rbm(X[mine], 4, epochs=3, comm=COMM).history
+    stack = bj.train_dbn(X[mine], [6, 4], visible="gaussian", epochs=2, validation=0.2, comm=COMM)
+    assert_agreed(stack)
+    assert_agreed(stack.fine_tune(X[mine], X[mine, 0] + 0.5, epochs=2, comm=COMM))
 
 
 def tables_agree():

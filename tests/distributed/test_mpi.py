@@ -41,6 +41,12 @@ def test_sequences_across_ranks():
     ranks(2, "sequences_equal_one_process")
 
 
+@needs_mpi
+def test_boltzmann_machines_across_ranks():
+    ranks(2, "machines_agree_and_learn")
+
+
+@needs_mpi
 def test_errors_reach_every_rank_and_only_one_shows_progress():
     ranks(3, "errors_reach_every_rank")
 

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from backjit.sklearn import MLPClassifier, MLPRegressor, NetClassifier, NetRegressor, Perceptron
+from backjit.sklearn import BernoulliRBM, MLPClassifier, MLPRegressor, NetClassifier, NetRegressor, Perceptron
 from tests.helpers import python
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -35,7 +35,7 @@ def expected_failures(estimator):
 
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
-    [Perceptron(), MLPClassifier(), MLPRegressor(), NetClassifier(**QUICK), NetRegressor(**QUICK)],
+    [Perceptron(), MLPClassifier(), MLPRegressor(), NetClassifier(**QUICK), NetRegressor(**QUICK), BernoulliRBM()],
     expected_failed_checks=expected_failures,
 )
 def test_the_common_checks(estimator, check):

@@ -18,12 +18,17 @@ def row_key(layer_key: int, step: int, row: int) -> np.uint32:
     return np.uint32(scramble(of_step + GOLDEN * np.uint64(row)) >> np.uint64(32))
 
 
-def is_dropped(key: np.uint32, column: int, threshold: np.uint32) -> np.bool_:
-    """True with a chance of threshold / 2³². It is MurmurHash3's finaliser, whose 32-bit arithmetic vectorises."""
+def random_bits(key: np.uint32, column: int) -> np.uint32:
+    """MurmurHash3's finaliser, whose 32-bit arithmetic vectorises."""
     bits = np.uint32(key + np.uint32(np.uint32(column) * np.uint32(0x9E3779B9)))
     bits = np.uint32(np.uint32(bits ^ bits >> np.uint32(16)) * np.uint32(0x85EBCA6B))
     bits = np.uint32(np.uint32(bits ^ bits >> np.uint32(13)) * np.uint32(0xC2B2AE35))
-    return np.uint32(bits ^ bits >> np.uint32(16)) < threshold
+    return np.uint32(bits ^ bits >> np.uint32(16))
+
+
+def uniform(bits: np.uint32) -> np.float32:
+    """Strictly between 0 and 1, and the same in either precision."""
+    return (np.float32(np.int32(bits >> np.uint32(9))) + np.float32(0.5)) * np.float32(2.0**-23)
 
 
 def layer_key(seed: int, layer: int) -> int:

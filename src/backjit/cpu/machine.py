@@ -98,6 +98,9 @@ MOST_BLOCKS = 16
 BLOCK_PIXELS = 1024
 """That gradient is summed in at most so many blocks of a batch's images, each of at least so many pixels."""
 
+FEWEST_BLOCK_INPUTS = 200
+"""A Boltzmann machine's inputs are cut into as many blocks, at most, and each has at least so many."""
+
 SEQUENCE_GROUP = 64
 """The most sequences that a task takes through their steps together."""
 STEP_BLOCK = 128

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from backjit.cuda.chains import Learning, room_for
 from backjit.cuda.engine import CudaEngine, walk
 from backjit.cuda.feed import Feed
+from backjit.cuda.kernels.rows import Source
 from backjit.cuda.layout import Layout
 from backjit.cuda.lowering.base import Room
 from backjit.cuda.programs import Net, Persistent, Program
@@ -111,14 +112,7 @@ class CudaNetwork(CudaEngine):
     ) -> tuple[Program, NDArray[np.int64]]:
         """A program for epochs that take the feed's rows in these orders, and its table of slices."""
         labelled = feed.data.labelled
-
-        def make() -> Program:
-            if step.is_plain and (resident := Persistent.states_that_fit(self.net, feed.source, batch_size)):
-                return Persistent(self.net, feed.source, labelled, batch_size, resident)
-            return Learning(
-                self.net, feed.source, labelled, step, room_for(self.net, feed.source, batch_size, step.mode)
-            )
-
+        make = partial(self._learning_program, feed.source, labelled, step, batch_size)
         program = self.made(make, (step, feed.source, labelled, batch_size) if keeps else None)
         return program, slice_table(len(orders), orders.shape[1], batch_size, program.slice_rows, steps_done)
 
@@ -134,6 +128,11 @@ class CudaNetwork(CudaEngine):
         if key is not None:
             self._programs = dict([*self._programs.items()][1 - KEPT_PROGRAMS :]) | {key: program}
         return program
+
+    def _learning_program(self, source: Source, labelled: bool, step: Step, batch_size: int) -> Program:
+        if step.is_plain and (resident := Persistent.states_that_fit(self.net, source, batch_size)):
+            return Persistent(self.net, source, labelled, batch_size, resident)
+        return Learning(self.net, source, labelled, step, room_for(self.net, source, batch_size, step.mode))
 
     def _measurer(
         self, data: Dataset, rows: NDArray[np.int64] | None, step: Step

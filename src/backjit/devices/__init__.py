@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.cpu.boltzmann.engine import CpuMachine
 from backjit.cpu.network.engine import CpuNetwork
 from backjit.cpu.network.sequence_engine import CpuSequenceNetwork
 from backjit.cpu.perceptron.engine import CpuPerceptron
@@ -23,6 +24,15 @@ def network_engine(network: Network, descent: Descent, setup: Setup) -> NetworkE
     from backjit.cuda.sequence_engine import CudaSequenceNetwork
 
     return (CudaSequenceNetwork if network.sequence_form else CudaNetwork)(network, descent, setup)
+
+
+def machine_engine(machine: Network, descent: Descent, setup: Setup) -> NetworkEngine:
+    """For a `graph.boltzmann.Machine`."""
+    if setup.device == "cpu":
+        return CpuMachine(machine, descent, setup)
+    from backjit.cuda.boltzmann_engine import CudaMachine
+
+    return CudaMachine(machine, descent, setup)
 
 
 def perceptron_engine(perceptron: Perceptron, setup: Setup) -> PerceptronEngine:

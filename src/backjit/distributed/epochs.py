@@ -84,7 +84,7 @@ def descend_across(
         engine.steps += 1
     if failure:
         raise failure
-    has_statistics = any(not parameter.trained for layer in engine.network.parameters for parameter in layer)
+    has_statistics = any(parameter.is_statistic for layer in engine.network.parameters for parameter in layer)
     if sync_every > 1 or has_statistics:
         _average_state(comm, engine, len(order) / rows, whole=sync_every > 1)
     return np.array(comm.total(totals))
@@ -97,7 +97,7 @@ def _average_state(comm: Communicator, engine: NetworkEngine, share: float, whol
     means = [unflatten(_weighted_sum(comm, flatten(weights), share), parameters) for weights in state]
     # The trained ones are equal already, and their mean would round them.
     means[0] = [
-        tuple(own if parameter.trained else mean for parameter, own, mean in zip(*layer, strict=True))
+        tuple(mean if parameter.is_statistic else own for parameter, own, mean in zip(*layer, strict=True))
         for layer in zip(parameters, state[0], means[0], strict=True)
     ]
     engine.load(*means)

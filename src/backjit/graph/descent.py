@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from backjit.compiler.formulas import Math, Value
 from backjit.optimizers import LBFGS, SGD, Optimizer, Rule
 from backjit.schedules import Clock, FromFunction, Schedule, cosine, on_plateau
+from backjit.utils.arguments import real_number
 from backjit.utils.patience import Patience
 
 PLATEAU_TOLERANCE = 1e-4
@@ -73,6 +74,11 @@ class Descent:
         """Whether rates may be worked out for steps that may never come. A user's function need not have them."""
         return not isinstance(self._optimizer.rate, FromFunction)
 
+    def for_training(self, seed: int, epoch_steps: int, epochs: int) -> "Descent":
+        descent = replace(self, seed=seed, epoch_steps=epoch_steps, total_steps=epoch_steps * epochs)
+        descent.rates(0, 1)  # a schedule that cannot work says so now
+        return descent
+
     def rates(self, steps_done: int, steps: int) -> NDArray[np.float64] | float:
         rate: Any = self._optimizer.rate
         if isinstance(rate, Schedule):
@@ -105,3 +111,9 @@ class Descent:
     def _optimizer(self) -> Optimizer:
         """L-BFGS asks a device for gradients alone, so it stands there as the rule with no state."""
         return SGD() if isinstance(self.optimizer, LBFGS) else self.optimizer
+
+
+def checked_descent(optimizer: Optimizer | LBFGS, l1: Any, l2: Any, clip_norm: Any) -> Descent:
+    """From the user's keywords."""
+    clip_norm = None if clip_norm is None else real_number("clip_norm", clip_norm, positive=True)
+    return Descent(optimizer, real_number("l1", l1), real_number("l2", l2), clip_norm)

@@ -36,7 +36,8 @@ class Step(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether it trains dense layers alone, all fused. Devices have special paths for small steps of this kind."""
-        return 0 < len(self.fused) == len(self.forward) and not any(node.input.has_steps for node in self.forward)
+        is_all_fused = 0 < len(self.fused) == len(self.forward) and not self.unfused
+        return is_all_fused and not any(node.input.has_steps for node in self.forward)
 
 
 def prediction_step(graph: Graph, layers: int) -> Step:
@@ -73,7 +74,7 @@ def _up_to_the_gradient(graph: Graph, mode: Mode) -> Step:
         for node in reversed(forward)
         if node.layer.traits.storage == "buffer" and any(tensor.needs_gradient for tensor in node.inputs)
     )
-    return Step(mode, forward, backward, gradients=tuple(node for node in forward if node.is_trained))
+    return Step(mode, forward, backward, gradients=tuple(node for node in graph.nodes if node.is_trained))
 
 
 def _active(nodes: tuple[Node, ...], mode: Mode) -> tuple[Node, ...]:

@@ -54,6 +54,11 @@ class Parameter(NamedTuple):
     is_matrix: bool = False  # whether it is that of a product, with the units on its last axis
     bias_of: str | None = None  # the name of the matrix that it goes with, if it is a bias
     minimum: float = -math.inf
+    is_averaged: bool = True  # whether ranks take their mean of it after an epoch, if it is not trained
+
+    @property
+    def is_statistic(self) -> bool:
+        return self.is_averaged and not self.trained
 
 
 class Traits(NamedTuple):

@@ -76,8 +76,8 @@ def assemble(
     is_sparse = isinstance(inputs, SparseRows)
     comm.require_same("the columns of X, and whether it is sparse", (width, columns, is_sparse))
 
-    scaler = None
-    if options.scaling is not None:
+    scaler = options.scaler
+    if scaler is None and options.scaling is not None:
         scaler = Scaler.blank(one_of("scaling", options.scaling, SCALINGS), width, options.centred)
         scaler.channels = blueprint.row_shapes[0][-1] if blueprint.row_shapes[0] else 0
     fold = fold_of(options.validation, batching.seed)
@@ -87,7 +87,7 @@ def assemble(
     read = blueprint.sequences.read if blueprint.sequences else read_rows
     spec = find_spec if blueprint.has_targets else NO_TARGETS
     data = prepare_data(inputs, y, spec, options, read, comm, blueprint.row_shapes)
-    if scaler is not None:
+    if scaler is not None and options.scaler is None:
         scaler.absorb(data.training, comm)
     selection = None if data.validation is None else Selection(fold, brings_rows=fold is None)
     metadata = Metadata(data.training.spec, columns, scaler, data.weighting, batching, is_sparse, selection=selection)

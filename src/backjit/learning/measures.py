@@ -31,7 +31,9 @@ def validation_measures(
         with naming_bad_values(data, learner.setup.dtype):
             return float(comm.mean(learner.loss(data, data.kept) if len(data) else 0, data.target_count))
 
-    measures: Measures = {"validation_loss": loss} if learner.traits.has_loss else {}
+    measures: Measures = {f"validation_{learner.traits.loss_name}": loss} if learner.traits.has_loss else {}
+    if rows.spec.task == "unsupervised" and metric is None:
+        return measures
     if callable(metric):
         X, y = _as_given(rows)
 

@@ -33,8 +33,17 @@ BASELINE_ROWS = 2048
 
 class NetworkLearner(Learner):
     engine: NetworkEngine
+    _make_engine = staticmethod(network_engine)
 
     def __init__(self, network: Network, descent: Descent, metadata: Metadata, setup: Setup) -> None:
+        super().__init__(self._traits_of(network, descent, metadata), metadata, setup)
+        self.network = network
+        self.engine = self._make_engine(network, descent, self.setup)
+        metadata.history.setdefault(self.traits.loss_name, [])
+        if metadata.spec.classes is not None and not metadata.epochs:  # a history keeps the measures that it began with
+            metadata.history.setdefault("accuracy", [])
+
+    def _traits_of(self, network: Network, descent: Descent, metadata: Metadata) -> LearnerTraits:
         line_search = descent.optimizer if isinstance(descent.optimizer, LBFGS) else None
         if metadata.sparse and not network.takes_sparse_rows:
             raise ValueError(f"X is sparse, so layers must start with Dense, not {network.layers[0]!r}")
@@ -42,7 +51,7 @@ class NetworkLearner(Learner):
             raise ValueError(
                 "LBFGS needs the true gradient of one fixed loss, so it takes no clip_norm, Dropout or BatchNorm"
             )
-        traits = LearnerTraits(
+        return LearnerTraits(
             shapes=network.shapes,
             parameters=network.parameters,
             totals=NETWORK_TOTALS,
@@ -57,12 +66,6 @@ class NetworkLearner(Learner):
             watches_epochs=descent.watches_epochs,
             line_search=line_search,
         )
-        super().__init__(traits, metadata, setup)
-        self.network = network
-        self.engine = network_engine(network, descent, self.setup)
-        metadata.history.setdefault("loss", [])
-        if metadata.spec.classes is not None and not metadata.epochs:  # a history keeps the measures that it began with
-            metadata.history.setdefault("accuracy", [])
 
     def __repr__(self) -> str:
         inputs = "inputs" if self.traits.sequences is None else "inputs a step"
@@ -79,7 +82,7 @@ class NetworkLearner(Learner):
 
     def record_epochs(self, totals: NDArray[np.float64], rows: int) -> bool:
         history = self.metadata.history
-        history["loss"] += (totals[:, LOSS] / (rows * self.traits.loss_divisor)).tolist()
+        history[self.traits.loss_name] += (totals[:, LOSS] / (rows * self.traits.loss_divisor)).tolist()
         if "accuracy" in history:
             history["accuracy"] += np.minimum(totals[:, CORRECT] / rows, 1).tolist()  # rounded weights may pass 1
         return False
@@ -112,12 +115,14 @@ class NetworkLearner(Learner):
         return self.network, descent.optimizer, descent.l1, descent.l2, descent.clip_norm, np.unique(rates)
 
     def describe(self) -> list[str]:
+        return [*_table_of_layers(self.network), f"{self.spec.task} by {self.network.loss}, with {self._how()}"]
+
+    def _how(self) -> str:
         descent = self.engine.descent
         limits = {"l1": descent.l1, "l2": descent.l2, "clip_norm": descent.clip_norm}
         limits["truncate"] = getattr(self.network, "truncate", None)
         extras = "".join(f", {name}={value:g}" for name, value in limits.items() if value)
-        how = f"{self.spec.task} by {self.network.loss}, with {descent.optimizer!r}{extras}"
-        return [*_table_of_layers(self.network), how]
+        return f"{descent.optimizer!r}{extras}"
 
     def divergence_advice(self) -> str:
         rate = getattr(self.engine.descent.optimizer, "rate", None)
@@ -147,7 +152,7 @@ class NetworkLearner(Learner):
         descent = self.engine.descent
         total = 0.0
         if descent.penalises:
-            for parameters, arrays in zip(self.network.parameters, self.weights(), strict=True):
+            for parameters, arrays in zip(self.network.parameters, self.engine.weights(), strict=True):
                 for parameter, array in zip(parameters, arrays, strict=True):
                     if parameter.penalised:
                         total += penalty(on_numpy(), array.astype(np.float64), descent.l1, descent.l2)[0].sum()
@@ -206,7 +211,8 @@ class NetworkLearner(Learner):
 
     def end_epoch(self) -> None:
         history = self.metadata.history
-        self.engine.descent = self.engine.descent.after_epoch(history.get("validation_loss", history["loss"])[-1])
+        name = self.traits.loss_name
+        self.engine.descent = self.engine.descent.after_epoch(history.get(f"validation_{name}", history[name])[-1])
 
     def catch_up(self, newer: Self) -> None:
         self.copy_from(newer, newer.changed_columns)

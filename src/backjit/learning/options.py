@@ -15,6 +15,7 @@ from backjit.learning.checkpoints import Checkpoint
 from backjit.learning.learner import Learner
 from backjit.learning.metadata import Batching
 from backjit.learning.stopping import StoppingRule
+from backjit.scaling import Scaler
 from backjit.utils.arguments import device_name, flag, float_type, one_of, whole_number
 from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 
@@ -56,6 +57,8 @@ class TrainingOptions:
     """L-BFGS stops when an iteration lowers the loss by no more than this share of it, or of 1."""
     centred: bool = True
     """Whether scaling centres the columns."""
+    scaler: Scaler | None = None
+    """That of the model which the starting weights come from. It is kept as it is."""
 
     def make_setup(self, comm: Communicator = SINGLE_PROCESS) -> Setup:
         device = device_name(self.device)

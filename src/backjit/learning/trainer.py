@@ -125,7 +125,7 @@ class Trainer:
     def finish(self) -> Learner:
         learner = self.learner
         if self.epochs_done:
-            losses = learner.metadata.history.get("loss") or [0.0] * self.epochs_done
+            losses = learner.metadata.history.get(learner.traits.loss_name) or [0.0] * self.epochs_done
             self._divergence.check_end(losses, lambda index: f"epoch {index + 1}")
         self._stopping.load_epoch(learner, best=True)
         if self._options.checkpoint:

@@ -18,6 +18,8 @@ class LearnerTraits(NamedTuple):
     """The length of a row of the engine's totals. The last is the loss."""
     has_loss: bool = True
     """Only a model that lowers a loss can diverge, or be validated by one."""
+    loss_name: str = "loss"
+    """In the history. It ends in "loss", since lower is better."""
     bounds_scores: bool = False
     """Whether an activation comes last, which may keep the loss finite whatever the weights are."""
     loss_divisor: int = 1

@@ -28,7 +28,9 @@ def history(
             {"training": models} if isinstance(models, Model) else {f"model {n}": m for n, m in enumerate(models, 1)}
         )
     if measure is None:
-        measure = "loss" if all("loss" in model.history for model in models.values()) else "mistakes"
+        histories = [model.history for model in models.values()]
+        shared = (name for name in histories[0] if all(name in history for history in histories))
+        measure = next((name for name in shared if name.endswith("loss")), "mistakes")
     ax = axes_or_new(ax)
     lines = []
     names = []

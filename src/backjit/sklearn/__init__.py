@@ -6,5 +6,6 @@ with needing_extra("sklearn"):
     from backjit.sklearn.mlp import MLPClassifier, MLPRegressor
     from backjit.sklearn.nets import NetClassifier, NetRegressor
     from backjit.sklearn.perceptron import Perceptron
+    from backjit.sklearn.rbm import BernoulliRBM
 
-__all__ = ["MLPClassifier", "MLPRegressor", "NetClassifier", "NetRegressor", "Perceptron"]
+__all__ = ["BernoulliRBM", "MLPClassifier", "MLPRegressor", "NetClassifier", "NetRegressor", "Perceptron"]

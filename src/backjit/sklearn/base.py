@@ -55,7 +55,7 @@ class Twin:
     threads: int | None
     n_features_in_: int
     _model: Model
-    _coefficient_names: ClassVar[tuple[str, str]]
+    _coefficient_names: ClassVar[tuple[str, ...]]
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)

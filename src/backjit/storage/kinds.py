@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from backjit.learning.boltzmann.learner import MachineLearner
+from backjit.learning.boltzmann.stack import Stack
 from backjit.learning.network_learner import NetworkLearner
 from backjit.learning.perceptron_learner import PerceptronLearner
-from backjit.storage import networks, perceptrons
+from backjit.storage import boltzmann, networks, perceptrons
 
 FORMAT = 2
 """Of the state that files and pickles carry."""
@@ -21,6 +23,8 @@ class Kind(NamedTuple):
 KINDS: dict[type, Kind] = {
     NetworkLearner: Kind("network", networks.write, networks.read, networks.check),
     PerceptronLearner: Kind("perceptron", perceptrons.write, perceptrons.read, perceptrons.check),
+    MachineLearner: Kind("machine", boltzmann.write, boltzmann.read, boltzmann.check),
+    Stack: Kind("machines", boltzmann.write_stack, boltzmann.read_stack, boltzmann.check_stack),
 }
 """By the type of a model's state. `backjit.tables` adds the ensemble."""
 

@@ -10,7 +10,7 @@ from backjit.storage.kinds import FORMAT, from_saved, kind_of
 
 def write(saved: dict[str, Any], path: str | os.PathLike[str]) -> None:
     """A file opens anywhere, so it names no device."""
-    for own in saved.get("members", [saved]):
+    for own in saved.get("members") or saved.get("machines") or [saved]:
         del own["setup"]["device"], own["setup"]["threads"]
     tensors: dict[str, Any] = {}
     description = codec.encode(saved, "model", tensors)

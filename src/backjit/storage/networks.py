@@ -43,7 +43,6 @@ def read(saved: dict[str, Any], device: str | None) -> NetworkLearner:
 
 
 def check(saved: dict[str, Any]) -> None:
-    setup = read_setup(saved, "cpu")
     metadata = read_metadata(saved)
     network = _network_of(saved)
     check_layers("layers", network.layers)
@@ -59,6 +58,12 @@ def check(saved: dict[str, Any]) -> None:
     check_network(network, getattr(network, "truncate", None))
     require((network.widths[-1], network.objective.link) == (metadata.spec.outputs, metadata.spec.link), "the outputs")
     require(metadata.spec.task != "unsupervised", "the task")
+    check_state(saved, network)
+
+
+def check_state(saved: dict[str, Any], network: Network) -> None:
+    """All but the network itself."""
+    setup = read_setup(saved, "cpu")
     descent = DESCENT.read(saved["descent"])
     _check_descent(descent)
     for state in saved_states(saved):
@@ -68,7 +73,7 @@ def check(saved: dict[str, Any]) -> None:
             for arrays, parameters in zip(weights, network.parameters, strict=True):
                 for array, parameter in zip(arrays, parameters, strict=True):
                     check_array(array, parameter.shape, setup.dtype)
-    check_shared(setup, metadata, network.inputs)
+    check_shared(setup, read_metadata(saved), network.inputs)
 
 
 def _check_descent(descent: Descent) -> None:

@@ -94,8 +94,8 @@ def train_mlp(
         categorical = is_categorical(y)
         y = as_targets(y)
         comm.require_same("the shape of a row of y", y.shape[1:])
-        known = _task_of(task, loss, classes, any(comm.gather(categorical)), y.ndim)
-        intake = take_in(X, y, partial(_find_target_spec, known, loss, classes, comm), sample_weight, comm)
+        known = task_of(task, loss, classes, any(comm.gather(categorical)), y.ndim)
+        intake = take_in(X, y, partial(spec_for_task, known, loss, classes, comm), sample_weight, comm)
         options |= {"loss": loss or usual_loss(intake.data.spec.task, intake.data.spec.outputs)}
         return _train(intake, scaling, seed_for(seed, comm), options | {"callback": callback}, comm, bar)
 
@@ -157,7 +157,7 @@ def _with_recipe(options: dict[str, Any], features: Features, spec: TargetSpec, 
     return chosen | options
 
 
-def _task_of(task: str, loss: LossChoice | None, classes: Any, categorical: bool, dimensions: int) -> str:
+def task_of(task: str, loss: LossChoice | None, classes: Any, categorical: bool, dimensions: int) -> str:
     """What is known before the values of `y` are seen."""
     if one_of("task", task, TASKS) != "auto":
         return task
@@ -169,9 +169,7 @@ def _task_of(task: str, loss: LossChoice | None, classes: Any, categorical: bool
     return "auto" if link is None else "multilabel"
 
 
-def _find_target_spec(
-    task: str, loss: LossChoice | None, classes: Any, comm: Communicator, y: NDArray[Any]
-) -> TargetSpec:
+def spec_for_task(task: str, loss: LossChoice | None, classes: Any, comm: Communicator, y: NDArray[Any]) -> TargetSpec:
     task = find_task(y, comm) if task == "auto" else task
     outputs = y.shape[1] if y.ndim == 2 else 1
     if task == "multilabel" and y.ndim == 1:

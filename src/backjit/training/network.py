@@ -15,7 +15,7 @@ from backjit.data.sequences import SequenceForm, Sequences
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import TargetSpec, find_target_spec
 from backjit.distributed.ranks import communicating, require_agreement
-from backjit.graph.descent import Descent
+from backjit.graph.descent import Descent, checked_descent
 from backjit.graph.engines import Setup
 from backjit.graph.network import Network, make_network
 from backjit.graph.timelines import ANY_LENGTH
@@ -31,7 +31,7 @@ from backjit.losses import LossChoice
 from backjit.model import Model
 from backjit.optimizers import LBFGS, Adam, Optimizer
 from backjit.storage.checkpoints import checkpoint_file
-from backjit.utils.arguments import float_type, real_number, whole_number
+from backjit.utils.arguments import float_type, whole_number
 from backjit.utils.communicator import Communicator
 from backjit.utils.keywords import translates_keywords
 from backjit.utils.limits import require_memory
@@ -192,8 +192,7 @@ class NetworkBlueprint(Blueprint):
 
     def build(self, metadata: Metadata, setup: Setup, data: Dataset, epochs: int, comm: Communicator) -> NetworkLearner:
         steps = metadata.batching.steps(comm.total(len(data)))
-        descent = replace(self.descent, seed=metadata.batching.seed, epoch_steps=steps, total_steps=steps * epochs)
-        descent.rates(0, 1)  # a schedule that cannot work says so now
+        descent = self.descent.for_training(metadata.batching.seed, steps, epochs)
         return NetworkLearner(self.network, descent, metadata, setup)
 
 
@@ -216,8 +215,7 @@ def assemble_network(
         raise ValueError("BatchNorm needs a batch_size of at least 2: use LayerNorm for single rows")
     if options.initial_weights is not None and options.restarts != 1:
         raise ValueError("restarts begin from random weights, so they cannot go with initial_weights")
-    clip_norm = None if options.clip_norm is None else real_number("clip_norm", options.clip_norm, positive=True)
-    descent = Descent(options.optimizer, real_number("l1", options.l1), real_number("l2", options.l2), clip_norm)
+    descent = checked_descent(options.optimizer, options.l1, options.l2, options.clip_norm)
     if options.restarts != 1:
         require_memory(bytes_of_state(network, options), f"{options.restarts} restarts")
     return assemble(NetworkBlueprint(network, descent), inputs, columns, y, options, comm)

@@ -151,6 +151,7 @@ class Update(NamedTuple):
     block: int  # inputs to take at a time, in whole tiles
     row_bytes: int  # of the caller's data, if this layer is to prefetch it; else 0
     in_blocks: int = 0  # whether the task names a block of the slice's rows, as if it were the slice
+    rows_each: int = 1  # in the buffers, for each of the slice's rows
 
 
 @op(Update)
@@ -168,7 +169,7 @@ def update(real: Real, rule: Rule, bfloat16: bool) -> Kernel:
         limit = work * (task.share + 1) // task.shares
         fetched = 0
         first_row = task.first if layer.in_blocks else 0
-        count = task.stop - task.first if layer.in_blocks else task.slice.rows
+        count = task.stop - task.first if layer.in_blocks else task.slice.rows * layer.rows_each
         all_deltas = at(layer.deltas, first_row, 0)
         depth = parts(count, 2) if bfloat16 else count
         for top in range(BIAS_ROW, layer.depth, layer.block):

@@ -16,7 +16,7 @@ from backjit.cpu.simd.vectors import Formula, Matrix, apply_pair, load, store
 
 _ = helper(randomness.scramble)
 row_key = helper(randomness.row_key)
-is_dropped = helper(randomness.is_dropped)
+random_bits = helper(randomness.random_bits)
 
 
 class InPlace(NamedTuple):
@@ -56,7 +56,7 @@ def drop(real: Real) -> Kernel:
         for row in range(task.first, task.stop):
             key = row_key(layer.key, task.job.steps_done + task.slice.step, task.slice.rows_before + row)
             for column in range(layer.width):
-                factor = real(0) if is_dropped(key, column, threshold) else growth
+                factor = real(0) if random_bits(key, column) < threshold else growth
                 layer.values[row, column] *= factor
                 if layer.wants_slopes:
                     layer.slopes[row, column] *= factor

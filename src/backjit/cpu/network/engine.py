@@ -33,6 +33,8 @@ FEW_COLUMNS = 16
 
 
 class CpuNetwork(CpuEngine):
+    _planner_type = NetworkPlanner
+
     def __init__(self, network: Network, descent: Descent, setup: Setup) -> None:
         super().__init__(setup, network.widths, network.graph.buffer_sizes)
         self.network = network
@@ -149,7 +151,7 @@ class CpuNetwork(CpuEngine):
         slice_rows = padded(parts(batch_size, slices), TILE_ROWS)
         precision = self.setup.precision
         workspace = Workspace(self.network, self.descent, self._parameters, source, slice_rows, True, precision)
-        return NetworkPlanner(workspace, batch_size)
+        return self._planner_type(workspace, batch_size)
 
     def _means(self, program: Program, data: Dataset, order: NDArray[np.int64] | None) -> NDArray[np.float64]:
         totals = np.zeros(NETWORK_TOTALS)

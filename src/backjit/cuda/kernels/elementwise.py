@@ -13,7 +13,7 @@ from backjit.cuda.primitives import lift, raw
 
 _ = helper(randomness.scramble)
 row_key = helper(randomness.row_key)
-is_dropped = helper(randomness.is_dropped)
+random_bits = helper(randomness.random_bits)
 
 
 class InPlace(NamedTuple):
@@ -39,7 +39,7 @@ def change(real: Any, activation: Callable[..., Any] | None, threads: int) -> An
             at = row * layer.input_pitch + column
             if drops:
                 key = row_key(settings.key, batch.steps_done, batch.rows_before + row)
-                slope = real(0) if is_dropped(key, column, np.uint32(settings.threshold)) else settings.growth
+                slope = real(0) if random_bits(key, column) < np.uint32(settings.threshold) else settings.growth
                 buffers[layer.values + at] *= slope
             else:
                 buffers[layer.values + at], slope = activate(buffers[layer.values + at])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from backjit.layers.base import Shape
+from backjit.learning.boltzmann.stack import Stack
 from backjit.learning.learner import Learner
 from backjit.learning.network_learner import NetworkLearner
 from backjit.learning.perceptron_learner import PerceptronLearner
@@ -23,11 +24,7 @@ FARTHEST_CENTRE = 100
 
 
 def export(learner: Learner, dtype: np.dtype[Any] | None) -> bytes:
-    scaler = learner.metadata.scaler
-    if dtype is None:
-        dtype = (
-            np.dtype(np.float64) if scaler and needs_float64(scaler.centres, scaler.factors) else learner.setup.dtype
-        )
+    dtype = _input_dtype(learner) if dtype is None else dtype
     form = learner.traits.sequences
     if form is None:
         rows = graph_input("X", dtype, *learner.traits.shapes[0]).reshape(learner.inputs.width)
@@ -35,6 +32,20 @@ def export(learner: Learner, dtype: np.dtype[Any] | None) -> bytes:
     length = form.length or "steps"
     steps = graph_input("X", np.int64, length) if form.tokens else graph_input("X", dtype, length, form.channels)
     return with_outputs(learner, scores_of(learner, steps), has_steps=len(learner.traits.shapes[-1]) > 1)
+
+
+def export_features(state: Learner | Stack, dtype: np.dtype[Any] | None) -> bytes:
+    """A graph whose one output is what Boltzmann machines' `transform` gives."""
+    first = state.learners[0]
+    values = graph_input("X", _input_dtype(first) if dtype is None else dtype, first.inputs.width)
+    for learner in state.learners:
+        values = scores_of(learner, values)
+    return serialise({"features": (values, state.learners[-1].traits.shapes[-1])})
+
+
+def _input_dtype(learner: Learner) -> np.dtype[Any]:
+    scaler = learner.metadata.scaler
+    return np.dtype(np.float64) if scaler and needs_float64(scaler.centres, scaler.factors) else learner.setup.dtype
 
 
 def needs_float64(centres: Any, factors: Any) -> bool:
@@ -60,7 +71,7 @@ def _network_scores(learner: NetworkLearner, rows: Any) -> Any:
     if (scaler := learner.metadata.scaler) is not None:
         rows = (rows.cast(np.float64) - scaler.centres) * scaler.factors
     graph = learner.network.graph
-    weights = iter(learner.weights())
+    weights = iter(learner.engine.weights())
     if not graph.nodes[0].layer.traits.is_lookup:
         rows = rows.cast(learner.setup.dtype)
     buffers = {graph.input.buffer: rows if graph.input.has_steps else rows.reshape(*graph.input.shape)}

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit import activations
+from backjit.graph.boltzmann import Gibbs
 from backjit.graph.lowering import LoweringTable
 from backjit.graph.nodes import Node
 from backjit.layers import Activation, BatchNorm, Dense, Dropout, Flatten, LayerNorm, Reshape
@@ -49,7 +50,7 @@ def activation(node: Node, weights: Arrays, values: Any) -> Any:
     return result if isinstance(result, OnnxTensor) else values * 0.0 + result
 
 
-@LOWERINGS.register(Dropout, Fork)
+@LOWERINGS.register(Dropout, Fork, Gibbs)
 def unchanged(node: Node, weights: Arrays, values: Any) -> Any:
     return values
 

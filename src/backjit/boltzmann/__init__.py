@@ -1,0 +1,1 @@
+"""Restricted Boltzmann machines and deep belief nets: their training functions, and what those return."""

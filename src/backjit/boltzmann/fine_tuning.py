@@ -1,0 +1,91 @@
+"""From a stack of machines to an ordinary network."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backjit.data.arrays import as_array
+from backjit.data.dataset import make_dataset
+from backjit.data.targets import TargetSpec
+from backjit.distributed.ranks import communicating
+from backjit.layers import Dense
+from backjit.learning.boltzmann.learner import MachineLearner
+from backjit.learning.boltzmann.stack import features
+from backjit.learning.parallel import train_best
+from backjit.learning.progress import showing_progress
+from backjit.model import Model
+from backjit.storage.checkpoints import checkpoint_file
+from backjit.tables.tasks import is_categorical
+from backjit.tables.training import spec_for_task, task_of, usual_loss
+from backjit.training.network import NetworkOptions, assemble_network, train
+from backjit.utils.communicator import Communicator
+from backjit.utils.keywords import refuse_foreign
+
+FIXED = {"layers", "initial_weights", "scaling", "restarts", "truncate"}
+HEAD_ROWS = 4096
+"""A regressor's head starts as the ridge regression of at most this many rows."""
+
+
+def fine_tune(learners: Sequence[MachineLearner], X: Any, y: Any, task: str, keywords: dict[str, Any]) -> Model:
+    refuse_foreign(keywords)
+    if unknown := sorted(keywords.keys() - ({"loss", *(train.__wrapped__.__kwdefaults__)} - FIXED)):  # type: ignore[attr-defined]
+        raise TypeError(f"fine_tune has no keyword {unknown[0]!r}")
+    first = learners[0]
+    setup = first.setup
+    keywords = {"dtype": setup.dtype, "device": setup.device, "threads": setup.threads, "loss": None} | keywords
+    keywords["checkpoint"] = checkpoint_file(keywords.get("checkpoint"))
+    with (
+        communicating(keywords.pop("comm", None)) as comm,
+        showing_progress(keywords.pop("progress", "auto"), comm) as bar,
+    ):
+        options = NetworkOptions(layers=(), **keywords)
+        inputs = first.inputs.read(X)
+        if first.inputs.must_densify(inputs):
+            raise TypeError("X is sparse, but this model was trained on dense rows: pass X.toarray()")
+        targets = as_array("y", y)
+        task = task_of(task, options.loss, options.classes, any(comm.gather(is_categorical(y))), targets.ndim)
+        spec = spec_for_task(task, options.loss, options.classes, comm, targets)
+        weights = [learner.weights()[0][:2] for learner in learners]
+        scaler = first.metadata.scaler and first.metadata.scaler.copy()
+        if scaler:
+            scaler.settle()
+        options = replace(
+            options,
+            layers=[*(Dense(learner.network.units, "sigmoid") for learner in learners), Dense(spec.outputs)],
+            loss=options.loss or usual_loss(spec.task, spec.outputs),
+            classes=spec.classes if spec.task == "classification" else options.classes,
+            initial_weights=[*weights, _head(learners, inputs, targets, spec, options, comm)],
+            scaler=scaler,
+            scaling=scaler and scaler.kind,
+        )
+        trainers = assemble_network(inputs, (), first.metadata.columns, y, options, comm)
+        return Model(train_best(trainers, options.threads, bar))
+
+
+def _head(
+    learners: Sequence[MachineLearner],
+    inputs: Any,
+    y: NDArray[Any],
+    spec: TargetSpec,
+    options: NetworkOptions,
+    comm: Communicator,
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Zeros, so that the first steps do not spoil the layers below. But raw amounts may lie too far from zero."""
+    first = learners[0]
+    units = learners[-1].network.units
+    data = make_dataset(inputs, y, spec, np.dtype(np.float64), options.sample_weight, rows=options.rows)
+    first.check_values(inputs, data.kept)
+    if spec.task != "regression" or spec.link != "identity":
+        return np.zeros((units, spec.outputs)), np.zeros(spec.outputs)
+    rows = data.sample(max(1, HEAD_ROWS // comm.size))
+    own = features(learners[1:], first.forward(first.inputs.for_engine(inputs), "values", rows))
+    top = np.concatenate(comm.gather(own), dtype=np.float64)
+    targets = np.concatenate(comm.gather(data.targets[rows]))
+    centred = top - top.mean(axis=0)
+    gram = centred.T @ centred
+    ridge = 1e-2 * np.trace(gram) / units + 1e-6
+    matrix = np.linalg.solve(gram + ridge * np.eye(units), centred.T @ (targets - targets.mean(axis=0)))
+    return matrix, targets.mean(axis=0) - top.mean(axis=0) @ matrix

@@ -1,0 +1,211 @@
+"""`train_rbm` and `train_dbn`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from backjit.boltzmann.layerwise import options_above
+from backjit.boltzmann.models import BeliefNet, BoltzmannMachine
+from backjit.data.dataset import Dataset
+from backjit.data.frames import column_names
+from backjit.data.inputs import as_inputs
+from backjit.distributed.ranks import communicating, require_agreement
+from backjit.graph.boltzmann import Gibbs, Machine
+from backjit.graph.descent import checked_descent
+from backjit.graph.engines import Setup
+from backjit.learning.assembly import Blueprint, assemble
+from backjit.learning.boltzmann.learner import MachineLearner
+from backjit.learning.boltzmann.stack import Stack
+from backjit.learning.boltzmann.visible import base_biases
+from backjit.learning.metadata import Metadata
+from backjit.learning.options import TrainingOptions
+from backjit.learning.parallel import train_best
+from backjit.learning.progress import Progress, showing_progress
+from backjit.optimizers import Adam, Optimizer
+from backjit.schedules import inverse_time
+from backjit.storage.checkpoints import checkpoint_file
+from backjit.utils.arguments import whole_number
+from backjit.utils.communicator import Communicator
+from backjit.utils.keywords import refuse_foreign, translates_keywords
+
+FIRST_RATE = 0.01
+HALVING_STEPS = 1000
+"""The default rate halves in so many steps, and falls as 1/steps from then on, so that the chains can keep up."""
+FEWEST_STEPS = 8000
+MOST_EPOCHS = 2000
+FEWEST_EPOCHS = 10
+
+
+@translates_keywords
+def train_rbm(
+    X: Any,
+    units: int,
+    *,
+    visible: Literal["binary", "gaussian"] = "binary",
+    method: Literal["persistent", "contrastive"] = "persistent",
+    gibbs_steps: int = 1,
+    optimizer: Optimizer | None = None,
+    epochs: int | None = None,
+    batch_size: int | Literal["full"] = 64,
+    shuffle: bool = True,
+    seed: int | None = 0,
+    sample_weight: Any = None,
+    validation: Any = None,
+    patience: int | None = None,
+    l1: float = 0,
+    l2: float = 0,
+    clip_norm: float | None = None,
+    rows: Any = None,
+    initial_weights: Sequence[Sequence[Any]] | None = None,
+    dtype: DTypeLike = "float32",
+    threads: int | None = None,
+    device: str = "cpu",
+    comm: Any = None,
+    sync_every: int = 1,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | Literal["auto"] = "auto",
+    callback: Callable[[BoltzmannMachine], object] | None = None,
+) -> BoltzmannMachine:
+    """Train a restricted Boltzmann machine. The keywords that are not described here are those of `train`.
+
+    Args:
+        X: (rows, columns), dense or sparse.
+        units: The number of hidden units, which are binary.
+        visible: "binary" takes values from 0 to 1, as probabilities. "gaussian" takes any numbers: it standardises
+            each column, and gives it noise with a variance of 1.
+        method: With "persistent", a chain for each row of a batch runs on from step to step, which gives the better
+            likelihood. With "contrastive", the chains start from the batch's rows, which reconstructs better.
+        gibbs_steps: Those that the chains take for each step of the weights.
+        optimizer: By default Adam, at a rate that starts at 0.01, halves in 1,000 steps, and goes on falling.
+        epochs: By default 10, or as many more as make 8,000 steps, up to 2,000.
+        validation: A fraction of the rows to hold out, or other rows. The best epoch's weights are then returned.
+
+    Raises:
+        ValueError, TypeError: The message names the argument and the cause.
+        DivergenceError: The loss is not finite, or is many times that of the untrained model.
+    """
+    options = MachineOptions(
+        visible=visible,
+        method=method,
+        gibbs_steps=gibbs_steps,
+        optimizer=optimizer,
+        epochs=epochs,
+        batch_size=batch_size,
+        shuffle=shuffle,
+        seed=seed,
+        sample_weight=sample_weight,
+        validation=_as_validation(validation),
+        patience=patience,
+        l1=l1,
+        l2=l2,
+        clip_norm=clip_norm,
+        rows=rows,
+        initial_weights=initial_weights,
+        dtype=dtype,
+        threads=threads,
+        device=device,
+        sync_every=sync_every,
+        checkpoint=checkpoint_file(checkpoint),
+        callback=callback,
+    )
+    with communicating(comm) as ranks, showing_progress(progress, ranks) as bar:
+        return BoltzmannMachine(train_machine(X, units, options, ranks, bar))
+
+
+def train_dbn(X: Any, units: Sequence[int], **options: Any) -> BeliefNet:
+    """Train a deep belief net: machines one after another, each on the hidden probabilities of the one below.
+
+    Args:
+        units: Each machine's hidden units, from the lowest.
+        options: The keywords of `train_rbm`, for every machine. Only the lowest has `visible` units of that kind, and
+            `initial_weights` has an entry for each. A `callback` is given the machine that is learning. Each has a
+            `checkpoint` of its own: the path, and then that path with ".1", ".2" and so on.
+    """
+    refuse_foreign(options)
+    if unknown := sorted(options.keys() - train_rbm.__wrapped__.__kwdefaults__.keys()):  # type: ignore[attr-defined]
+        raise TypeError(f"train_dbn has no keyword {unknown[0]!r}")
+    if not isinstance(units, Sequence | np.ndarray) or not len(units):
+        raise TypeError(f"units must be a list with a number for each layer, such as [256, 128], not {units!r}")
+    sizes = [whole_number("units", size, at_least=1) for size in units]
+    starts = options.pop("initial_weights", None)
+    if starts is not None and len(starts) != len(sizes):
+        raise ValueError(f"initial_weights has {len(starts)} entries, but there are {len(sizes)} machines")
+    checkpoint = checkpoint_file(options.pop("checkpoint", None))
+    validation = _as_validation(options.pop("validation", None))
+    learners: list[MachineLearner] = []
+    with (
+        communicating(options.pop("comm", None)) as ranks,
+        showing_progress(options.pop("progress", "auto"), ranks) as bar,
+    ):
+        shared = MachineOptions(validation=validation, **options)
+        for number, size in enumerate(sizes):
+            if learners:
+                X, shared = options_above(learners[-1], X, replace(shared, visible="binary"))
+            own = replace(
+                shared,
+                initial_weights=None if starts is None else [starts[number]],
+                checkpoint=checkpoint and checkpoint.numbered(number),
+            )
+            learners.append(train_machine(X, size, own, ranks, bar))
+    return BeliefNet(Stack(tuple(learners)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MachineOptions(TrainingOptions):
+    """With the keywords of `train_rbm` that only machines have."""
+
+    visible: str = "binary"
+    method: str = "persistent"
+    gibbs_steps: int = 1
+    optimizer: Optimizer | None = None
+    batch_size: int | Literal["full"] = 64
+    l1: float = 0
+    l2: float = 0
+    clip_norm: float | None = None
+    takes_any_values: bool = False
+    as_model: Callable[[Any], Any] = BoltzmannMachine
+
+
+class MachineBlueprint(Blueprint):
+    has_targets = False
+
+    def __init__(self, units: int, options: MachineOptions) -> None:
+        self._units = units
+        self._options = options
+
+    def default_epochs(self, data: Dataset, comm: Communicator) -> int:
+        steps = self._options.make_batching(comm).steps(comm.total(len(data)))
+        return min(MOST_EPOCHS, max(FEWEST_EPOCHS, FEWEST_STEPS // steps))
+
+    def build(self, metadata: Metadata, setup: Setup, data: Dataset, epochs: int, comm: Communicator) -> MachineLearner:
+        options = self._options
+        rows = comm.total(len(data))
+        chains = metadata.batching.rows_in_batch(rows)
+        metadata.batching = batching = replace(metadata.batching, batch_size=chains)
+        steps = batching.steps(rows)
+        inputs = data.inputs.shape[1]
+        gibbs = Gibbs(inputs, chains, options.visible, options.method, options.gibbs_steps, options.takes_any_values)
+        optimizer = options.optimizer or Adam(inverse_time(FIRST_RATE, decay=steps / HALVING_STEPS))
+        descent = checked_descent(optimizer, options.l1, options.l2, options.clip_norm)
+        descent = descent.for_training(batching.seed, steps, epochs)
+        learner = MachineLearner(Machine.of(self._units, gibbs), descent, metadata, setup)
+        learner.start_biases = base_biases(options.visible, data, metadata.scaler, comm)
+        return learner
+
+
+def train_machine(X: Any, units: int, options: MachineOptions, comm: Communicator, bar: Progress) -> MachineLearner:
+    require_agreement(vars(options) | {"units": units}, comm)
+    if not isinstance(options.optimizer, Optimizer | None):
+        raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {options.optimizer!r}")
+    options = replace(options, scaling="standard" if options.visible == "gaussian" else None)
+    trainers = assemble(MachineBlueprint(units, options), as_inputs(X), column_names(X), None, options, comm)
+    return cast(MachineLearner, train_best(trainers, options.threads, bar))
+
+
+def _as_validation(validation: Any) -> Any:
+    """Rows of their own go on as the pair (X, y) that other models have."""
+    return validation if validation is None or np.isscalar(validation) else (validation, None)
