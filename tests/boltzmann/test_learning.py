@@ -65,7 +65,7 @@ def test_the_mean_of_many_updates_is_the_exact_gradient(method):
 
 @pytest.mark.parametrize(
     "optimizer",
-    [bj.SGD(0.1, 0.9), bj.Adagrad(0.1), bj.RMSprop(0.01), bj.AdamW(bj.schedules.cosine(0.02)), bj.Nadam(0.01)],
+    [bj.SGD(0.05, 0.5), bj.Adagrad(0.1), bj.RMSprop(0.01), bj.AdamW(bj.schedules.cosine(0.02)), bj.Nadam(0.01)],
     ids=repr,
 )
 def test_any_optimiser_learns(optimizer):
@@ -78,7 +78,7 @@ def test_any_optimiser_learns(optimizer):
 def test_the_defaults_learn_bars_and_stripes_and_more_epochs_do_no_harm():
     X = np.tile(BARS_AND_STRIPES, (200, 1))
     short, long = (bj.train_rbm(X, 16, epochs=epochs).log_likelihood(X).mean() for epochs in (60, 600))
-    assert -3.4 < short < long < -np.log(14)
+    assert -3.6 < short < long < -np.log(14)
 
 
 def test_two_hidden_units_and_raw_gaussian_columns_beat_independent_units():

@@ -73,7 +73,7 @@ class AbsentCard(card.Card):
         kernel, signature = launch.kernel, tuple(map(typeof, launch.arguments))
         if kernel not in REPORT:
             REPORT[kernel] = signature, inspect(kernel, signature)
-        assert REPORT[kernel][0] == signature, "a kernel's constants must fix the types of its arguments"
+        assert REPORT[kernel][0] == signature, f"its constants must fix its types: {REPORT[kernel][0]} or {signature}"
 
 
 def inspect(kernel, signature):

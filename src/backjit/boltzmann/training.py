@@ -25,16 +25,21 @@ from backjit.learning.metadata import Metadata
 from backjit.learning.options import TrainingOptions
 from backjit.learning.parallel import train_best
 from backjit.learning.progress import Progress, showing_progress
-from backjit.optimizers import Adam, Optimizer
-from backjit.schedules import inverse_time
+from backjit.optimizers import SGD, Adam, Optimizer
+from backjit.schedules import inverse_steps
 from backjit.storage.checkpoints import checkpoint_file
 from backjit.utils.arguments import whole_number
 from backjit.utils.communicator import Communicator
 from backjit.utils.keywords import refuse_foreign, translates_keywords
 
-FIRST_RATE = 0.01
-HALVING_STEPS = 1000
-"""The default rate halves in so many steps, and falls as 1/steps from then on, so that the chains can keep up."""
+DEFAULT_OPTIMIZERS = {
+    "binary": SGD(inverse_steps(0.3, halving=300)),
+    "gaussian": Adam(inverse_steps(0.01, halving=300), betas=(0.5, 0.999)),
+}
+"""The rate falls, so that the chains keep up with the weights. It never reaches 0, so learning can always go on.
+
+Momentum makes the weights run ahead of the chains. But Gaussian units have no bound, and plain descent can blow up.
+"""
 FEWEST_STEPS = 8000
 MOST_EPOCHS = 2000
 FEWEST_EPOCHS = 10
@@ -80,7 +85,8 @@ def train_rbm(
         method: With "persistent", a chain for each row of a batch runs on from step to step, which gives the better
             likelihood. With "contrastive", the chains start from the batch's rows, which reconstructs better.
         gibbs_steps: Those that the chains take for each step of the weights.
-        optimizer: By default Adam, at a rate that starts at 0.01, halves in 1,000 steps, and goes on falling.
+        optimizer: Any but `LBFGS`. By default it is `SGD(inverse_steps(0.3, 300))` for binary units, and
+            `Adam(inverse_steps(0.01, 300), betas=(0.5, 0.999))` for Gaussian ones.
         epochs: By default 10, or as many more as make 8,000 steps, up to 2,000.
         validation: A fraction of the rows to hold out, or other rows. The best epoch's weights are then returned.
 
@@ -189,7 +195,7 @@ class MachineBlueprint(Blueprint):
         steps = batching.steps(rows)
         inputs = data.inputs.shape[1]
         gibbs = Gibbs(inputs, chains, options.visible, options.method, options.gibbs_steps, options.takes_any_values)
-        optimizer = options.optimizer or Adam(inverse_time(FIRST_RATE, decay=steps / HALVING_STEPS))
+        optimizer = options.optimizer or DEFAULT_OPTIMIZERS[gibbs.visible]
         descent = checked_descent(optimizer, options.l1, options.l2, options.clip_norm)
         descent = descent.for_training(batching.seed, steps, epochs)
         learner = MachineLearner(Machine.of(self._units, gibbs), descent, metadata, setup)

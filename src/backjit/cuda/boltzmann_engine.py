@@ -58,7 +58,6 @@ class Contrasting(Learning, Sampling):
 
     def _plan(self, job: Job) -> list[Launch]:
         machine = self._machine
-        real = self._source.real
         learns = bool(self._step.gradients)
         is_sparse = self._source.columns is not None
         pairs = self._arrays.stage(self._pairs)
@@ -70,14 +69,14 @@ class Contrasting(Learning, Sampling):
             self.run_chains(machine.gibbs, self._net.descent.seed)
         else:
             self.up(DATA)
-        contrast = boltzmann.contrast(real, machine.gibbs.units, TUNING.warp)
+        contrast = boltzmann.contrast(self._source, machine.gibbs.units, TUNING.warp)
         arguments = pairs, job, self._net.optimizer_state, self._places, int(learns), self.results.array
         self._moves.append(Launch(contrast, self.slice_rows, arguments))
         if learns:
             size = machine.inputs + 1, machine.units, 2 * self.slice_rows
             of_deltas = self._arrays.stage(self._pairs._replace(deltas=self._pairs.outputs))
             self._multiply(Product(boltzmann.pair_operands, UPDATE, self._net.descent.rule, size), of_deltas)
-            of_biases = boltzmann.visible_gradient(real, TUNING.block)
+            of_biases = boltzmann.visible_gradient(self._source, TUNING.block)
             self._stride(of_biases, machine.inputs, pairs, job, self.gradient, self._places)
         return self._moves + self._update(self._step, self.results.array)
 

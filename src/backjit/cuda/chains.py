@@ -89,7 +89,7 @@ class Chain(Program):
         for number, (timeline, steps) in enumerate(zip(graph.timelines, workspace.steps, strict=True)):
             targets = int(has_targets and number == graph.nodes[-1].output.timeline)
             arguments = stage, job, timeline, steps, workspace.steps[timeline.parent].offsets, targets
-            launches.append(Launch(timelines.lay_out(TUNING.block), 1, arguments))
+            launches.append(Launch(timelines.lay_out(self._source, TUNING.block), 1, arguments))
         if graph.input.has_steps and not reads_in_place:
             number = graph.input.timeline
             of_steps = job._replace(order=workspace.steps[number].sources)
@@ -153,7 +153,7 @@ class Learning(Chain):
         real = self._source.real
         last = self._scores
         loss, number = self._net.network.objective.apart_from_number()
-        compare = scores.compare(real, loss, self._labelled, TUNING.warp)
+        compare = scores.compare(self._source, loss, self._labelled, TUNING.warp)
         if not last.has_steps:
             return [self._a_warp_each_row(compare, last, job, real(number), self.results.array)]
         step_marks = self._card.empty(self._workspace.rows_in(last.timeline) * NETWORK_TOTALS, real)

@@ -67,8 +67,7 @@ def sum_of_rows(data: Dataset) -> int:
     parts = (data.rows_at(np.arange(start, min(len(data), start + step))) for start in range(0, len(data), step))
     for rows in X.in_parts(data.kept) if isinstance(X, Sequences) else parts:
         if isinstance(X, SparseRows):
-            part = X.take(rows)
-            keys = _sums_between(_mixed(part.values, part.columns), part.row_starts)
+            keys = sparse_row_keys(X.take(rows))
         elif isinstance(X, Sequences):
             keys = _sums_in_order(_row_keys(X.take(rows).packed().steps, np.arange(X.shape[1])), X.lengths[rows])
         else:
@@ -81,6 +80,11 @@ def sum_of_rows(data: Dataset) -> int:
         keys += of_targets if data.targets_per_row is None else _sums_in_order(of_targets, data.targets_per_row[rows])
         total += int(scramble(keys).sum(dtype=np.uint64))
     return total
+
+
+def sparse_row_keys(rows: SparseRows) -> Any:
+    """A hash of each row's entries."""
+    return _sums_between(_mixed(rows.values, rows.columns), rows.row_starts)
 
 
 def _row_keys(table: NDArray[Any], places: NDArray[Any]) -> Any:

@@ -12,9 +12,11 @@ from sklearn.utils import check_random_state
 
 from backjit.boltzmann.models import BoltzmannMachine
 from backjit.boltzmann.training import MachineOptions, train_machine
-from backjit.data.sparse import is_sparse
+from backjit.compiler.randomness import scramble
+from backjit.data.sparse import as_sparse_rows, is_sparse
 from backjit.graph.parameters import Weights
 from backjit.learning.boltzmann.generating import visible_means
+from backjit.learning.fingerprints import sparse_row_keys
 from backjit.learning.learner import Learner
 from backjit.learning.prepared_data import check_weights
 from backjit.learning.progress import showing_progress
@@ -155,11 +157,15 @@ class BernoulliRBM(Twin, neural_network.BernoulliRBM):  # type: ignore[misc]
 
 
 def _pseudo_likelihood(machine: Any, X: Any, random: np.random.RandomState) -> NDArray[np.float64]:
+    """A row's own values pick its unit, so that its score does not depend on the other rows."""
     from scipy.sparse import csr_array
 
     rows, inputs = X.shape
-    picked = np.arange(rows), random.randint(0, inputs, rows)
-    X = csr_array(X) if is_sparse(X) else X
+    entries = csr_array(X, dtype=np.float64, copy=True)
+    entries.eliminate_zeros()
+    keys = scramble(sparse_row_keys(as_sparse_rows(entries)) + np.uint64(random.randint(2**31)))
+    picked = np.arange(rows), (keys % np.uint64(inputs)).astype(np.int64)
+    X = entries if is_sparse(X) else X
     flips = csr_array((1 - 2.0 * X[picked], picked), X.shape)
     rise = machine.free_energy(X + flips) - machine.free_energy(X)
     scores: NDArray[np.float64] = -inputs * np.logaddexp(0, -rise)

@@ -114,8 +114,9 @@ def set_states(real: Any, threads: int) -> Any:
 
 
 @kernel
-def contrast(real: Any, visible: VisibleUnits, lanes: int) -> Any:
+def contrast(source: Source, visible: VisibleUnits, lanes: int) -> Any:
     """As the CPU's, with a warp for each row."""
+    real = source.real
     influence = lift(lambda xp, *values: (visible.influence(xp, *values),), 1)
     loss = lift(lambda xp, *values: (visible.loss(xp, *values),), 1)
     squash = lift(sigmoid, 2)
@@ -151,8 +152,9 @@ def contrast(real: Any, visible: VisibleUnits, lanes: int) -> Any:
 
 
 @kernel
-def visible_gradient(real: Any, threads: int) -> Any:
+def visible_gradient(source: Source, threads: int) -> Any:
     """That of the visible biases. A thread takes one input."""
+    real = source.real
 
     def sum_differences(stage: Stage, job: Job, gradient: Any, places: Places) -> None:
         layer = stage.layer

@@ -8,7 +8,7 @@ from numba import cuda
 from backjit.activations import sigmoid
 from backjit.cuda.jit import helper, kernel
 from backjit.cuda.kernels.dense import Addresses
-from backjit.cuda.kernels.rows import Job
+from backjit.cuda.kernels.rows import Job, Source
 from backjit.cuda.kernels.stage import Stage, move_on, slice_of
 from backjit.cuda.primitives import lift, raw, warp_max, warp_sum
 from backjit.graph.engines import CORRECT, LOSS, NETWORK_TOTALS
@@ -93,8 +93,8 @@ def put_marks(marks: Any, place: int, correct_and_loss: Any) -> None:
 
 
 @kernel
-def compare(real: Any, loss: Loss, labelled: bool, lanes: int) -> Any:
-    compare_row = comparer(real, loss, labelled, lanes)
+def compare(source: Source, loss: Loss, labelled: bool, lanes: int) -> Any:
+    compare_row = comparer(source.real, loss, labelled, lanes)
 
     def compare_rows(stage: Stage, job: Job, number: Any, marks: Any) -> None:
         """`marks` is (places, totals): each row's part in them."""

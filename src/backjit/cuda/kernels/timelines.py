@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from backjit.cuda.jit import helper, kernel
-from backjit.cuda.kernels.rows import Job
+from backjit.cuda.kernels.rows import Job, Source
 from backjit.cuda.kernels.stage import NEXT, NOW, Stage, move_on, slice_of
 from backjit.graph import slices, timelines
 from backjit.graph.engines import NETWORK_TOTALS
@@ -31,7 +31,7 @@ class Steps(NamedTuple):
 
 
 @kernel
-def lay_out(threads: int) -> Any:
+def lay_out(source: Source, threads: int) -> Any:
     """One block."""
 
     def lay_out_steps(
