@@ -42,7 +42,7 @@ STEPS = np.arange(10)
         (schedules.step(1, every=2, factor=0.5), 0.5 ** (STEPS // 4)),
         (schedules.exponential(1, 0.25), 0.5**STEPS),
         (schedules.inverse_time(1, decay=2, power=2), 1 / (1 + STEPS) ** 2),
-        (schedules.inverse_steps(2, halving=4), 8 / (4 + STEPS)),
+        (schedules.inverse_steps(2, scale=4, power=2), 32 / (4 + STEPS) ** 2),
         (schedules.cosine(2), 1 + np.cos(np.pi * STEPS / 10)),
         (schedules.cosine(2, warmup=0.2), [1, 2, *(1 + np.cos(np.pi * np.arange(8) / 8))]),
         (schedules.cosine(3, final=1, steps=4), 2 + np.cos(np.pi * np.minimum(STEPS / 4, 1))),

@@ -52,7 +52,7 @@ class _FromRate(Schedule, ABC):
                 whole_number(name, 1 if (name, value) == ("steps", None) else value, at_least=1)
             else:
                 below = 1 if name in ("warmup", "factor", "rise") else math.inf
-                real_number(name, value, positive=name in ("every", "rise", "halving"), below=below)
+                real_number(name, value, positive=name in ("every", "rise", "scale"), below=below)
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,13 @@ class inverse_time(_FromRate):
 
 @dataclass(frozen=True)
 class inverse_steps(_FromRate):
-    """rate / (1 + steps / halving). It needs no epochs, so it suits a stream."""
+    """rate / (1 + steps / scale)^power. It needs no epochs, so it suits a stream."""
 
-    halving: float = 1000.0
+    scale: float = 1000.0
+    power: float = 1.0
 
     def at(self, clock: Clock) -> NDArray[np.float64]:
-        return self.rate / (1 + clock.steps / self.halving)
+        return self.rate / (1 + clock.steps / self.scale) ** self.power
 
 
 def _half_wave(start: float, end: float, share: NDArray[np.float64]) -> NDArray[np.float64]:

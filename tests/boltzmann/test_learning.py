@@ -78,7 +78,8 @@ def test_any_optimiser_learns(optimizer):
 def test_the_defaults_learn_bars_and_stripes_and_more_epochs_do_no_harm():
     X = np.tile(BARS_AND_STRIPES, (200, 1))
     short, long = (bj.train_rbm(X, 16, epochs=epochs).log_likelihood(X).mean() for epochs in (60, 600))
-    assert -3.6 < short < long < -np.log(14)
+    assert -4.5 < short < long  # independent pixels have −6.2
+    assert -3 < long < -np.log(14)
 
 
 def test_two_hidden_units_and_raw_gaussian_columns_beat_independent_units():

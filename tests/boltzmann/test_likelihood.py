@@ -6,7 +6,7 @@ from scipy import sparse, stats
 from scipy.special import expit
 
 import backjit as bj
-from backjit.learning.boltzmann import likelihood
+from backjit.learning.boltzmann import annealing, likelihood
 from tests.helpers import learner_of
 from tests.machines import binary_rows, machine_weights
 from tests.reference import boltzmann as reference
@@ -59,7 +59,16 @@ def test_a_stack_samples_its_top_machine_and_draws_downwards():
 def test_annealing_agrees_with_enumeration(inputs, visible):
     learner = learner_of(bj.train_rbm(binary_rows(300, inputs), 10, visible=visible, epochs=200))
     exact = likelihood.exact_log_partition(learner)
-    assert likelihood.annealed_log_partition(learner) == pytest.approx(exact, abs=0.1 if inputs < 20 else 1)
+    assert annealing.annealed_log_partition(learner) == pytest.approx(exact, abs=0.1 if inputs < 20 else 1)
+
+
+def test_annealing_finds_a_narrow_mode_that_the_data_does_not_lead_to():
+    rng = np.random.default_rng(0)
+    pattern = np.where(rng.random(200) < 0.5, 6.0, -6.0)
+    W = np.column_stack([pattern, rng.normal(0, 0.1, (200, 3))])
+    b = np.append(10 - np.logaddexp(0, pattern).sum() + 200 * np.log(2), np.zeros(3))
+    learner = learner_of(machine(rng.random((50, 200)) < 0.5, (W, b, np.zeros(200))))
+    assert annealing.annealed_log_partition(learner) == pytest.approx(likelihood.exact_log_partition(learner), abs=0.2)
 
 
 def test_a_large_machine_is_annealed_and_the_answer_follows_its_weights():

@@ -121,7 +121,7 @@ def sequences_equal_one_process():
 def machines_agree_and_learn():
     X, mine = np.tile(BARS_AND_STRIPES, (50, 1)), own(700)
     for sync_every in (1, 3):
-        model = bj.train_rbm(X[mine], 16, epochs=150, comm=COMM, sync_every=sync_every)
+        model = bj.train_rbm(X[mine], 16, epochs=500, comm=COMM, sync_every=sync_every)
         assert_agreed(model.update(X))  # so the chains agree too
         assert model.log_likelihood(X).mean() > -4
     resumed = bj.train_rbm(X[mine], 4, epochs=1, comm=COMM).resume(X[mine], 2, comm=COMM)

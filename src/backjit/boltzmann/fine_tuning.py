@@ -35,7 +35,7 @@ def fine_tune(learners: Sequence[MachineLearner], X: Any, y: Any, task: str, key
         raise TypeError(f"fine_tune has no keyword {unknown[0]!r}")
     first = learners[0]
     setup = first.setup
-    keywords = {"dtype": setup.dtype, "device": setup.device, "threads": setup.threads, "loss": None} | keywords
+    keywords = {"dtype": setup.dtype, "device": setup.device, "threads": setup.threads, "loss": None, **keywords}
     keywords["checkpoint"] = checkpoint_file(keywords.get("checkpoint"))
     with (
         communicating(keywords.pop("comm", None)) as comm,
@@ -59,7 +59,7 @@ def fine_tune(learners: Sequence[MachineLearner], X: Any, y: Any, task: str, key
             classes=spec.classes if spec.task == "classification" else options.classes,
             initial_weights=[*weights, _head(learners, inputs, targets, spec, options, comm)],
             scaler=scaler,
-            scaling=scaler and scaler.kind,
+            scaling=None if scaler is None else scaler.kind,
         )
         trainers = assemble_network(inputs, (), first.metadata.columns, y, options, comm)
         return Model(train_best(trainers, options.threads, bar))

@@ -113,7 +113,7 @@ class BoltzmannMachine(Generative):
         """One for each row, in nats. For Gaussian units it is the log of a density in the units of X.
 
         It is exact if a binary layer has at most 20 units. Otherwise it is estimated by annealed importance sampling,
-        which errs on the high side if it errs. The first call does that work, and later calls reuse it.
+        and is too high if that misses a mode. The first call does that work, and later calls reuse it.
         """
         return self._versions.read(likelihood.log_likelihood, X)
 

@@ -1,5 +1,6 @@
 """`train_rbm` and `train_dbn`."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -32,15 +33,7 @@ from backjit.utils.arguments import whole_number
 from backjit.utils.communicator import Communicator
 from backjit.utils.keywords import refuse_foreign, translates_keywords
 
-DEFAULT_OPTIMIZERS = {
-    "binary": SGD(inverse_steps(0.3, halving=300)),
-    "gaussian": Adam(inverse_steps(0.01, halving=300), betas=(0.5, 0.999)),
-}
-"""The rate falls, so that the chains keep up with the weights. It never reaches 0, so learning can always go on.
-
-Momentum makes the weights run ahead of the chains. But Gaussian units have no bound, and plain descent can blow up.
-"""
-FEWEST_STEPS = 8000
+FEWEST_STEPS = 40_000
 MOST_EPOCHS = 2000
 FEWEST_EPOCHS = 10
 
@@ -55,7 +48,7 @@ def train_rbm(
     gibbs_steps: int = 1,
     optimizer: Optimizer | None = None,
     epochs: int | None = None,
-    batch_size: int | Literal["full"] = 64,
+    batch_size: int | Literal["full"] = 32,
     shuffle: bool = True,
     seed: int | None = 0,
     sample_weight: Any = None,
@@ -85,9 +78,9 @@ def train_rbm(
         method: With "persistent", a chain for each row of a batch runs on from step to step, which gives the better
             likelihood. With "contrastive", the chains start from the batch's rows, which reconstructs better.
         gibbs_steps: Those that the chains take for each step of the weights.
-        optimizer: Any but `LBFGS`. By default it is `SGD(inverse_steps(0.3, 300))` for binary units, and
-            `Adam(inverse_steps(0.01, 300), betas=(0.5, 0.999))` for Gaussian ones.
-        epochs: By default 10, or as many more as make 8,000 steps, up to 2,000.
+        optimizer: Any but `LBFGS`. By default it is plain descent for binary units and Adam for Gaussian ones, at a
+            rate that falls. `summary()` shows it.
+        epochs: By default 10, or as many more as make 40,000 steps, up to 2,000.
         validation: A fraction of the rows to hold out, or other rows. The best epoch's weights are then returned.
 
     Raises:
@@ -168,7 +161,7 @@ class MachineOptions(TrainingOptions):
     method: str = "persistent"
     gibbs_steps: int = 1
     optimizer: Optimizer | None = None
-    batch_size: int | Literal["full"] = 64
+    batch_size: int | Literal["full"] = 32
     l1: float = 0
     l2: float = 0
     clip_norm: float | None = None
@@ -180,7 +173,7 @@ class MachineBlueprint(Blueprint):
     has_targets = False
 
     def __init__(self, units: int, options: MachineOptions) -> None:
-        self._units = units
+        self._units = whole_number("units", units, at_least=1)
         self._options = options
 
     def default_epochs(self, data: Dataset, comm: Communicator) -> int:
@@ -195,12 +188,23 @@ class MachineBlueprint(Blueprint):
         steps = batching.steps(rows)
         inputs = data.inputs.shape[1]
         gibbs = Gibbs(inputs, chains, options.visible, options.method, options.gibbs_steps, options.takes_any_values)
-        optimizer = options.optimizer or DEFAULT_OPTIMIZERS[gibbs.visible]
+        optimizer = options.optimizer or default_optimizer(gibbs.visible, self._units, steps)
         descent = checked_descent(optimizer, options.l1, options.l2, options.clip_norm)
         descent = descent.for_training(batching.seed, steps, epochs)
         learner = MachineLearner(Machine.of(self._units, gibbs), descent, metadata, setup)
         learner.start_biases = base_biases(options.visible, data, metadata.scaler, comm)
         return learner
+
+
+def default_optimizer(visible: str, units: int, epoch_steps: int) -> Optimizer:
+    """The rate falls far, or the weights would go on swinging between the modes that the chains are stuck in.
+
+    Momentum makes that worse. But Gaussian units have no bound, and plain descent can blow up on them.
+    """
+    scale = max(2000, epoch_steps)
+    if visible == "gaussian":
+        return Adam(inverse_steps(0.01, scale, power=2), betas=(0.5, 0.999))
+    return SGD(inverse_steps(min(0.4, round(1.6 / math.sqrt(units), 3)), scale, power=2))
 
 
 def train_machine(X: Any, units: int, options: MachineOptions, comm: Communicator, bar: Progress) -> MachineLearner:

@@ -26,7 +26,7 @@ from backjit.utils.communicator import SINGLE_PROCESS
 
 
 @dataclass(eq=False, repr=False)
-class BernoulliRBM(Twin, neural_network.BernoulliRBM):  # type: ignore[misc]
+class BernoulliRBM(Twin, neural_network.BernoulliRBM):
     """scikit-learn's parameters and attributes, with `device` and `threads`.
 
     It learns as scikit-learn's does: by persistent chains and plain descent, on the rows in order, from biases of zero.
@@ -120,7 +120,9 @@ class BernoulliRBM(Twin, neural_network.BernoulliRBM):  # type: ignore[misc]
 
     def _random(self) -> np.random.RandomState:
         """The generator that goes on from call to call."""
-        return vars(self).setdefault("random_state_", check_random_state(self.random_state))  # type: ignore[no-any-return]
+        if "random_state_" not in vars(self):
+            self.random_state_: np.random.RandomState = check_random_state(self.random_state)
+        return self.random_state_
 
     def _at_own_rate(self, draft: Any, _: Learner) -> Learner:
         draft.engine.descent = replace(draft.engine.descent, optimizer=SGD(self.learning_rate))

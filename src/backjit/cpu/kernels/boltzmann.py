@@ -48,7 +48,7 @@ SOFTPLUS_RISE = Formula(softplus_rise)
 
 @helper
 def key_of(task: Task, key: int, row: int) -> np.uint32:
-    return row_key(key, task.job.steps_done + task.slice.step, task.slice.rows_before + row)  # type: ignore[no-any-return]
+    return row_key(key, task.job.steps_done + task.slice.step, task.slice.rows_before + row)
 
 
 class Spread(NamedTuple):

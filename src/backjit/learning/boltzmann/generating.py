@@ -51,6 +51,7 @@ def sample(learner: MachineLearner, rows: int, steps: int, seed: int) -> NDArray
 def draw_visible(learner: MachineLearner, hidden: NDArray[Any], generator: np.random.Generator) -> NDArray[Any]:
     means = visible_means(learner, hidden)
     if learner.network.gibbs.visible == "gaussian":
-        return means + generator.standard_normal(means.shape, means.dtype)
-    drawn: NDArray[Any] = (generator.random(means.shape, means.dtype) < means).astype(means.dtype)
-    return drawn
+        means += generator.standard_normal(means.shape, means.dtype)
+        return means
+    drawn: NDArray[Any] = generator.random(means.shape, means.dtype) < means
+    return drawn.astype(means.dtype)

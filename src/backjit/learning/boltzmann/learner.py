@@ -22,7 +22,7 @@ from backjit.utils.communicator import Communicator
 
 class MachineLearner(NetworkLearner):
     network: Machine
-    _make_engine: Callable[..., Any] = staticmethod(machine_engine)  # type: ignore[assignment]
+    _make_engine: Callable[..., Any] = staticmethod(machine_engine)
 
     start_biases: NDArray[Any] | None = None
     """The base biases of a new machine, from its data."""

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.cpu.boltzmann.sampler import anneal
 from backjit.data.dataset import raise_bad_value
 from backjit.data.sparse import SparseRows
 from backjit.devices.protocols import NetworkEngine
 from backjit.errors import NotFiniteError
 from backjit.graph.engines import Setup
+from backjit.learning.boltzmann.annealing import annealed_log_partition
 from backjit.learning.boltzmann.generating import dense_engine
 from backjit.learning.boltzmann.learner import MachineLearner
 from backjit.learning.boltzmann.visible import dense_parts
@@ -22,8 +22,6 @@ FLOAT64 = np.dtype(np.float64)
 MOST_ENUMERATED = 20
 """Every state of a layer is summed over, if it has no more units than this."""
 STATES_AT_ONCE = 1 << 14
-ANNEALED_CHAINS = 128
-ANNEALING_STEPS = 10_000
 
 
 def free_energy(learner: MachineLearner, X: Any) -> NDArray[np.float64]:
@@ -75,26 +73,10 @@ def exact_log_partition(learner: MachineLearner) -> float:
         linear = hidden_biases + visible_biases @ matrix
         gram = matrix.T @ matrix
         total = _sum_over_states(units, lambda states: states @ linear + (states @ gram * states).sum(axis=1) / 2)
-        return total + inputs * math.log(2 * math.pi) / 2
+        return total + len(visible_biases) * math.log(2 * math.pi) / 2
     sides = (matrix, hidden_biases, visible_biases) if inputs < units else (matrix.T, visible_biases, hidden_biases)
     engine = _marginaliser(*sides, Setup(learner.setup.device, FLOAT64, learner.setup.threads))
     return _sum_over_states(min(inputs, units), lambda states: engine.predict(states, "values", 2)[:, 0])
-
-
-def annealed_log_partition(learner: MachineLearner) -> float:
-    """By annealed importance sampling from independent units (Salakhutdinov and Murray, 2008)."""
-    from scipy.special import logsumexp
-
-    machine = learner.network
-    weights = learner.engine.weights()
-    visible_biases, base_biases = (array.astype(FLOAT64) for array in weights[-1][:2])
-    if machine.gibbs.visible == "binary":
-        of_base = np.logaddexp(0, base_biases).sum()
-    else:  # annealing leaves out the square of the biases, which the free energy has
-        of_base = (np.square(base_biases) - np.square(visible_biases) + math.log(2 * math.pi)).sum() / 2
-    coldness = np.linspace(0, 1, ANNEALING_STEPS)
-    _, log_weights = anneal(machine, weights, learner.setup, ANNEALED_CHAINS, coldness, learner.metadata.batching.seed)
-    return float(of_base + machine.units * math.log(2) + logsumexp(log_weights) - math.log(ANNEALED_CHAINS))
 
 
 def _marginaliser(
