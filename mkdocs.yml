@@ -5,7 +5,7 @@ validation:
   anchors: warn
 nav:
   - Start: index.md
-  - Guides: [tables.md, sklearn.md, neuron-to-xor.md, perceptrons.md, networks.md, descent.md, images.md, sequences.md, streams.md]
+  - Guides: [tables.md, sklearn.md, neuron-to-xor.md, perceptrons.md, networks.md, descent.md, images.md, sequences.md, boltzmann.md, streams.md]
   - Running: [saving.md, data.md, gpu.md, clusters.md]
   - Look-up: [performance.md, reference.md, design.md]
 plugins:

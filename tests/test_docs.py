@@ -84,3 +84,12 @@ def test_the_sonar_example_agrees_with_the_paper_where_there_are_hidden_units():
     rows = [line.split() for line in run_example("sonar.py", os.environ["SONAR"]).splitlines()[2:]]
     assert len(rows) == 5
     assert all(abs(float(row[1]) - float(row[5])) < 0.04 for row in rows)
+
+
+@pytest.mark.skipif("FASHION_MNIST" not in os.environ, reason="set FASHION_MNIST to the folder of its four files")
+def test_the_boltzmann_examples(tmp_path):
+    report = run_example("boltzmann_pictures.py", os.environ["FASHION_MNIST"], cwd=tmp_path)
+    assert -200 < float(report.split()[-2]) < -100
+    assert (tmp_path / "boltzmann.png").exists()
+    rows = run_example("pretraining.py", os.environ["FASHION_MNIST"]).splitlines()[2:]
+    assert [float(row.split()[3]) > least for row, least in zip(rows, (0.65, 0.78, 0.87), strict=True)] == [True] * 3
