@@ -79,3 +79,17 @@ def test_a_large_machine_is_annealed_and_the_answer_follows_its_weights():
     exact = -model.free_energy(X) - likelihood.exact_log_partition(learner_of(model))
     np.testing.assert_allclose(model.log_likelihood(X), exact, atol=0.1)
     assert np.abs(before - exact).max() > 0.2
+
+
+def test_validation_measures_the_exact_pseudo_likelihood_of_short_rows():
+    X = binary_rows(30, 7, 0.5)
+    model = bj.train_rbm(X, 3, epochs=1, validation=X, dtype="float64")
+    flipped = [np.abs(X - unit) for unit in np.eye(7)]
+    exact = sum(np.logaddexp(0, model.free_energy(X) - model.free_energy(rows)) for rows in flipped).mean()
+    assert model.history["validation_pseudo_likelihood_loss"] == pytest.approx([exact], abs=1e-10)
+
+
+def test_gaussian_units_do_as_well_on_sparse_rows():
+    X = binary_rows(300, 10, 0.3) * np.random.default_rng(0).normal(50, 5, (300, 10))
+    dense, held_sparse = (bj.train_rbm(rows, 4, visible="gaussian") for rows in (X, sparse.csr_array(X)))
+    assert held_sparse.log_likelihood(X).mean() == pytest.approx(dense.log_likelihood(X).mean(), abs=0.3)

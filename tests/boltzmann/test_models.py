@@ -130,7 +130,7 @@ def test_nan_is_named(kind):
         (lambda: bj.train_rbm(X, 3, optimizer=bj.LBFGS()), "optimizer"),
         (lambda: bj.train_rbm(X, 3, lr=0.1), "optimizer="),
         (lambda: bj.train_rbm(X, 3, validation=X[:, :5]), "in validation"),
-        (lambda: bj.train_rbm(X, 3, validation=2 * X), "values from 0 to 1"),
+        (lambda: bj.train_rbm(X, 3, validation=2 * X), "in validation, .* from 0 to 1"),
         (lambda: bj.train_rbm(X, 3, initial_weights=[(np.zeros((12, 3)), np.zeros(3))]), "initial_weights"),
         (lambda: bj.train_dbn(X, [3], loss="squared"), "no keyword 'loss'"),
         (lambda: bj.train_rbm(X, 3, epochs=1).predict(X), "fine_tune"),
@@ -158,3 +158,21 @@ def test_a_file_whose_sizes_disagree_is_refused(spoil, tmp_path):
     models.write(saved, tmp_path / "model")
     with pytest.raises(ValueError, match="sound model"):
         bj.load(tmp_path / "model")
+
+
+def test_fine_tuning_takes_names_from_its_own_frame_and_survives_tiny_amounts():
+    frame, amounts = pd.DataFrame(X).add_prefix("pixel"), X @ np.arange(12) * 1e-6
+    stack = bj.train_dbn(X, [8], epochs=200)
+    model = stack.fine_tune(frame, amounts)
+    assert (
+        model.score(frame[frame.columns[::-1]], amounts)
+        >= stack.fine_tune(X, amounts, epochs=0).score(X, amounts)
+        > 0.5
+    )
+
+
+def test_validation_rows_may_come_in_a_pair_and_are_checked_by_name():
+    assert_same_bits(*(bj.train_rbm(X, 3, epochs=3, validation=held) for held in (X[:9], (X[:9], np.arange(9)))))
+    labels = np.arange(90) % 2
+    with pytest.raises(ValueError, match=r"in validation, X at .* from 0 to 1"):
+        bj.train_rbm(X, 3, epochs=1).fine_tune(X, labels, validation=(2 * X, labels))

@@ -558,9 +558,11 @@ def test_a_stream_and_sequences_larger_than_the_card(monkeypatch):
 def test_boltzmann_machines_follow_the_oracle(options, monkeypatch):
     options = dict(options)
     monkeypatch.setattr(TUNING, "slice_rows", options.pop("slice_rows", 100))
-    rows = np.random.default_rng(0).random((7, 5)) * machines.binary_rows(7, 5, 0.6)
+    rows = np.random.default_rng(0).random((7, 5)) * (np.arange(35).reshape(7, 5) % 3 > 0)
     given = sparse.csr_array(rows) if options.pop("is_sparse", False) else rows
     model = machines.check_against_the_oracle(rows, 3, given=given, bias=0, device="cuda", epochs=1, **options)
+    losses = [bj.train_rbm(rows, 2, epochs=1, validation=rows, device=device).history for device in ("cuda", "cpu")]
+    assert_close(*([[*history.values()]] for history in losses), 1e-5)
     for method in ("reconstruct", "log_likelihood"):
         assert_close([[getattr(model, method)(given)]], [[getattr(model.to("cpu"), method)(given)]], 1e-10)
 

@@ -341,3 +341,19 @@ def test_other_losses_on_steps(loss):
     model = train([bj.GRU(8, sequences=True), bj.Dense(1)], rows, wanted, loss=loss, epochs=15, optimizer=bj.Adam(0.02))
     assert model.predict(rows).shape == (200, 6)
     assert model.score(rows, wanted) > 0.7
+
+
+@pytest.mark.parametrize("lengths", [(3, 5, 2, 4), (3, 3, 3, 3)])
+def test_the_channels_of_frames_go_by_name(lengths, tmp_path):
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    frames = [pd.DataFrame(rng.random((length, 2)), columns=["heat", "speed"]) for length in lengths]
+    mixed = [frame[["speed", "heat"]] if number % 2 else frame for number, frame in enumerate(frames)]
+    layers, y = [bj.GRU(3), bj.Dense(1)], np.arange(4.0)
+    clean, found = (bj.train(layers, X, y, loss="squared", epochs=2, validation=(X, y)) for X in (frames, mixed))
+    found.save(tmp_path / "model")
+    assert (found.columns, found.history) == (("heat", "speed"), clean.history)
+    assert np.array_equal(bj.load(tmp_path / "model").predict(mixed[::-1]), clean.predict(frames[::-1]))
+    with pytest.raises(ValueError, match="lacks"):
+        found.predict([frames[0].rename(columns={"heat": "cold"})])

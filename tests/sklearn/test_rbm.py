@@ -46,3 +46,10 @@ def test_partial_fit_follows_a_change_of_rate():
     before = machine.components_
     assert machine.set_params(learning_rate=1e-12).partial_fit(X).components_ == pytest.approx(before, abs=1e-10)
     assert machine.set_params(learning_rate=0.1).partial_fit(X).components_ != pytest.approx(before, abs=1e-3)
+
+
+def test_the_scores_of_repeated_rows_average_out():
+    rows = np.zeros((1000, 10))
+    rows[::2, 0] = 1
+    machine = BernoulliRBM(4, random_state=0).fit(rows)
+    assert np.ptp([machine.set_params(random_state=seed).score_samples(rows).mean() for seed in range(5)]) < 1e-9

@@ -1,4 +1,4 @@
-"""What one machine of a stack hands to the next."""
+"""The rows that each machine of a stack learns from, and is validated on."""
 
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -34,3 +34,12 @@ def features_above(below: MachineLearner, X: Any, sample_weight: Any, rows: Any 
     if len(data):
         probabilities[data.kept] = below.forward(inputs, "values", data.kept)
     return probabilities
+
+
+def as_validation(validation: Any) -> Any:
+    """Rows of their own go on as the pair (X, y) that other models have. If they come in one, y is ignored."""
+    if validation is None or np.isscalar(validation):
+        return validation
+    if isinstance(validation, tuple) and validation and np.ndim(validation[0]) == 2:
+        return (validation[0], None, *validation[2:])
+    return validation, None

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.boltzmann.fine_tuning import fine_tune
-from backjit.boltzmann.layerwise import features_above, options_above
+from backjit.boltzmann.layerwise import as_validation, features_above, options_above
 from backjit.distributed.ranks import communicating
 from backjit.learning import assembly, inspection, online
 from backjit.learning.boltzmann import generating, likelihood
@@ -76,7 +76,7 @@ class Generative(Model):
             epochs=epochs,
             sample_weight=sample_weight,
             rows=rows,
-            validation=None if validation is None else (validation, None),
+            validation=as_validation(validation),
             callback=callback,
             sync_every=sync_every,
             as_model=face_of,

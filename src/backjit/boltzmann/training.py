@@ -2,14 +2,14 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from backjit.boltzmann.layerwise import options_above
+from backjit.boltzmann.layerwise import as_validation, options_above
 from backjit.boltzmann.models import BeliefNet, BoltzmannMachine
 from backjit.data.dataset import Dataset
 from backjit.data.frames import column_names
@@ -21,12 +21,12 @@ from backjit.graph.engines import Setup
 from backjit.learning.assembly import Blueprint, assemble
 from backjit.learning.boltzmann.learner import MachineLearner
 from backjit.learning.boltzmann.stack import Stack
-from backjit.learning.boltzmann.visible import base_biases
+from backjit.learning.boltzmann.visible import base_biases, standardise_sparse_columns
 from backjit.learning.metadata import Metadata
 from backjit.learning.options import TrainingOptions
 from backjit.learning.parallel import train_best
 from backjit.learning.progress import Progress, showing_progress
-from backjit.optimizers import SGD, Adam, Optimizer
+from backjit.optimizers import LBFGS, SGD, Adam, Optimizer
 from backjit.schedules import inverse_steps
 from backjit.storage.checkpoints import checkpoint_file
 from backjit.utils.arguments import whole_number
@@ -97,7 +97,7 @@ def train_rbm(
         shuffle=shuffle,
         seed=seed,
         sample_weight=sample_weight,
-        validation=_as_validation(validation),
+        validation=as_validation(validation),
         patience=patience,
         l1=l1,
         l2=l2,
@@ -134,7 +134,7 @@ def train_dbn(X: Any, units: Sequence[int], **options: Any) -> BeliefNet:
     if starts is not None and len(starts) != len(sizes):
         raise ValueError(f"initial_weights has {len(starts)} entries, but there are {len(sizes)} machines")
     checkpoint = checkpoint_file(options.pop("checkpoint", None))
-    validation = _as_validation(options.pop("validation", None))
+    validation = as_validation(options.pop("validation", None))
     learners: list[MachineLearner] = []
     with (
         communicating(options.pop("comm", None)) as ranks,
@@ -191,6 +191,8 @@ class MachineBlueprint(Blueprint):
         optimizer = options.optimizer or default_optimizer(gibbs.visible, self._units, steps)
         descent = checked_descent(optimizer, options.l1, options.l2, options.clip_norm)
         descent = descent.for_training(batching.seed, steps, epochs)
+        if metadata.scaler and metadata.sparse:
+            standardise_sparse_columns(metadata.scaler, data, comm)
         learner = MachineLearner(Machine.of(self._units, gibbs), descent, metadata, setup)
         learner.start_biases = base_biases(options.visible, data, metadata.scaler, comm)
         return learner
@@ -208,14 +210,13 @@ def default_optimizer(visible: str, units: int, epoch_steps: int) -> Optimizer:
 
 
 def train_machine(X: Any, units: int, options: MachineOptions, comm: Communicator, bar: Progress) -> MachineLearner:
+    if isinstance(units, Sized):
+        raise TypeError("units must be one whole number. A machine takes no y, and train_dbn stacks several")
+    if isinstance(options.optimizer, LBFGS):
+        raise TypeError("optimizer cannot be LBFGS, which needs the true gradient: a machine has only estimates of it")
     require_agreement(vars(options) | {"units": units}, comm)
     if not isinstance(options.optimizer, Optimizer | None):
         raise TypeError(f"optimizer must be a value such as Adam(1e-3) or SGD(0.1), not {options.optimizer!r}")
     options = replace(options, scaling="standard" if options.visible == "gaussian" else None)
     trainers = assemble(MachineBlueprint(units, options), as_inputs(X), column_names(X), None, options, comm)
     return cast(MachineLearner, train_best(trainers, options.threads, bar))
-
-
-def _as_validation(validation: Any) -> Any:
-    """Rows of their own go on as the pair (X, y) that other models have."""
-    return validation if validation is None or np.isscalar(validation) else (validation, None)

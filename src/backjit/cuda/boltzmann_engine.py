@@ -70,7 +70,8 @@ class Contrasting(Learning, Sampling):
         else:
             self.up(DATA)
         contrast = boltzmann.contrast(self._source, machine.gibbs.units, TUNING.warp)
-        arguments = pairs, job, self._net.optimizer_state, self._places, int(learns), self.results.array
+        picks = machine.gibbs.picks(learns)
+        arguments = pairs, job, self._net.optimizer_state, self._places, picks, int(learns), self.results.array
         self._moves.append(Launch(contrast, self.slice_rows, arguments))
         if learns:
             size = machine.inputs + 1, machine.units, 2 * self.slice_rows

@@ -1,6 +1,8 @@
 """Rows that are held out of training."""
 
 import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -65,3 +67,12 @@ def fold_of(validation: object, seed: int) -> Fold | None:
     if not isinstance(validation, numbers.Real):
         raise TypeError(f"validation must be a fraction, (X, y) or (X, y, sample_weight), not {validation!r:.80}")
     return Fold(real_number("validation", validation, positive=True, below=1), seed)
+
+
+@contextmanager
+def in_validation() -> Iterator[None]:
+    """So that an error about X is not taken for one about the training rows."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"in validation, {error}") from None

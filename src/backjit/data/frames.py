@@ -45,8 +45,8 @@ def as_frame(X: Any) -> Any:
 
 
 def column_names(X: Any) -> Columns:
-    """A frame's column names, if they tell its columns apart."""
-    frame = as_frame(X)
+    """Those of a frame, or of the first in a list of sequences, if they tell its columns apart."""
+    frame = as_frame(X[0] if _lists_frames(X) else X)
     names = () if frame is None else names_of(frame)
     return names if names and len(set(names)) == len(names) else None
 
@@ -70,6 +70,17 @@ def in_order(frame: Any, columns: tuple[Hashable, ...]) -> Any:
     if twice := [name for name in wanted if places[name] is None]:
         raise ValueError(f"X has more than one column named {twice[0]!r:.80}")
     return getattr(frame, "iloc", frame)[:, [places[name] for name in wanted]]
+
+
+def each_in_order(X: Any, columns: Columns) -> Any:
+    """A list of frames, each with its columns of these names. Anything else is returned as it is."""
+    if columns is None or not _lists_frames(X):
+        return X
+    return [in_order(frame, columns) if hasattr(frame, "columns") else frame for frame in X]
+
+
+def _lists_frames(X: Any) -> bool:
+    return isinstance(X, list | tuple) and bool(X) and hasattr(X[0], "columns")
 
 
 def as_scipy_if_sparse(frame: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from backjit.data.arrays import READABLE, as_numbers, as_readable
-from backjit.data.frames import Columns, as_frame, as_scipy_if_sparse, in_order
+from backjit.data.frames import Columns, as_frame, as_scipy_if_sparse, column_names, each_in_order, in_order
 from backjit.data.gpu_arrays import as_gpu_rows
 from backjit.data.sequences import as_sequences, is_ragged
 from backjit.data.sparse import Rows, as_sparse_rows, is_sparse
@@ -18,6 +18,7 @@ def as_shaped_inputs(X: Any) -> tuple[Rows, Shape]:
     """The rows, and the shape of each if it is an image or a sequence. Unequal lengths are given as 0."""
     if as_frame(X) is not None:
         return as_inputs(X), ()
+    X = each_in_order(X, column_names(X))
     if is_ragged(X):
         sequences = as_sequences(X)
         length = int(sequences.lengths[0]) if np.ptp(sequences.lengths) == 0 else 0

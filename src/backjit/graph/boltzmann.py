@@ -22,6 +22,7 @@ from backjit.layers.base import Layer, Parameter, Shape, Traits, zeros
 from backjit.utils.arguments import flag, one_of, whole_number
 
 METHODS = ("persistent", "contrastive")
+MOST_PICKS = 32
 START_DEVIATION = 0.01
 """Of the starting weights (Hinton, A Practical Guide to Training Restricted Boltzmann Machines, 2010)."""
 
@@ -61,7 +62,7 @@ def gaussian_loss(xp: Math, mean: Value, value: Value) -> Value:
 
 
 class VisibleUnits(NamedTuple):
-    """A row's loss is that of one visible unit, picked at random, times their number. So it needs no product."""
+    """A row's loss is a sum over its visible units, and is estimated from a few. So it needs no product."""
 
     draw: Callable[..., Value]
     influence: Callable[..., Value]
@@ -100,6 +101,10 @@ class Gibbs(Layer):
     @property
     def units(self) -> VisibleUnits:
         return VISIBLE_UNITS[self.visible]
+
+    def picks(self, learns: bool) -> int:
+        """The visible units that a row's loss is estimated from. Validation has few rows, and decides when to stop."""
+        return 1 if learns else min(self.inputs, MOST_PICKS)
 
     def output_shape(self, shape: Shape) -> Shape:
         return shape

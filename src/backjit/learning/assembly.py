@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset, require_finite_rows
 from backjit.data.folds import fold_of
-from backjit.data.frames import Columns
+from backjit.data.frames import Columns, each_in_order
 from backjit.data.inputs import as_inputs
 from backjit.data.sequences import SequenceForm
 from backjit.data.sparse import Rows, SparseRows
@@ -83,8 +83,12 @@ def assemble(
     fold = fold_of(options.validation, batching.seed)
     options = replace(options, validation=fold or options.validation)
     find_spec = partial(blueprint.target_spec, classes=options.classes, comm=comm)
-    read_rows = partial(as_inputs, width=width, columns=columns, input_shapes=blueprint.row_shapes)
-    read = blueprint.sequences.read if blueprint.sequences else read_rows
+
+    def read(X: Any) -> Rows:
+        if blueprint.sequences:
+            return blueprint.sequences.read(each_in_order(X, columns))
+        return as_inputs(X, width, columns, blueprint.row_shapes)
+
     spec = find_spec if blueprint.has_targets else NO_TARGETS
     data = prepare_data(inputs, y, spec, options, read, comm, blueprint.row_shapes)
     if scaler is not None and options.scaler is None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset, of_rows
+from backjit.data.frames import each_in_order
 from backjit.data.inputs import as_inputs
 from backjit.data.sparse import Rows, SparseRows, as_sparse_rows
 from backjit.learning.metadata import Metadata
@@ -27,7 +28,7 @@ class InputReader:
     def read(self, X: Any) -> Rows:
         """Checked, but not yet scaled."""
         if self._traits.sequences is not None:
-            return self._traits.sequences.read(X)
+            return self._traits.sequences.read(each_in_order(X, self._metadata.columns))
         metadata = self._metadata
         rows = as_inputs(X, self.width, metadata.columns, self._traits.row_shapes)
         if not metadata.sparse or isinstance(rows, SparseRows):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from backjit.data.dataset import Dataset, naming_bad_values, of_rows
+from backjit.data.folds import in_validation
 from backjit.data.sequences import Sequences
 from backjit.data.sparse import SparseRows
 from backjit.learning.learner import Learner
@@ -24,7 +25,8 @@ def validation_measures(
     learner: Learner, rows: Dataset, metric: Any, as_model: Callable[[Learner], Any], comm: Communicator
 ) -> Measures:
     """The loss, if the model has one, and then the metric."""
-    data = learner.prepare(rows)
+    with in_validation():
+        data = learner.prepare(rows)
     natural = "r2" if rows.spec.task == "regression" else "accuracy"
 
     def loss() -> float:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from backjit.data.arrays import as_finite
 from backjit.data.dataset import Dataset, make_dataset, require_finite_rows
-from backjit.data.folds import Fold, Split
+from backjit.data.folds import Fold, Split, in_validation
 from backjit.data.forecasting import are_windows
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import TargetSpec
@@ -58,13 +58,11 @@ def prepare_data(
 
 def _own_validation_rows(options: TrainingOptions, training: Dataset, read: Callable[[Any], Rows]) -> Dataset:
     dtype = np.dtype(options.dtype)
-    try:
+    with in_validation():
         X, y, *weights = options.validation
         validation = make_dataset(read(X), y, training.spec, dtype, *weights)
         # Scaling may bring a large number into range.
         require_finite_rows(validation.inputs, np.dtype(np.float64) if options.scaling else dtype, validation.kept)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"in validation, {error}") from None
     if isinstance(validation.inputs, SparseRows) != isinstance(training.inputs, SparseRows):
         raise TypeError("X and the X of validation must be both dense or both sparse")
     return validation

@@ -159,14 +159,17 @@ class BernoulliRBM(Twin, neural_network.BernoulliRBM):
 
 
 def _pseudo_likelihood(machine: Any, X: Any, random: np.random.RandomState) -> NDArray[np.float64]:
-    """A row's own values pick its unit, so that its score does not depend on the other rows."""
+    """A row's own values pick its unit, so that other rows leave its score alone. Its repeats take the next units."""
     from scipy.sparse import csr_array
 
     rows, inputs = X.shape
-    entries = csr_array(X, dtype=np.float64, copy=True)
+    entries = csr_array(X.astype(np.float64))
     entries.eliminate_zeros()
-    keys = scramble(sparse_row_keys(as_sparse_rows(entries)) + np.uint64(random.randint(2**31)))
-    picked = np.arange(rows), (keys % np.uint64(inputs)).astype(np.int64)
+    keys: Any = scramble(sparse_row_keys(as_sparse_rows(entries)) + np.uint64(random.randint(2**31)))
+    order = keys.argsort()
+    repeats = np.empty(rows, np.int64)
+    repeats[order] = np.arange(rows) - keys[order].searchsorted(keys[order])
+    picked = np.arange(rows), ((keys % np.uint64(inputs)).astype(np.int64) + repeats) % inputs
     X = entries if is_sparse(X) else X
     flips = csr_array((1 - 2.0 * X[picked], picked), X.shape)
     rise = machine.free_energy(X + flips) - machine.free_energy(X)

@@ -202,9 +202,11 @@ def assemble_network(
     """A trainer for each restart."""
     require_agreement(vars(options), comm)
     network = network_for(inputs.shape[1], _shape_for_all(input_shape, comm), options)
-    if (form := network.sequence_form) is not None:
-        inputs = _as_sequences(inputs, input_shape, form)
+    form = network.sequence_form
+    if bool(form) != bool(input_shape):  # the names are those of steps, or of an image's columns
         columns = None
+    if form is not None:
+        inputs = _as_sequences(inputs, input_shape, form)
         if form.tokens and options.scaling is not None:
             raise ValueError("X holds tokens, which cannot be scaled: leave scaling out")
     if not isinstance(options.optimizer, Optimizer | LBFGS):

@@ -50,6 +50,7 @@ class MachinePlanner(NetworkPlanner):
             inputs=machine.inputs,
             units=machine.units,
             key=layer_key(workspace.descent.seed, 0),
+            picks=machine.gibbs.picks(learns),
             has_dreams=learns,
         )
         sampling.by_rows(Call(boltzmann.contrast(workspace.real, machine.gibbs.units), contrast))

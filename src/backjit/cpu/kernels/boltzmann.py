@@ -150,6 +150,7 @@ class Contrast(NamedTuple):
     inputs: int
     units: int
     key: int
+    picks: int
     has_dreams: int
 
 
@@ -167,14 +168,18 @@ def contrast(real: Real, visible: VisibleUnits) -> Kernel:
         for row in range(task.first, task.stop):
             weight = pointer(task.job.row_weights, real)[source_row(task, row)] if task.job.row_weights else real(1)
             hidden = at(machine.hidden, 2 * row, 0)
-            picked = np.int64(random_bits(key_of(task, machine.key, row), 0)) % machine.inputs
-            value = splat(machine.visible[2 * row + DATA, picked])
-            total = splat(real(0))
-            for vector in range(vectors):
-                weights = load(vector_column(machine.weights, vector, vectors, lanes), picked, 0)
-                total += apply(influence, load(hidden, DATA, vector * lanes), weights, value)
-            store(probe, 0, 0, apply(loss, splat(lane_sum(total) + machine.biases[0, picked]), value))
-            machine.marks[LOSS, row] = probe[0, 0] * real(machine.inputs) * weight
+            first = np.int64(random_bits(key_of(task, machine.key, row), 0))
+            losses = splat(real(0))
+            for pick in range(machine.picks):
+                picked = (first + pick * machine.inputs // machine.picks) % machine.inputs
+                value = splat(machine.visible[2 * row + DATA, picked])
+                total = splat(real(0))
+                for vector in range(vectors):
+                    weights = load(vector_column(machine.weights, vector, vectors, lanes), picked, 0)
+                    total += apply(influence, load(hidden, DATA, vector * lanes), weights, value)
+                losses += apply(loss, splat(lane_sum(total) + machine.biases[0, picked]), value)
+            store(probe, 0, 0, losses)
+            machine.marks[LOSS, row] = probe[0, 0] * real(machine.inputs / machine.picks) * weight
             if not machine.has_dreams:
                 continue
             part_of_batch = weight / real(task.job.step_rows or task.slice.targets)

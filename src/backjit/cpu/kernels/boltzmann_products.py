@@ -24,6 +24,8 @@ from backjit.cpu.simd.vectors import (
     at,
     load,
     matrix,
+    prefetch_at,
+    prefetch_to_write,
     splat,
     splat_row,
     store,
@@ -34,6 +36,7 @@ from backjit.cpu.sizes import parts
 from backjit.optimizers import Rule
 
 GROUP = max(1, STRIP_VECTORS)
+ROWS_AHEAD = 2
 STRIPS = 100
 """Tiles prepare their weights too, so even a few strips pay as well as this many of a dense layer's."""
 
@@ -109,6 +112,8 @@ def up(real: Real) -> Kernel:
                         for vector in range(vectors):
                             weights = vector_column(product.weights, first_vector + vector, all_vectors, lanes)
                             for inner in range(depth):
+                                if vector * lanes <= STRIP_DEPTH and inner < rows and not group:
+                                    prefetch_at(visible, inner, top + depth + vector * lanes)  # the next chunk
                                 store(copy, inner, vector * lanes, load(weights, left + top + inner, 0))
                         add_strips(sums, sums if chunk else zeros, at(visible, 0, top), copy, (rows, depth, vectors))
                 continue
@@ -134,13 +139,17 @@ def add_blocks(real: Real) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         product = arguments[0]
         vectors = parts(product.units, lanes)
+        biases = matrix(task.scratch, 0, real)
         for vector in range(vectors):
-            biases = load(vector_column(product.weights, vector, vectors, lanes), BIAS_ROW, 0)
-            for row in range(task.first * product.rows_each, task.stop * product.rows_each):
-                total = biases
+            store(biases, 0, vector * lanes, load(vector_column(product.weights, vector, vectors, lanes), BIAS_ROW, 0))
+        for row in range(task.first * product.rows_each, task.stop * product.rows_each):
+            for column in range(0, product.units, lanes):
+                total = load(biases, 0, column)
                 for block in range(product.blocks):
-                    total += load(product.hidden, row, block * product.block_stride + vector * lanes)
-                store(product.hidden, row, vector * lanes, total)
+                    part = at(product.hidden, row, block * product.block_stride + column)
+                    prefetch_to_write(part, ROWS_AHEAD, 0)  # another core may have written it
+                    total += load(part, 0, 0)
+                store(product.hidden, row, column, total)
 
     return kernel
 
@@ -218,6 +227,7 @@ def update(real: Real, rule: Rule) -> Kernel:
             first_vector, vectors = part_of(all_vectors, group, groups)
             for row in range(rows):
                 for vector in range(vectors):
+                    prefetch_at(layer.deltas, row + 2 * ROWS_AHEAD, (first_vector + vector) * lanes)
                     store(deltas, row, vector * lanes, load(layer.deltas, row, (first_vector + vector) * lanes))
             for column in range(left if task.share else -lanes, right, lanes):  # the biases come before the first input
                 top, count = (BIAS_ROW, 1) if column < 0 else (column, min(lanes, right - column))

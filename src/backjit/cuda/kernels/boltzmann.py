@@ -121,7 +121,9 @@ def contrast(source: Source, visible: VisibleUnits, lanes: int) -> Any:
     loss = lift(lambda xp, *values: (visible.loss(xp, *values),), 1)
     squash = lift(sigmoid, 2)
 
-    def contrast_rows(stage: Stage, job: Job, state: Any, places: Places, has_dreams: int, marks: Any) -> None:
+    def contrast_rows(
+        stage: Stage, job: Job, state: Any, places: Places, picks: int, has_dreams: int, marks: Any
+    ) -> None:
         layer = stage.layer
         batch = slice_of(stage)
         buffers = raw(stage.buffers)
@@ -133,20 +135,24 @@ def contrast(source: Source, visible: VisibleUnits, lanes: int) -> Any:
             return
         weight = job.row_weights[job.order[batch.start + row]] if job.is_weighted else real(1)
         part_of_batch = weight / real(batch.targets)
-        picked = np.int64(random_bits(row_key(places.key, batch.steps_done, batch.rows_before + row), 0)) % layer.inputs
-        value = buffers[layer.values + (2 * row + DATA) * layer.input_pitch + picked]
+        first = np.int64(random_bits(row_key(places.key, batch.steps_done, batch.rows_before + row), 0))
         of_data = layer.outputs + (2 * row + DATA) * layer.output_pitch
         of_dream = layer.outputs + (2 * row + DREAM) * layer.output_pitch
-        total = real(0)
-        for unit in range(lane, layer.units, lanes):
-            hidden_total = buffers[of_data + unit]
-            total += influence(hidden_total, state[layer.weights + picked * layer.weight_pitch + unit], value)[0]
-            if has_dreams:
-                buffers[of_data + unit] = -part_of_batch * squash(hidden_total)[0]
-                buffers[of_dream + unit] = part_of_batch * squash(buffers[of_dream + unit])[0]
-        total = warp_sum(total) + state[places.biases + picked]
+        losses = real(0)
+        for pick in range(picks):
+            picked = (first + pick * layer.inputs // picks) % layer.inputs
+            value = buffers[layer.values + (2 * row + DATA) * layer.input_pitch + picked]
+            weights = layer.weights + picked * layer.weight_pitch
+            total = real(0)
+            for unit in range(lane, layer.units, lanes):
+                total += influence(buffers[of_data + unit], state[weights + unit], value)[0]
+            losses += loss(warp_sum(total) + state[places.biases + picked], value)[0]
         if lane == 0:
-            put_marks(marks, batch.start + row, (real(0), loss(total, value)[0] * real(layer.inputs) * weight))
+            put_marks(marks, batch.start + row, (real(0), losses * real(layer.inputs) / real(picks) * weight))
+        if has_dreams:
+            for unit in range(lane, layer.units, lanes):
+                buffers[of_data + unit] = -part_of_batch * squash(buffers[of_data + unit])[0]
+                buffers[of_dream + unit] = part_of_batch * squash(buffers[of_dream + unit])[0]
 
     return contrast_rows, lanes
 

@@ -1,6 +1,6 @@
 """What a machine needs to know of the values of its visible units."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -42,9 +42,7 @@ def base_biases(visible: str, data: Dataset, scaler: Scaler | None, comm: Commun
     """Those of the best machine whose units are independent: the columns' means, or for binary units their log-odds."""
     weights = of_rows(data.row_weights, data.kept)
     if isinstance(data.inputs, SparseRows):
-        used = data.inputs if data.kept is None else data.inputs.take(data.kept)
-        values = used.values if weights is None else used.values * weights.repeat(np.diff(used.row_starts))
-        sums = np.bincount(used.columns, values, used.shape[1]).astype(np.float64)
+        sums = _sparse_sums(data, lambda entries: entries.values)
     else:
         sums = np.zeros(data.inputs.shape[1])
         for places, part in dense_parts(data.inputs, data.kept):
@@ -54,12 +52,37 @@ def base_biases(visible: str, data: Dataset, scaler: Scaler | None, comm: Commun
     if not np.isfinite(sums).all():
         require_finite_rows(data.inputs, np.dtype(np.float64), data.kept)
     sums = comm.total(sums)
-    rows = comm.total(len(data) if weights is None else float(weights.sum(dtype=np.float64)))
+    rows = _total_weight(data, comm)
     if visible == "gaussian":
         return sums / rows if scaler is None else scaler.scale(sums / rows)
     ones = sums.clip(0, rows)
     log_odds: NDArray[np.float64] = np.log((ones + 0.5) / (rows - ones + 0.5))  # a unit that was never on may yet be
     return log_odds
+
+
+def standardise_sparse_columns(scaler: Scaler, data: Dataset, comm: Communicator) -> None:
+    """Give each a variance of 1 with its zeros counted, as a dense one gets. The visible biases hold the means."""
+    rows = _total_weight(data, comm)
+    means = comm.total(_sparse_sums(data, lambda entries: entries.values)) / rows
+    squares = comm.total(_sparse_sums(data, lambda entries: np.square(entries.values, dtype=np.float64))) / rows
+    variances = squares - means**2
+    varies = variances > 1e-12 * squares
+    scaler.factors[varies] = variances[varies] ** -0.5
+    scaler.settle()
+
+
+def _total_weight(data: Dataset, comm: Communicator) -> float:
+    weights = of_rows(data.row_weights, data.kept)
+    return float(comm.total(len(data) if weights is None else weights.sum(dtype=np.float64)))
+
+
+def _sparse_sums(data: Dataset, terms: Callable[[SparseRows], NDArray[Any]]) -> NDArray[np.float64]:
+    """For each column, of a term for each of its entries, by the rows' weights."""
+    assert isinstance(data.inputs, SparseRows)
+    used = data.inputs if data.kept is None else data.inputs.take(data.kept)
+    weights = of_rows(data.row_weights, data.kept)
+    values = terms(used) if weights is None else terms(used) * weights.repeat(np.diff(used.row_starts))
+    return np.bincount(used.columns, values, used.shape[1]).astype(np.float64)
 
 
 def dense_parts(inputs: Any, rows: NDArray[np.int64] | None) -> Iterator[tuple[slice, NDArray[Any]]]:
