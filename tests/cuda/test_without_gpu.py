@@ -33,8 +33,7 @@ def test_every_kernel_links_without_spills_or_stray_float64(group):
     for report in reports:
         name, constants = report["name"], report["constants"]
         assert report["mma"] == ("tf32" in constants or "bfloat16" in constants)
-        has_sine = "'sin'" in constants or (name != "contrast_rows" and "draw_gaussian" in constants)
-        if group != "float64" and not has_sine:  # NVIDIA's own sine reduces huge angles in float64
+        if group != "float64" and "'sin'" not in constants:  # NVIDIA's own sine reduces huge angles in float64
             # Penalties on sparse rows are paid late, by a closed form that needs float64.
             sparse_penalty = ("int32" in constants and "shrinks=True" in constants) or (
                 name == "settle_weights" and re.search(r"True, \w+, 128", constants) is not None

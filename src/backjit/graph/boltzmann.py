@@ -16,12 +16,14 @@ from numpy.typing import NDArray
 from backjit.activations import sigmoid, softplus
 from backjit.compiler.formulas import Math, Value
 from backjit.compiler.randomness import layer_key
+from backjit.compiler.series import polynomial
 from backjit.graph.network import Network
 from backjit.layers import Dense
 from backjit.layers.base import Layer, Parameter, Shape, Traits, zeros
 from backjit.utils.arguments import flag, one_of, whole_number
 
 METHODS = ("persistent", "contrastive")
+SINE_SERIES = [(-1) ** term / math.factorial(2 * term + 1) for term in range(10)]
 MOST_PICKS = 32
 START_DEVIATION = 0.01
 """Of the starting weights (Hinton, A Practical Guide to Training Restricted Boltzmann Machines, 2010)."""
@@ -49,7 +51,13 @@ def binary_loss(xp: Math, log_odds: Value, value: Value) -> Value:
 
 def draw_gaussian(xp: Math, mean: Value, first: Value, second: Value) -> Value:
     """With a variance of 1, from two uniform numbers (Box and Muller, 1958)."""
-    return mean + xp.sqrt(-2.0 * xp.log(first)) * xp.cos(2 * math.pi * second)
+    return mean + xp.sqrt(-2.0 * xp.log(first)) * _cosine_of_turn(xp, second)
+
+
+def _cosine_of_turn(xp: Math, share: Value) -> Value:
+    """cos(2π·share), for a share from 0 to 1. It is a sine's series, and spares the work that any angle would need."""
+    angle = math.pi * (xp.abs(2.0 * share - 1.0) - 0.5)
+    return angle * polynomial(angle * angle, SINE_SERIES)
 
 
 def gaussian_influence(xp: Math, total: Value, weight: Value, value: Value) -> Value:
