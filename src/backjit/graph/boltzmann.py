@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -143,9 +143,7 @@ class Machine(Network):
 
     @property
     def gibbs(self) -> Gibbs:
-        gibbs = self.layers[-1]
-        assert isinstance(gibbs, Gibbs)
-        return gibbs
+        return cast(Gibbs, self.layers[-1])
 
     def random_matrix(self, seed: int) -> NDArray[np.float32]:
         """Uniform, since that is drawn several times faster than normal."""
