@@ -7,6 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy import sparse
 from scipy.special import softmax
 from sklearn import linear_model, neural_network
@@ -67,6 +68,8 @@ def assert_twins(ours, theirs):
     ids=str,
 )
 def test_fit_matches(target, options):
+    if target == "two" and options.get("early_stopping") and sklearn.__version__.startswith("1.7."):
+        pytest.skip("scikit-learn's own early stopping fails on text labels there")
     assert_twins(*(estimator.fit(X, TARGETS[target]) for estimator in pair(target, **options)))
 
 
