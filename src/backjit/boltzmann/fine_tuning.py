@@ -25,7 +25,7 @@ from backjit.tables.tasks import is_categorical
 from backjit.tables.training import spec_for_task, task_of, usual_loss
 from backjit.training.network import NetworkOptions, assemble_network, train
 from backjit.utils.communicator import Communicator
-from backjit.utils.keywords import refuse_foreign
+from backjit.utils.keywords import refuse_unknown
 
 FIXED = {"layers", "initial_weights", "scaling", "restarts", "truncate"}
 LEAST_SPREAD = 0.01
@@ -35,9 +35,7 @@ HEAD_ROWS = 4096
 
 
 def fine_tune(learners: Sequence[MachineLearner], X: Any, y: Any, task: str, keywords: dict[str, Any]) -> Model:
-    refuse_foreign(keywords)
-    if unknown := sorted(keywords.keys() - ({"loss", *(train.__wrapped__.__kwdefaults__)} - FIXED)):  # type: ignore[attr-defined]
-        raise TypeError(f"fine_tune has no keyword {unknown[0]!r}")
+    refuse_unknown("fine_tune", keywords, train, FIXED)
     first = learners[0]
     setup = first.setup
     keywords = {"dtype": setup.dtype, "device": setup.device, "threads": setup.threads, "loss": None, **keywords}

@@ -31,7 +31,7 @@ from backjit.schedules import inverse_steps
 from backjit.storage.checkpoints import checkpoint_file
 from backjit.utils.arguments import whole_number
 from backjit.utils.communicator import Communicator
-from backjit.utils.keywords import refuse_foreign, translates_keywords
+from backjit.utils.keywords import refuse_unknown, translates_keywords
 
 FEWEST_STEPS = 40_000
 MOST_EPOCHS = 2000
@@ -124,9 +124,7 @@ def train_dbn(X: Any, units: Sequence[int], **options: Any) -> BeliefNet:
             `initial_weights` has an entry for each. A `callback` is given the machine that is learning. Each has a
             `checkpoint` of its own: the path, and then that path with ".1", ".2" and so on.
     """
-    refuse_foreign(options)
-    if unknown := sorted(options.keys() - train_rbm.__wrapped__.__kwdefaults__.keys()):  # type: ignore[attr-defined]
-        raise TypeError(f"train_dbn has no keyword {unknown[0]!r}")
+    refuse_unknown("train_dbn", options, train_rbm)
     if not isinstance(units, Sequence | np.ndarray) or not len(units):
         raise TypeError(f"units must be a list with a number for each layer, such as [256, 128], not {units!r}")
     sizes = [whole_number("units", size, at_least=1) for size in units]

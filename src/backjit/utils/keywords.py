@@ -42,6 +42,18 @@ def refuse_foreign(keywords: Iterable[str]) -> None:
             raise TypeError(f"there is no keyword {name!r} here: use {OURS[name]}")
 
 
+def refuse_unknown(
+    name: str, keywords: Iterable[str], function: Callable[..., object], fixed: Iterable[str] = ()
+) -> None:
+    """For the function of this name, which passes on the keyword-only arguments of another, but for some fixed ones."""
+    parameters = inspect.signature(function).parameters.values()
+    known = {parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
+    unknown = sorted(set(keywords) - known.difference(fixed))
+    refuse_foreign(unknown)
+    if unknown:
+        raise TypeError(f"{name} has no keyword {unknown[0]!r}")
+
+
 def translates_keywords(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     own = inspect.signature(function).parameters.keys()
 

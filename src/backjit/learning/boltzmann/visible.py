@@ -26,15 +26,9 @@ def require_probabilities(inputs: Rows, rows: NDArray[np.int64] | None) -> None:
             _refuse(row if rows is None else rows[row], used.columns[entry], used.values[entry])
         return
     for places, part in dense_parts(inputs, rows):
-        if not _is_plainly_within(part) and (part.min() < 0 or part.max() > 1):
+        if part.min() < 0 or part.max() > 1:
             row, column = first_true((part < 0) | (part > 1))
             _refuse(places.start + row if rows is None else rows[places][row], column, part[row, column])
-
-
-def _is_plainly_within(values: NDArray[Any]) -> bool:
-    """In one pass. Read as unsigned bits, numbers from 0 to 1 keep their order, and all others are larger."""
-    bits = np.dtype(f"u{values.itemsize}")
-    return bool(values.view(bits).max() <= np.ones((), values.dtype).view(bits))
 
 
 def _refuse(row: Any, column: Any, value: Any) -> NoReturn:
