@@ -28,27 +28,63 @@ RESIDUAL = [
 ]
 
 
+SPREAD_OUT = [
+    bj.Conv2D(3, 2, "sigmoid", padding="same", dilation=(2, 3)),
+    bj.MaxPool2D(3, stride=2),
+    bj.Residual([bj.Conv2D(3, 2, "sigmoid", dilation=2)], shortcut=[bj.AvgPool2D(3, stride=1)]),
+    bj.Residual([bj.GlobalMaxPool()], shortcut=[bj.GlobalAvgPool()]),
+    bj.Dense(3),
+]
+"""Dilation, windows that overlap, and global pools, for images of (7, 9, 2)."""
+
+COUNTS = st.sampled_from([1, 2, 3, 4, 5, 8, 9, 13, 17, 25, 33])
+
+
+@st.composite
+def convolutions(draw, extents, filters, keeps_size=False):
+    paddings = ["same"] + ["causal"] * (len(extents) == 1) + ["valid"] * (not keeps_size)
+    padding = draw(st.sampled_from(paddings))
+    gaps = tuple(draw(st.sampled_from([1, 1, 2, 3])) for _ in extents)
+    most = [5 if padding != "valid" else min(4, (n - 1) // gap + 1) for n, gap in zip(extents, gaps, strict=True)]
+    size = tuple(draw(st.integers(1, taps)) for taps in most)
+    stride = 1 if keeps_size else tuple(draw(st.integers(1, 3)) for _ in extents)
+    return getattr(bj, f"Conv{len(extents)}D")(filters, size, "sigmoid", stride, padding, gaps)
+
+
+@st.composite
+def blocks(draw, shape, depth=0):
+    """A residual block that keeps this shape."""
+    layers = [draw(convolutions(shape[:-1], filters, keeps_size=True)) for filters in (draw(COUNTS), shape[-1])]
+    if depth < 2 and draw(st.booleans()):
+        layers.append(draw(blocks(shape, depth + 1)))
+    shortcut = [draw(convolutions(shape[:-1], shape[-1], keeps_size=True))] if draw(st.booleans()) else []
+    return bj.Residual(layers, shortcut)
+
+
 @st.composite
 def image_networks(draw):
     """A shape, and layers that fit it. Sigmoids show any padding that leaks, since sigmoid(0) is not 0."""
-    axes, counts = draw(st.sampled_from([1, 2, 2])), st.sampled_from([1, 2, 3, 4, 5, 8, 9, 13, 17, 25, 33])
-    shape = (*(draw(st.integers(1, 9)) for _ in range(axes)), draw(counts))
-    extents, layers = shape[:-1], []
+    axes = draw(st.sampled_from([1, 2, 2]))
+    first_shape = shape = (*(draw(st.integers(1, 9)) for _ in range(axes)), draw(COUNTS))
+    layers = []
     if draw(st.integers(0, 4)) == 0:
-        layers += [bj.Flatten(), bj.Dense(int(np.prod(extents)) * 3, "sigmoid"), bj.Reshape((*extents, 3))]
-    for kind in draw(
-        st.lists(st.sampled_from(["Conv", "Conv", "Conv", "MaxPool", "AvgPool", "norm"]), min_size=1, max_size=4)
-    ):
-        same = kind == "Conv" and draw(st.booleans())
-        size = tuple(draw(st.integers(1, 5 if same else min(4, extent))) for extent in extents)
+        shape = (*shape[:-1], 3)
+        layers += [bj.Flatten(), bj.Dense(int(np.prod(shape)), "sigmoid"), bj.Reshape(shape)]
+    kinds = st.sampled_from(["Conv", "Conv", "Conv", "MaxPool", "AvgPool", "norm", "block"])
+    for kind in draw(st.lists(kinds, min_size=1, max_size=4)):
         if kind == "norm":
             layers += [bj.BatchNorm(), bj.Activation("sigmoid")]
-            continue
-        stride = tuple(draw(st.integers(1, 3)) for _ in extents) if kind == "Conv" else size
-        arguments = (draw(counts), size, "sigmoid", stride, "same" if same else "valid") if kind == "Conv" else (size,)
-        layers.append(getattr(bj, f"{kind}{axes}D")(*arguments))
-        extents = [-(-n // s) if same else (n - k) // s + 1 for n, k, s in zip(extents, size, stride, strict=True)]
-    return shape, [*layers, bj.Flatten(), bj.Dense(3)]
+        elif kind == "block":
+            layers.append(draw(blocks(shape)))
+        elif kind == "Conv":
+            layers.append(draw(convolutions(shape[:-1], draw(COUNTS))))
+        else:
+            size = tuple(draw(st.integers(1, min(4, extent))) for extent in shape[:-1])
+            stride = draw(st.none() | st.tuples(*[st.integers(1, 4)] * axes))
+            layers.append(getattr(bj, f"{kind}{axes}D")(size, stride))
+        shape = layers[-1].output_shape(shape)
+    ending = draw(st.sampled_from([bj.Flatten(), bj.Flatten(), bj.GlobalAvgPool(), bj.GlobalMaxPool()]))
+    return first_shape, [*layers, ending, bj.Dense(3)]
 
 
 def untrained(layers, shape, rows, **options):
@@ -84,3 +120,13 @@ def check_against_the_oracle(layers, shape, rows, tolerance, **options):
             below = loss()
             array += 1e-6 * direction
             assert abs((above - below) / 2e-6 - (slope * direction).sum()) < max(1e-6, tolerance) * (1 + scale)
+
+
+def images_seen(augmentation, images, **options):
+    """What training made of each image. One step from zero weights, towards a unit for each row, copies it."""
+    rows = len(images)
+    start = [(np.zeros((images[0].size, rows)), np.zeros(rows))]
+    options |= {"optimizer": bj.SGD(1e-3), "batch_size": rows, "epochs": 1, "dtype": "float64"}
+    layers = [*augmentation, bj.Flatten(), bj.Dense(rows)]
+    model = bj.train(layers, images, np.eye(rows), loss="squared", initial_weights=start, **options)
+    return model.weights[0][0].T.reshape(images.shape) * rows / 1e-3

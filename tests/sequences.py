@@ -5,6 +5,7 @@ import pytest
 
 import backjit as bj
 from tests.helpers import assert_close, flat
+from tests.reference.network import padding_of
 
 
 def ragged(lengths, channels, seed=0):
@@ -84,17 +85,21 @@ class Twin:
             case bj.Flatten() | bj.Reshape():
                 return x.reshape(layer.shape)
             case bj.Conv1D():
-                (size,), (stride,) = layer.size, layer.stride
-                zeros = max(0, (-(-len(x) // stride) - 1) * stride + size - len(x)) if layer.padding == "same" else 0
-                if not len(x) or len(x) + zeros < size:
+                [zeros] = padding_of(layer, [len(x)])
+                if not len(x) or len(x) + sum(zeros) <= (layer.size[0] - 1) * layer.dilation:
                     return x.new_zeros((0, layer.filters))
-                padded = functional.pad(x.T, (zeros // 2, zeros - zeros // 2))
-                return activate(
-                    functional.conv1d(padded, weights[0].permute(2, 1, 0), weights[1], stride).T, layer.activation
+                filters = weights[0].permute(2, 1, 0)
+                sums = functional.conv1d(
+                    functional.pad(x.T, zeros), filters, weights[1], layer.stride, 0, layer.dilation
                 )
+                return activate(sums.T, layer.activation)
             case bj.MaxPool1D() | bj.AvgPool1D():
                 pool = functional.avg_pool1d if layer.averages else functional.max_pool1d
-                return pool(x.T, layer.size).T if len(x) >= layer.size[0] else x[:0]
+                return pool(x.T, layer.size, layer.stride).T if len(x) >= layer.size[0] else x[:0]
+            case bj.GlobalMaxPool() | bj.GlobalAvgPool():
+                if not len(x):
+                    return x.new_zeros(x.shape[1])
+                return x.mean(0) if layer.averages else x.max(0).values
         return self.recur(layer, x, weights)
 
     def recur(self, layer, x, weights):
@@ -171,6 +176,28 @@ NETS = {
     "residual": (
         [bj.Dense(4), bj.Residual([bj.LSTM(4, sequences=True), bj.Conv1D(4, 2, padding="same")]), bj.RNN(2), HEAD],
         ragged([4, 2, 3], 3),
+        {},
+    ),
+    "causal": (
+        [
+            bj.Conv1D(3, 2, "tanh", padding="causal"),
+            bj.Residual([bj.Conv1D(4, 3, "sigmoid", 2, "causal", dilation=2)], shortcut=[bj.Conv1D(4, 1, stride=2)]),
+            bj.GlobalAvgPool(),
+            HEAD,
+        ],
+        ragged([9, 1, 14, 0, 6], 2),
+        {},
+    ),
+    "dilated": (
+        [
+            bj.Conv1D(3, 2, "tanh", dilation=3),
+            bj.MaxPool1D(3, stride=2),
+            bj.Conv1D(2, 2, "sigmoid", padding="same", dilation=3),
+            bj.AvgPool1D(2, stride=1),
+            bj.GlobalMaxPool(),
+            HEAD,
+        ],
+        ragged([12, 1, 17, 0, 9], 2),
         {},
     ),
     "flattened": ([bj.LSTM(2, sequences=True), bj.Flatten(), HEAD], np.array(ragged([4] * 3, 3)), {}),

@@ -77,17 +77,18 @@ class Nonlinearity(NamedTuple):
 
     formula: Callable[[Math, Value], tuple[Value, Value]]
     gain: float
+    never_falls: bool = False  # if so, the largest sum gives the largest value
 
 
 ACTIVATIONS = {
-    "identity": Nonlinearity(identity, gain=1),
-    "relu": Nonlinearity(relu, gain=2),
-    "leaky_relu": Nonlinearity(leaky_relu, gain=2),
-    "sigmoid": Nonlinearity(sigmoid, gain=1),
-    "tanh": Nonlinearity(tanh, gain=1),
-    "elu": Nonlinearity(elu, gain=1.5),
-    "selu": Nonlinearity(selu, gain=1),
+    "identity": Nonlinearity(identity, gain=1, never_falls=True),
+    "relu": Nonlinearity(relu, gain=2, never_falls=True),
+    "leaky_relu": Nonlinearity(leaky_relu, gain=2, never_falls=True),
+    "sigmoid": Nonlinearity(sigmoid, gain=1, never_falls=True),
+    "tanh": Nonlinearity(tanh, gain=1, never_falls=True),
+    "elu": Nonlinearity(elu, gain=1.5, never_falls=True),
+    "selu": Nonlinearity(selu, gain=1, never_falls=True),
     "gelu": Nonlinearity(gelu, gain=2),
     "silu": Nonlinearity(silu, gain=2),
-    "softplus": Nonlinearity(softplus, gain=1),
+    "softplus": Nonlinearity(softplus, gain=1, never_falls=True),
 }

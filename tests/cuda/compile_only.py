@@ -28,7 +28,7 @@ from backjit.data.gpu_arrays import GpuRows
 from backjit.losses import LOSSES
 from backjit.sklearn import Perceptron
 from tests.helpers import blobs, fit
-from tests.images import EVERY_KIND
+from tests.images import EVERY_KIND, SPREAD_OUT
 from tests.machines import binary_rows
 from tests.sequences import NETS, untrained
 
@@ -165,10 +165,11 @@ def images():
     fit(X.reshape(64, 7, 7, 2), y, layers, epochs=1, batch_size=64, precision="bfloat16", device="cuda")
     layers = [bj.Conv2D(2, 1), bj.Residual([bj.Conv2D(2, 1, "relu")]), bj.Flatten(), bj.Dense(3)]
     fit(X.reshape(64, 7, 7, 2), y, layers, epochs=1, device="cuda")
+    fit(X[:, :63].reshape(64, 7, 9), y, [bj.RandomFlip(), bj.RandomShift(1), *SPREAD_OUT], epochs=1, device="cuda")
 
 
 def sequences():
-    for name in ("stacked", "tokens", "windows", "flattened"):
+    for name in ("stacked", "tokens", "windows", "causal", "dilated", "flattened"):
         layers, X, options = NETS[name]
         X = X if name == "tokens" else [np.float32(x) for x in X]
         model, y, _ = untrained(layers, X, dtype="float32", device="cuda", **options)

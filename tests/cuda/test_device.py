@@ -17,7 +17,7 @@ from backjit.cpu.kernels.shuffle import shuffled
 from backjit.graph import slices
 from tests import machines, sequences
 from tests.helpers import LAYERS, assert_close, assert_same_bits, blobs, fit, flat, python, random_weights, table
-from tests.images import EVERY_KIND, RESIDUAL, check_against_the_oracle, untrained
+from tests.images import EVERY_KIND, RESIDUAL, SPREAD_OUT, check_against_the_oracle, images_seen, untrained
 from tests.reference import network as reference
 from tests.reference import perceptron as perceptron_reference
 
@@ -382,9 +382,7 @@ def test_a_perceptron_predicts_with_what_it_has_just_learned():
 def test_two_cards_leave_the_callers_context_alone():
     code = """
         from cuda.bindings import driver
-        from backjit.graph import slices
-from tests import machines, sequences
-from tests.helpers import *
+        from tests.helpers import *
         from backjit.cuda import card
         driver.cuInit(0)
         _, own = driver.cuDevicePrimaryCtxRetain(int(sys.argv[1]))
@@ -487,6 +485,7 @@ def test_a_missing_card_and_a_full_one(monkeypatch):
     [
         ((7, 7, 2), EVERY_KIND),
         ((2, 2, 2), RESIDUAL),
+        ((7, 9, 2), SPREAD_OUT),
         ((8,), [bj.Dense(9, "sigmoid"), bj.Reshape((9, 1)), bj.Conv1D(2, 2, "sigmoid", 3, "same"), *EVERY_KIND[-2:]]),
         ((6, 5), STRIDED),
         ((11,), [bj.Conv1D(2, 1), bj.Conv1D(2, 2, "sigmoid", 4), *EVERY_KIND[-2:]]),
@@ -502,6 +501,13 @@ def test_images_are_learned_in_slices_as_on_the_cpu(monkeypatch):
     layers = [bj.Conv2D(2, 2, "relu"), bj.Dropout(0.2), bj.MaxPool2D(2), *EVERY_KIND[-2:]]
     models = [untrained(layers, (5, 4), 3, epochs=2, l2=0.1, device=device)[0] for device in ("cuda", "cpu")]
     assert_close(models[0].weights, models[1].weights, 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+def test_images_are_flipped_and_shifted_as_on_the_cpu():
+    images = np.random.default_rng(0).standard_normal((6, 3, 4, 2))
+    moves = [bj.RandomFlip(), bj.RandomShift(2)]
+    assert_close(images_seen(moves, images, device="cuda"), images_seen(moves, images), 1e-10)
 
 
 @pytest.mark.parametrize("name", sequences.NETS)

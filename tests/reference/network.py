@@ -91,32 +91,40 @@ def train(layers, weights, X, targets, loss, optimizer, orders, batch_size, row_
     return weights, history
 
 
-def _windows(images, size, stride):
+def _windows(images, size, stride, dilation=1):
     """(n, *places, channels, *size)"""
     images = images if images.ndim == len(size) + 2 else images[..., None]
-    views = np.lib.stride_tricks.sliding_window_view(images, size, tuple(range(1, len(size) + 1)))
-    return views[:, *(slice(None, None, step) for step in stride)]
+    gaps = np.broadcast_to(dilation, len(size))
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(size, gaps, strict=True)]
+    views = np.lib.stride_tricks.sliding_window_view(images, spans, tuple(range(1, len(size) + 1)))
+    return views[:, *(slice(None, None, step) for step in stride), :, *(slice(None, None, gap) for gap in gaps)]
 
 
-def same_padding(extents, size, stride):
-    totals = [max(0, (-(-n // s) - 1) * s + k - n) for n, k, s in zip(extents, size, stride, strict=False)]
-    return [(total // 2, total - total // 2) for total in totals]
+def padding_of(layer, extents):
+    """The zeros before and after each axis."""
+    pads = []
+    gaps = np.broadcast_to(layer.dilation, len(layer.size)).tolist()
+    for extent, taps, stride, gap in zip(extents, layer.size, layer.stride, gaps, strict=False):
+        span = (taps - 1) * gap + 1
+        total = max(0, (-(-extent // stride) - 1) * stride + span - extent)
+        pads.append({"valid": (0, 0), "same": (total // 2, total - total // 2), "causal": (span - 1, 0)}[layer.padding])
+    return pads
 
 
 def convolve(layer, images, W, b):
-    axes = len(layer.size)
-    if layer.padding == "same":
-        pads = same_padding(images.shape[1:], layer.size, layer.stride)
-        images = np.pad(images, [(0, 0), *pads, (0, 0)][: images.ndim])
-    return np.tensordot(_windows(images, layer.size, layer.stride), np.moveaxis(W, -2, 0), axes + 1) + b
+    images = np.pad(images, [(0, 0), *padding_of(layer, images.shape[1:]), (0, 0)][: images.ndim])
+    windows = _windows(images, layer.size, layer.stride, layer.dilation)
+    return np.tensordot(windows, np.moveaxis(W, -2, 0), len(layer.size) + 1) + b
 
 
 def pool(layer, images, reduce):
-    return reduce(_windows(images, layer.size, layer.size), axis=tuple(range(-len(layer.size), 0)))
+    if type(layer).__name__.startswith("Global"):
+        return reduce(images, axis=tuple(range(1, images.ndim - 1)))
+    return reduce(_windows(images, layer.size, layer.stride or layer.size), axis=tuple(range(-len(layer.size), 0)))
 
 
 def forward_any(layers, weights, X, batch_statistics):
-    """The last outputs of layers of any kind, with dropout off."""
+    """The last outputs of layers of any kind, with dropout and augmentation off."""
     values, weights = np.asarray(X, float), iter(weights)
     for layer in layers:
         kind = type(layer).__name__
@@ -125,7 +133,7 @@ def forward_any(layers, weights, X, batch_statistics):
         elif kind.startswith("Conv"):
             values = ACTIVATIONS[layer.activation or "identity"][0](convolve(layer, values, *next(weights)))
         elif "Pool" in kind:
-            values = pool(layer, values, np.max if kind.startswith("Max") else np.mean)
+            values = pool(layer, values, np.max if "Max" in kind else np.mean)
         elif kind in ("Reshape", "Flatten"):
             values = values.reshape(len(values), *layer.shape)
         elif kind == "Residual":
@@ -134,7 +142,7 @@ def forward_any(layers, weights, X, batch_statistics):
             )
         elif kind == "Activation":
             values = ACTIVATIONS[layer.name][0](values)
-        elif kind != "Dropout":
+        elif kind.endswith("Norm"):
             scale, shift, *running = next(weights)
             axis = tuple(range(values.ndim - 1)) if kind == "BatchNorm" else 1
             own = values.mean(axis, keepdims=True), values.var(axis, keepdims=True)

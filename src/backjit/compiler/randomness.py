@@ -26,6 +26,21 @@ def random_bits(key: np.uint32, column: int) -> np.uint32:
     return np.uint32(bits ^ bits >> np.uint32(16))
 
 
+def draw_move(key: np.uint32, flips: int, most_shift: int) -> tuple[int, int, int]:
+    """For one image: whether it is mirrored, and how far it moves down and across."""
+    choices = np.int64(2 * most_shift + 1)
+    mirrors = (np.int64(random_bits(key, 0)) >> 31) * flips
+    down = (np.int64(random_bits(key, 1)) * choices >> 32) - most_shift
+    across = (np.int64(random_bits(key, 2)) * choices >> 32) - most_shift
+    return mirrors, down, across  # type: ignore[return-value]
+
+
+def moved_from(place: int, extent: int, mirrors: int, shift: int) -> int:
+    """Along one axis, the pixel that lands here. Past the edge it is the nearest one."""
+    source = min(extent - 1, max(0, place - shift))
+    return extent - 1 - source if mirrors else source
+
+
 def uniform(bits: np.uint32) -> np.float32:
     """Strictly between 0 and 1, and the same in either precision."""
     return (np.float32(np.int32(bits >> np.uint32(9))) + np.float32(0.5)) * np.float32(2.0**-23)

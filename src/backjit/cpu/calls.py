@@ -14,6 +14,7 @@ from numba import types
 
 from backjit.compiler.compiling import once
 from backjit.cpu.jit import compile_kernel, helper
+from backjit.cpu.machine import TILE_ROWS
 from backjit.cpu.simd.vectors import Matrix, MatrixType, pointer
 
 Real: TypeAlias = type[np.floating[Any]]
@@ -89,6 +90,20 @@ class Call(NamedTuple):
 
     op: Any
     arguments: tuple[Any, ...]
+    rows_together: int = TILE_ROWS  # a task's first row must be a multiple of this
+
+
+class Callee(NamedTuple):
+    """The addresses by which one op calls another."""
+
+    op: int
+    arguments: int
+
+
+@helper
+def own_part(task: Task, count: int) -> tuple[int, int]:
+    """The first and the stop of a task's even share of so many things."""
+    return count * task.share // task.shares, count * (task.share + 1) // task.shares
 
 
 @helper
@@ -125,14 +140,17 @@ def words(fields: tuple[Any, ...]) -> list[int]:
     return flat
 
 
-def op(arguments: type) -> Callable[[Callable[..., Kernel]], Callable[..., Any]]:
-    """Turn `factory(real, *constants) -> kernel` into a function that returns the compiled op."""
+def op(arguments: type, work: type = Task) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Turn `factory(real, *constants) -> kernel` into a function that returns the compiled op.
+
+    One that only other ops call may take some other `work` in place of a task.
+    """
 
     def decorate(factory: Callable[..., Kernel]) -> Callable[..., Any]:
         @once
         @wraps(factory)
         def compiled(real: Real, *constants: object) -> Any:
-            signature = types.void(types.CPointer(numba_type(arguments, real)), numba_type(Task))
+            signature = types.void(types.CPointer(numba_type(arguments, real)), numba_type(work, real))
             return compile_kernel(factory(real, *constants), signature, real, *constants)
 
         return compiled

@@ -91,12 +91,19 @@ IMAGE_TASK_ROWS = 16
 MOST_IMAGE_TASKS = 64
 """A very long slice has longer tasks, since under batch norm each adds up the sums of all its images."""
 
-BAND_PIXELS = 128
-"""A filter's gradient is taken over this many pixels at a time."""
+BAND_PIXELS = 64
+"""A convolution copies the patches of this many pixels at a time. It may be at most STRIP_DEPTH."""
+GROUP_SQUARES = 32
+"""Winograd's products take about this many squares of outputs at a time, so that they stay in the L2 cache."""
+TRANSFORM_COST = 250
+"""Taking a vector of channels of one square to its points, or back, costs as much as this many vector multiplies."""
+
+FEWEST_FILTERS_TO_SKIP = 12
+"""With fewer, a pixel has too few deltas left after pooling to pay for starting a strip."""
 
 MOST_BLOCKS = 16
-BLOCK_PIXELS = 1024
-"""That gradient is summed in at most so many blocks of a batch's images, each of at least so many pixels."""
+BLOCK_PIXELS = 4096
+"""A filter's gradient is summed in at most so many blocks of a batch's images, each of about so many pixels or more."""
 
 FEWEST_BLOCK_INPUTS = 200
 """A Boltzmann machine's inputs are cut into as many blocks, at most, and each has at least so many."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.cpu.calls import Call
+from backjit.cpu.calls import Call, Callee, words
 from backjit.cpu.kernels import gather, outputs
 from backjit.cpu.machine import TILE_ROWS, TILE_VECTORS, UNIT, lanes_of
 from backjit.cpu.memory import address, allocate, as_matrix, pitch_for
@@ -60,7 +60,14 @@ class Planner:
         op = gather.gather(self.real, dtype.type, scaling is not None)
         return Call(op, gather.Gather(target, self.widths[0], address(scaling), copy_rows))
 
+    def callee(self, call: Call) -> Callee:
+        fields = words(call.arguments)
+        arguments = self.array((len(fields),), np.int64)
+        arguments[:] = fields
+        return Callee(call.op.address, address(arguments))
+
     def need_scratch(self, numbers: int) -> None:
+        require_memory(numbers * self.dtype.itemsize, "the working memory of one thread")
         self._scratch_numbers = max(self._scratch_numbers, numbers)
 
     def constants(self, numbers: list[Any]) -> Matrix:

@@ -62,13 +62,14 @@ class Program:
         calls = [call for phase in plan.phases for call in phase]
         arguments = [words(call.arguments) for call in calls]
         starts = list(accumulate(map(len, plan.phases), initial=0))
-        places = list(accumulate(map(len, arguments), initial=len(starts) + 2 * len(calls)))
+        together = [max(call.rows_together for call in phase) for phase in plan.phases]
+        places = list(accumulate(map(len, arguments), initial=len(starts) + len(together) + 2 * len(calls)))
         self._table = np.empty(places[-1], np.int64)
         table = address(self._table)
         rows = [
             word for call, place in zip(calls, places, strict=False) for word in (call.op.address, table + 8 * place)
         ]
-        self._table[:] = starts + rows + [word for fields in arguments for word in fields]
+        self._table[:] = starts + together + rows + [word for fields in arguments for word in fields]
         self._scratch = allocate((most, padded(plan.scratch_bytes, ALIGNMENT)), np.uint8)
         self._counters = allocate((2 + most + parts(plan.slice_rows, plan.task_rows), ALIGNMENT // 8), np.int64)
         self._work, yield_core = _entry()
@@ -77,6 +78,7 @@ class Program:
             len(plan.phases),
             table,
             table + 8 * len(starts),
+            table + 8 * (len(starts) + len(together)),
             address(self._scratch),
             self._scratch.shape[1],
             yield_core,

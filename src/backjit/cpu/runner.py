@@ -12,7 +12,6 @@ from numba import types
 from backjit.compiler.compiling import once
 from backjit.cpu.calls import Job, Slice, Task, numba_type
 from backjit.cpu.jit import compile_kernel, helper
-from backjit.cpu.machine import TILE_ROWS
 from backjit.cpu.memory import ALIGNMENT
 from backjit.cpu.simd.system import FLUSH_DENORMALS, atomic_add, atomic_max, atomic_read, call, relax, swap_float_mode
 from backjit.cpu.simd.vectors import pointer
@@ -35,6 +34,7 @@ class Run(NamedTuple):
     slice_rows: int
     phases: int
     phase_starts: int  # int64 (phases + 1): where each phase's calls start
+    rows_together: int  # int64 (phases): each task's first row is a multiple of this
     calls: int  # int64 (calls, 2): an op's address and that of its arguments
     scratch: int
     scratch_bytes: int  # for each worker
@@ -108,9 +108,10 @@ def work(runs: Any, worker: int) -> None:
     turn = 0
     for number in range(run.first_slice, run.stop_slice):
         current = slice_at(run, number)
-        tiles = parts(current.rows, TILE_ROWS)
         for phase in range(run.phases):
             turn += 1
+            together = pointer(run.rows_together, np.int64)[phase]
+            groups = parts(current.rows, together)
             # Its own shares first, since their data is in this core's cache. Then any that nobody has come for.
             first_offset = 0
             stop_offset = own_shares
@@ -120,8 +121,8 @@ def work(runs: Any, worker: int) -> None:
                     share = (own_share + offset) % shares
                     claim = claims + share * ALIGNMENT
                     if atomic_read(claim) < turn and atomic_max(claim, turn) < turn:
-                        first = parts(tiles * share, shares) * TILE_ROWS
-                        stop = min(current.rows, parts(tiles * (share + 1), shares) * TILE_ROWS)
+                        first = parts(groups * share, shares) * together
+                        stop = min(current.rows, parts(groups * (share + 1), shares) * together)
                         task = Task(run.job, current, share, shares, first, stop, scratch, alarm)
                         for row in range(phase_starts[phase], phase_starts[phase + 1]):
                             call(calls[2 * row], calls[2 * row + 1], task)

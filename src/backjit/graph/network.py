@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from backjit.data.sequences import SequenceForm
 from backjit.graph.nodes import Graph, Node, Tensor, build_graph
 from backjit.graph.parameters import Parameters, Weights
 from backjit.graph.timelines import ANY_LENGTH
-from backjit.layers.base import Layer, Shape, check_layers
+from backjit.layers.base import NEWER_THAN_CHECKPOINTS, Layer, Shape, check_layers
 from backjit.losses import Loss, LossChoice, loss_of
 from backjit.utils.arguments import whole_number
 
@@ -24,10 +24,11 @@ class Network:
     layers: tuple[Layer, ...]
     loss: LossChoice
     input_shape: Shape = ()  # that of one row of X, if it has several axes
+    frozen: int = field(default=0, kw_only=True, metadata=NEWER_THAN_CHECKPOINTS)  # leading layers that do not learn
 
     @cached_property
     def graph(self) -> Graph:
-        return build_graph(self.input_shape or (self.inputs,), self.layers)
+        return build_graph(self.input_shape or (self.inputs,), self.layers, frozen=self.frozen)
 
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:
@@ -72,7 +73,7 @@ class Network:
 
     @cached_property
     def needs_whole_batch(self) -> bool:
-        return any(node.layer.traits.needs_whole_batch for node in self.graph.nodes)
+        return any(node.needs_whole_batch for node in self.graph.nodes)
 
     @property
     def is_random(self) -> bool:
@@ -113,7 +114,7 @@ class SequenceNetwork(Network):
 
     @cached_property
     def graph(self) -> Graph:
-        return build_graph(self.input_shape, self.layers, in_steps=True)
+        return build_graph(self.input_shape, self.layers, in_steps=True, frozen=self.frozen)
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
@@ -137,16 +138,21 @@ class SequenceNetwork(Network):
 
 
 def make_network(
-    inputs: int, layers: Sequence[Layer], loss: LossChoice, input_shape: Shape = (), truncate: int | None = None
+    inputs: int,
+    layers: Sequence[Layer],
+    loss: LossChoice,
+    input_shape: Shape = (),
+    truncate: int | None = None,
+    frozen: int = 0,
 ) -> Network:
     """From the user's layers, if they make a network on these inputs and under this loss.
 
     Sequences of unequal lengths have an `input_shape` that starts with `ANY_LENGTH`.
     """
-    network = Network(inputs, check_layers("layers", layers), loss, input_shape)
+    network = Network(inputs, check_layers("layers", layers), loss, input_shape, frozen=frozen)
     if input_shape[:1] == (ANY_LENGTH,) or _reads_steps(network):
         length, channels = (*(input_shape or (inputs,)), 1)[:2]
-        network = SequenceNetwork(channels, network.layers, loss, (length, channels), truncate)
+        network = SequenceNetwork(channels, network.layers, loss, (length, channels), truncate, frozen=frozen)
     if input_shape == (ANY_LENGTH,) and all(node.layer.traits.steps != "along" for node in network.graph.nodes):
         raise ValueError("X must have rows of one length, unless they are sequences for a recurrent layer")
     return check_network(network, truncate)
@@ -169,6 +175,8 @@ def check_network(network: Network, truncate: int | None) -> Network:
     loss = network.loss
     if not any(parameter.is_matrix for parameters in network.parameters for parameter in parameters):
         raise ValueError("layers has no Dense layer and no convolution, but a network needs at least one")
+    if not any(node.is_trained for node in network.graph.nodes):
+        raise ValueError(f"frozen={network.frozen} leaves none of the {len(network.layers)} layers to learn")
     if truncate is not None:
         whole_number("truncate", truncate, at_least=1)
         if network.sequence_form is None:

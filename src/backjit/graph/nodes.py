@@ -38,6 +38,7 @@ class Node(NamedTuple):
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     parameters: tuple[Parameter, ...]
+    is_frozen: bool = False  # whether training leaves its parameters, and any statistics, as they are
 
     @property
     def input(self) -> Tensor:
@@ -49,7 +50,11 @@ class Node(NamedTuple):
 
     @property
     def is_trained(self) -> bool:
-        return any(parameter.trained for parameter in self.parameters)
+        return not self.is_frozen and any(parameter.trained for parameter in self.parameters)
+
+    @property
+    def needs_whole_batch(self) -> bool:
+        return self.layer.traits.needs_whole_batch and not self.is_frozen
 
     @property
     def multiplies(self) -> int:
@@ -93,12 +98,13 @@ class Graph(NamedTuple):
         return np.array([windows_in(int(length), own.size, own.stride, own.same) for length in distinct])[places]
 
 
-def build_graph(shape: Shape, layers: Sequence[Layer], in_steps: bool = False) -> Graph:
-    """With `in_steps`, the input is a sequence, and its shape is (steps, channels)."""
+def build_graph(shape: Shape, layers: Sequence[Layer], in_steps: bool = False, frozen: int = 0) -> Graph:
+    """With `in_steps`, the input is a sequence, and its shape is (steps, channels). The first `frozen` do not learn."""
     builder = _GraphBuilder(shape, in_steps)
     tensor = builder.input
     layer_ends = []
     for number, layer in enumerate(layers):
+        builder.freezes = number < frozen
         tensor = builder.connect(f"layers[{number}]", layer, tensor)
         layer_ends.append(len(builder.nodes))
     stepwise = [node for node in builder.nodes if node.input.has_steps]
@@ -128,6 +134,7 @@ class _GraphBuilder:
         self.buffer_sizes = [self.input.size]
         self.buffer_timelines = [self.input.timeline]
         self.state_blocker: str | None = None
+        self.freezes = False
         self._path: list[tuple[str, Layer]] = []  # to the user's layer that is being added, for errors
 
     def connect(self, name: str, layer: Layer, tensor: Tensor) -> Tensor:
@@ -144,6 +151,9 @@ class _GraphBuilder:
     def has_steps(self, tensor: Tensor) -> bool:
         return tensor.has_steps
 
+    def shape_of(self, tensor: Tensor) -> Shape:
+        return tensor.shape
+
     def add(self, layer: Layer, *inputs: Tensor) -> tuple[Tensor, ...]:
         wants_steps = any(tensor.has_steps for tensor in inputs)
         return self._add_as_given(layer, *(self._as_taken_by(layer, tensor, wants_steps) for tensor in inputs))
@@ -153,9 +163,13 @@ class _GraphBuilder:
         traits = layer.traits
         if traits.is_lookup and (self.nodes or tensor.buffer):
             raise self._misfit(tensor, "the tokens as X holds them: put it first")
+        if traits.augments and any(node.parameters for node in self.nodes):
+            raise self._misfit(tensor, "the images as X holds them: put it before every layer with weights")
         if tensor.has_steps and traits.steps == "joined":
             if (length := self.timelines[tensor.timeline].length) == ANY_LENGTH:
-                raise self._misfit(tensor, "sequences of one length: end them with a recurrent layer, such as GRU(32)")
+                raise self._misfit(
+                    tensor, "sequences of one length: end them with GlobalAvgPool() or a recurrent layer"
+                )
             return self._add_as_given(JoinSteps(length), tensor)[0]
         if tensor.has_steps:
             return tensor
@@ -179,8 +193,10 @@ class _GraphBuilder:
         if traits.starts_steps or (traits.steps == "along" and not traits.carries_state):
             self.state_blocker = self.state_blocker or repr(self._path[-1][1])
         parameters = layer.parameters(inputs[0].shape)
+        if self.freezes:
+            parameters = tuple(parameter._replace(penalised=False, is_averaged=False) for parameter in parameters)
         gain = layer.output_gain(*(tensor.gain for tensor in inputs))
-        is_trained = any(parameter.trained for parameter in parameters)
+        is_trained = not self.freezes and any(parameter.trained for parameter in parameters)
         needs_gradient = is_trained or any(tensor.needs_gradient for tensor in inputs)
         outputs = []
         for _ in range(layer.outputs):
@@ -190,7 +206,7 @@ class _GraphBuilder:
                 self.buffer_sizes.append(math.prod(shape))
                 self.buffer_timelines.append(timeline)
             outputs.append(Tensor(buffer, shape, gain, needs_gradient, timeline))
-        self.nodes.append(node := Node(len(self.nodes), layer, inputs, tuple(outputs), parameters))
+        self.nodes.append(node := Node(len(self.nodes), layer, inputs, tuple(outputs), parameters, self.freezes))
         return node.outputs
 
     def _timeline_after(self, layer: Layer, inputs: tuple[Tensor, ...]) -> int:
@@ -203,9 +219,11 @@ class _GraphBuilder:
             timeline = Timeline(inputs[0].shape[0], is_fixed=1)
         elif (window := layer.step_window) and not window.keeps_length:
             length = self.timelines[before].length
-            timeline = Timeline(windows_in(length, *window), before, *map(int, window))
+            # Windows that give the same number of steps share a timeline, so that their branches can be added.
+            counting = (1, window.stride, 1) if window.starts_at_every_stride else (window.span, window.stride, 0)
+            timeline = Timeline(windows_in(length, *counting), before, *counting)
             if length != ANY_LENGTH and not timeline.length:
-                raise ValueError(f"at least {window.size} steps")
+                raise ValueError(f"at least {window.span} steps")
         else:
             return before
         if timeline not in self.timelines:

@@ -29,6 +29,7 @@ class Group(NamedTuple):
     node: int
     parameters: tuple[Parameter, ...]
     places: tuple[int, ...]  # among the node's
+    is_frozen: bool
 
     @property
     def key(self) -> tuple[int, str]:
@@ -36,7 +37,7 @@ class Group(NamedTuple):
 
     @property
     def trained(self) -> bool:
-        return self.parameters[0].trained
+        return self.parameters[0].trained and not self.is_frozen
 
     @property
     def is_product(self) -> bool:
@@ -66,7 +67,8 @@ def groups_of(nodes: Iterable[Node]) -> list[Group]:
             elif not (run and _stack(parameters[run[0]], parameter)):
                 run = runs[parameter.name] = []
             run.append(place)
-        groups += [Group(node.number, tuple(parameters[place] for place in run), tuple(run)) for run in runs.values()]
+        for run in runs.values():
+            groups.append(Group(node.number, tuple(parameters[place] for place in run), tuple(run), node.is_frozen))
     return groups
 
 

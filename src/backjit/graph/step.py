@@ -29,6 +29,10 @@ class Step(NamedTuple):
     unfused: tuple[Node, ...] = ()
     """The optimiser's rule is applied to these from the stored gradient."""
 
+    def mode_of(self, node: Node) -> Mode:
+        """For a node that has statistics. A frozen one goes by its running ones, and leaves them alone."""
+        return Mode.PREDICT if node.is_frozen else self.mode
+
     @property
     def stores_gradient(self) -> bool:
         return len(self.fused) < len(self.gradients)

@@ -17,7 +17,7 @@ class Timeline(NamedTuple):
 
     length: int  # of every sequence in training, or ANY_LENGTH
     parent: int = ROWS
-    size: int = 1
+    size: int = 1  # from the window's first step to its last
     stride: int = 1
     same: int = 0  # whether the window is padded
     is_fixed: int = 0
@@ -28,9 +28,9 @@ def windows_in(length: int, size: int, stride: int, same: int) -> int:
     return (length + stride - 1) // stride if same else max(0, (length - size + stride) // stride)
 
 
-def zeros_before(length: int, windows: int, size: int, stride: int) -> int:
+def zeros_before(length: int, windows: int, span: int, stride: int, is_causal: int) -> int:
     """An odd zero goes last, as for images."""
-    return max(0, (windows - 1) * stride + size - length) // 2
+    return span - 1 if is_causal else max(0, (windows - 1) * stride + span - length) // 2
 
 
 def piece_of(length: int, piece_start: int, piece_steps: int) -> tuple[int, int]:

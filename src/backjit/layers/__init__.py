@@ -1,12 +1,13 @@
 """Layers: frozen descriptions of the parts of a network. `base.Layer` says what each must tell about itself."""
 
+from backjit.layers.augmentation import RandomFlip, RandomShift
 from backjit.layers.base import Layer
 from backjit.layers.branches import Residual
 from backjit.layers.convolution import Conv1D, Conv2D
 from backjit.layers.dense import Dense
 from backjit.layers.elementwise import Activation, Dropout
 from backjit.layers.norms import BatchNorm, LayerNorm
-from backjit.layers.pooling import AvgPool1D, AvgPool2D, MaxPool1D, MaxPool2D
+from backjit.layers.pooling import AvgPool1D, AvgPool2D, GlobalAvgPool, GlobalMaxPool, MaxPool1D, MaxPool2D
 from backjit.layers.recurrent import GRU, LSTM, RNN, Embedding
 from backjit.layers.reshaping import Flatten, Reshape
 
@@ -24,10 +25,14 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GlobalAvgPool",
+    "GlobalMaxPool",
     "Layer",
     "LayerNorm",
     "MaxPool1D",
     "MaxPool2D",
+    "RandomFlip",
+    "RandomShift",
     "Reshape",
     "Residual",
 ]

@@ -18,7 +18,12 @@ Shape: TypeAlias = tuple[int, ...]
 Initializer: TypeAlias = Callable[[Shape, np.random.Generator, float], NDArray[np.float32]]
 """Makes a parameter's starting value from its shape, a generator, and the gain of the layer's input."""
 
+Padding: TypeAlias = Literal["valid", "same", "causal"]
+
 Tensor = TypeVar("Tensor")
+
+NEWER_THAN_CHECKPOINTS = {"newer_than_checkpoints": True}
+"""The metadata of a field that fingerprints leave out at its default, so that older checkpoints still match."""
 
 MULTIPLIES_PER_VALUE = 32
 """A layer that only streams its values takes about as long as this many multiplies for each."""
@@ -85,6 +90,8 @@ class Traits(NamedTuple):
     """Its output's size depends on the number of steps."""
     carries_state: bool = False
     """Though it runs along the steps, it needs no more of the earlier ones than a state, and none of the later."""
+    augments: bool = False
+    """It changes the data and passes no gradient back, so it must come before every layer with weights."""
 
 
 class StepWindow(NamedTuple):
@@ -92,11 +99,22 @@ class StepWindow(NamedTuple):
 
     size: int
     stride: int
-    same: bool  # whether it is padded with zeros
+    padding: Padding = "valid"
+    dilation: int = 1
+
+    @property
+    def span(self) -> int:
+        """The steps from its first to its last."""
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def starts_at_every_stride(self) -> bool:
+        """Whether there are ⌈length / stride⌉ windows, whatever their size."""
+        return self.padding != "valid" or self.size == 1
 
     @property
     def keeps_length(self) -> bool:
-        return self.stride == 1 and (self.same or self.size == 1)
+        return self.stride == 1 and self.starts_at_every_stride
 
 
 class Builder(Protocol[Tensor]):
@@ -110,6 +128,8 @@ class Builder(Protocol[Tensor]):
 
     def has_steps(self, tensor: Tensor) -> bool:
         """Whether it holds the steps of sequences. Its shape is then that of one step."""
+
+    def shape_of(self, tensor: Tensor) -> Shape: ...
 
 
 class Layer(ABC):

@@ -53,6 +53,18 @@ class SlideSteps(Layer):
         return gain * self.gain
 
 
+@dataclass(frozen=True)
+class PoolSteps(Layer):
+    """Each channel's mean, or its largest value, over all of a sequence's steps."""
+
+    averages: bool
+
+    traits = Traits(steps="along", ends_steps=True)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+
 @dataclass(frozen=True, repr=False)
 class StepFilters(Dense):
     """A convolution's filters, as a dense layer on windows of this many steps."""

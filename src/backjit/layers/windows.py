@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
-from backjit.layers.base import Layer, Shape
+from backjit.layers.base import Layer, Padding, Shape
 from backjit.utils.arguments import whole_number
 
 LARGEST_POOL = 2**24
@@ -26,6 +26,13 @@ class Window(NamedTuple):
     out_height: int
     out_width: int
     filters: int  # the output's channels
+    row_dilation: int  # the distance between the rows that the window sees
+    column_dilation: int
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The rows and the columns from the window's first to its last."""
+        return (self.rows - 1) * self.row_dilation + 1, (self.columns - 1) * self.column_dilation + 1
 
     @property
     def depth(self) -> int:
@@ -66,7 +73,9 @@ def brief(extents: Shape) -> str:
     return repr(extents[0] if len(set(extents)) == 1 else extents)
 
 
-def slide(shape: Shape, size: Shape, stride: Shape, same: bool, filters: int | None) -> Window:
+def slide(
+    shape: Shape, size: Shape, stride: Shape, filters: int | None, padding: Padding = "valid", dilation: Any = 1
+) -> Window:
     """An input with as many axes as the window has one channel. "Same" puts an odd zero last, as TensorFlow does."""
     axes = len(size)
     if len(shape) not in (axes, axes + 1):
@@ -74,15 +83,17 @@ def slide(shape: Shape, size: Shape, stride: Shape, same: bool, filters: int | N
         raise ValueError(f"({names}) or ({names}, channels)")
     extents = shape[:axes]
     channels = shape[axes] if len(shape) > axes else 1
-    if not same and any(extent < reach for extent, reach in zip(extents, size, strict=True)):
-        raise ValueError(f"at least {(*size, channels)}")
-    extents, size, stride = ((1, *pair)[-2:] for pair in (extents, size, stride))
-    outs = []
-    pads = []
-    for extent, reach, step in zip(extents, size, stride, strict=True):
-        outs.append(-(-extent // step) if same else (extent - reach) // step + 1)
-        pads.append(max(0, (outs[-1] - 1) * step + reach - extent) // 2)
+    dilation = extents_of("dilation", dilation, axes)
+    spans = tuple((taps - 1) * gap + 1 for taps, gap in zip(size, dilation, strict=True))
+    if padding == "valid" and any(extent < span for extent, span in zip(extents, spans, strict=True)):
+        raise ValueError(f"at least {(*spans, channels)}")
     if filters is None and math.prod(size) > LARGEST_POOL:
         raise ValueError(f"a window of at most {LARGEST_POOL:,} values")
+    extents, size, stride, spans, dilation = ((1, *pair)[-2:] for pair in (extents, size, stride, spans, dilation))
+    outs = []
+    pads = []
+    for extent, span, step in zip(extents, spans, stride, strict=True):
+        outs.append((extent - span) // step + 1 if padding == "valid" else -(-extent // step))
+        pads.append(span - 1 if padding == "causal" else max(0, (outs[-1] - 1) * step + span - extent) // 2)
     steps = [min(step, extent) for step, extent in zip(stride, extents, strict=True)]  # a longer one is never taken
-    return Window._make([*extents, channels, *size, *steps, *pads, *outs, filters or channels])
+    return Window._make([*extents, channels, *size, *steps, *pads, *outs, filters or channels, *dilation])

@@ -12,6 +12,7 @@ from backjit.data.arrays import CHUNK
 from backjit.data.dataset import Dataset
 from backjit.data.sequences import Sequences, spans, starts_of
 from backjit.data.sparse import SparseRows
+from backjit.layers.base import NEWER_THAN_CHECKPOINTS
 from backjit.learning.learner import Learner
 
 
@@ -49,7 +50,9 @@ def fingerprint(value: Any) -> str:
     elif isinstance(value, Record):
         content = value.name + fingerprint(value.fields)
     elif is_dataclass(value):
-        content = type(value).__name__ + fingerprint([getattr(value, field.name) for field in fields(value)])
+        own = [(field, getattr(value, field.name)) for field in fields(value)]
+        counted = [item for field, item in own if field.metadata != NEWER_THAN_CHECKPOINTS or item != field.default]
+        content = type(value).__name__ + fingerprint(counted)
     elif isinstance(value, dict):
         content = "".join(sorted(map(fingerprint, value.items())))
     elif isinstance(value, list | tuple):

@@ -19,9 +19,13 @@ from backjit.layers import (
     Dropout,
     Embedding,
     Flatten,
+    GlobalAvgPool,
+    GlobalMaxPool,
     LayerNorm,
     MaxPool1D,
     MaxPool2D,
+    RandomFlip,
+    RandomShift,
     Reshape,
     Residual,
 )
@@ -68,12 +72,16 @@ allow_in_files(Activation, "name")
 allow_in_files(Dropout, "rate")
 allow_in_files(BatchNorm, "momentum", "eps")
 allow_in_files(LayerNorm, "eps")
-allow_in_files(Conv1D, "filters", "size", "activation", "stride", "padding")
-allow_in_files(Conv2D, "filters", "size", "activation", "stride", "padding")
-allow_in_files(AvgPool1D, "size")
-allow_in_files(AvgPool2D, "size")
-allow_in_files(MaxPool1D, "size")
-allow_in_files(MaxPool2D, "size")
+allow_in_files(Conv1D, "filters", "size", "activation", "stride", "padding", "dilation")
+allow_in_files(Conv2D, "filters", "size", "activation", "stride", "padding", "dilation")
+allow_in_files(AvgPool1D, "size", "stride")
+allow_in_files(AvgPool2D, "size", "stride")
+allow_in_files(MaxPool1D, "size", "stride")
+allow_in_files(MaxPool2D, "size", "stride")
+allow_in_files(GlobalAvgPool)
+allow_in_files(GlobalMaxPool)
+allow_in_files(RandomFlip)
+allow_in_files(RandomShift, "pixels")
 allow_in_files(Reshape, "shape")
 allow_in_files(Flatten)
 allow_in_files(Residual, "layers", "shortcut")

@@ -24,15 +24,18 @@ def write(learner: NetworkLearner) -> dict[str, Any]:
     network = learner.network
     described = network.inputs, network.layers, network.loss, network.input_shape
     saved = {**write_shared(learner), "network": described, "descent": DESCENT.write(learner.engine.descent)}
+    if network.frozen:
+        saved["frozen"] = network.frozen
     if isinstance(network, SequenceNetwork):
         saved["sequences"] = {"truncate": network.truncate}
     return saved
 
 
 def _network_of(saved: dict[str, Any]) -> Network:
+    frozen = check_count("frozen", saved.get("frozen", 0))
     if "sequences" in saved:
-        return SequenceNetwork(*saved["network"], truncate=saved["sequences"]["truncate"])  # type: ignore[misc]
-    return Network(*saved["network"])
+        return SequenceNetwork(*saved["network"], truncate=saved["sequences"]["truncate"], frozen=frozen)  # type: ignore[misc]
+    return Network(*saved["network"], frozen=frozen)
 
 
 def read(saved: dict[str, Any], device: str | None) -> NetworkLearner:

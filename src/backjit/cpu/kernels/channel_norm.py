@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from backjit.cpu.calls import Kernel, Real, Task, op
 from backjit.cpu.jit import helper
-from backjit.cpu.kernels.convolution import clear_padding
+from backjit.cpu.kernels.branches import clear_padding
 from backjit.cpu.kernels.norms import EPS, INVERSE_ROOT, MEAN, MOMENTUM, PREDICT, SCALE, SHIFT, TRAIN, VARIANCE
 from backjit.cpu.kernels.pooling import MASKED_TIMES
 from backjit.cpu.machine import lanes_of
@@ -176,6 +176,6 @@ def backward(real: Real) -> Kernel:
                     mask = load(norm.mask, 0, channel)
                     store(norm.earlier_deltas, row, place, apply(MASKED_TIMES, earlier, slope * factor, mask))
                     channel += lanes
-        clear_padding(norm.earlier_deltas, task, norm.pixels * norm.channels, real)
+            clear_padding(norm.earlier_deltas, row, norm.pixels * norm.channels, lanes)
 
     return kernel

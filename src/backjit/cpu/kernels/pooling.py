@@ -1,12 +1,11 @@
-"""Pooling, a vector of channels at a time. As in a convolution, a pixel's last vector reaches into the next."""
+"""Pooling, a vector of channels at a time. A pixel's last vector reaches into the next."""
 
 from typing import Any, NamedTuple
 
 from backjit.compiler.formulas import Math, Value
 from backjit.cpu.calls import Kernel, Real, Task, op
-from backjit.cpu.kernels.convolution import clear_padding
 from backjit.cpu.machine import lanes_of
-from backjit.cpu.simd.vectors import Formula, Matrix, apply, apply_pair, at, load, splat, store
+from backjit.cpu.simd.vectors import Formula, Matrix, add_times, apply, apply_pair, at, load, matrix, splat, store
 from backjit.layers.windows import Window
 
 
@@ -56,7 +55,7 @@ def forward(real: Real, averages: bool) -> Kernel:
             place = 0
             for y in range(window.out_height):
                 for x in range(window.out_width):
-                    corner = at(layer.inputs, row, y * window.rows * line + x * window.columns * channels)
+                    corner = at(layer.inputs, row, y * window.down * line + x * window.across * channels)
                     channel = 0
                     while channel < channels:
                         result = zero if averages else load(corner, 0, channel)
@@ -89,7 +88,7 @@ def forward(real: Real, averages: bool) -> Kernel:
 
 @op(Pool)
 def backward(real: Real, averages: bool) -> Kernel:
-    """One place of every window in a row at a time, so that no vector overlaps the one just stored."""
+    """Windows may overlap, so an image's gradient is added up in scratch first."""
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
@@ -98,28 +97,27 @@ def backward(real: Real, averages: bool) -> Kernel:
         channels = layer.window.channels
         share = splat(real(1 / (window.rows * window.columns)))
         line = window.width * channels
+        totals = matrix(task.scratch, line, real)
         for row in range(task.first, task.stop):
-            for y in range(window.height):
-                earlier = at(layer.earlier_deltas, row, y * line)
-                (out_y, down) = divmod(y, window.rows)
-                windows = window.out_width if out_y < window.out_height else 0
-                for across in range(window.columns):
-                    tap = splat(real(down * window.columns + across))
-                    channel = 0
-                    while channel < channels:
-                        mask = load(layer.mask, 0, channel)
-                        for x in range(windows):
-                            source = (out_y * window.out_width + x) * channels + channel
-                            delta = load(layer.deltas, row, source)
-                            place = (x * window.columns + across) * channels + channel
-                            if averages:
-                                delta *= share
-                            else:
-                                delta = apply(IF_WINNER, delta, load(layer.winners, row, source), tap)
-                            store(earlier, 0, place, apply(MASKED_TIMES, load(earlier, 0, place), delta, mask))
-                        channel += lanes
-                for unseen in range(windows * window.columns * channels, line):
-                    earlier[0, unseen] = 0
-        clear_padding(layer.earlier_deltas, task, window.height * line, real)
+            for place in range(0, window.height * line + lanes, lanes):
+                store(totals, 0, place, splat(real(0)))
+            for y in range(window.out_height):
+                for channel in range(0, channels, lanes):
+                    mask = load(layer.mask, 0, channel)
+                    for down in range(window.rows):
+                        for across in range(window.columns):
+                            tap = splat(real(down * window.columns + across))
+                            target = at(totals, y * window.down + down, across * channels + channel)
+                            for x in range(window.out_width):
+                                source = (y * window.out_width + x) * channels + channel
+                                delta = load(layer.deltas, row, source)
+                                if averages:
+                                    delta *= share
+                                else:
+                                    delta = apply(IF_WINNER, delta, load(layer.winners, row, source), tap)
+                                place = x * window.across * channels
+                                store(target, 0, place, add_times(load(target, 0, place), delta, mask))
+            for place in range(0, window.height * line, lanes):
+                store(layer.earlier_deltas, row, place, load(layer.earlier_deltas, row, place) * load(totals, 0, place))
 
     return kernel

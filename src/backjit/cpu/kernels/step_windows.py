@@ -25,7 +25,20 @@ class Slide(NamedTuple):
     channels: int
     size: int
     stride: int
+    dilation: int
+    is_causal: int
     wants_slopes: int
+
+
+@helper
+def span_of(slide: Slide, sequence: int) -> tuple[int, int, int]:
+    """A sequence's length, its windows, and the zeros before its first step."""
+    offsets = pointer(slide.offsets, np.int64)
+    window_offsets = pointer(slide.window_offsets, np.int64)
+    length = offsets[sequence + 1] - offsets[sequence]
+    windows = window_offsets[sequence + 1] - window_offsets[sequence]
+    span = (slide.size - 1) * slide.dilation + 1
+    return length, windows, zeros_before(length, windows, span, slide.stride, slide.is_causal)
 
 
 @op(Slide)
@@ -40,13 +53,11 @@ def slide_forward(real: Real, gives: Literal["all", "max", "mean"]) -> Kernel:
         window_offsets = pointer(slide.window_offsets, np.int64)
         first, stop = own_sequences(task, offsets)
         for sequence in range(first, stop):
-            length = offsets[sequence + 1] - offsets[sequence]
-            windows = window_offsets[sequence + 1] - window_offsets[sequence]
-            before = zeros_before(length, windows, slide.size, slide.stride)
+            length, windows, before = span_of(slide, sequence)
             for window in range(windows):
                 row = window_offsets[sequence] + window
                 for tap in range(slide.size):
-                    step = window * slide.stride - before + tap
+                    step = window * slide.stride - before + tap * slide.dilation
                     values = at(slide.inputs, offsets[sequence] + step, 0)
                     outputs = at(slide.outputs, row, tap * channels if gives_all else 0)
                     if not 0 <= step < length:
@@ -91,24 +102,21 @@ def slide_backward(real: Real, gives: Literal["all", "max", "mean"]) -> Kernel:
         window_offsets = pointer(slide.window_offsets, np.int64)
         first, stop = own_sequences(task, offsets)
         for sequence in range(first, stop):
-            length = offsets[sequence + 1] - offsets[sequence]
-            windows = window_offsets[sequence + 1] - window_offsets[sequence]
-            before = zeros_before(length, windows, slide.size, slide.stride)
+            length, windows, before = span_of(slide, sequence)
             for step in range(length):
                 row = offsets[sequence] + step
                 for channel in range(channels):
                     totals[0, channel] = 0
-                window = min(windows - 1, (step + before) // slide.stride)
-                tap = step + before - window * slide.stride
-                while window >= 0 and tap < slide.size:
+                for tap in range(slide.size):
+                    window, rest = divmod(step + before - tap * slide.dilation, slide.stride)
+                    if rest or not 0 <= window < windows:
+                        continue
                     deltas = at(slide.deltas, window_offsets[sequence] + window, tap * channels if gives_all else 0)
                     for channel in range(channels):
                         if averages:
                             totals[0, channel] += deltas[0, channel] / real(slide.size)
                         elif gives_all or first_largest(at(slide.inputs, row - tap, 0), slide.size, channel) == tap:
                             totals[0, channel] += deltas[0, channel]
-                    window -= 1
-                    tap += slide.stride
                 for channel in range(channels):
                     slide.earlier_deltas[row, channel] *= totals[0, channel]
                 clear_padding(slide.earlier_deltas, row, channels, lanes)

@@ -14,7 +14,6 @@ from backjit.cpu.memory import address
 from backjit.cpu.simd.bfloat16 import PAIR_OF_ONES
 from backjit.cpu.sizes import parts
 from backjit.graph.nodes import Node, Tensor
-from backjit.graph.step import Mode
 from backjit.layers import Dense
 
 
@@ -103,11 +102,8 @@ class DenseLowering(Lowering[Dense]):
         return Call(single_row.retreat(self.real), arguments)
 
     def _uses_bfloat16(self, plan: StepPlan) -> bool:
-        """Only training does, so a model predicts the same on every machine."""
         workspace = self.workspace
-        if workspace.precision != "bfloat16" or not machine.USES_BFLOAT16 or plan.step.mode != Mode.TRAIN:
-            return False
-        if self.node.input.has_steps or min(self._depth, self._units) < machine.FEWEST_FOR_BFLOAT16:
+        if self.node.input.has_steps or not plan.allows_bfloat16(self._depth, self._units):
             return False
         rows = workspace.slice_rows + TILE_ROWS
         longest = max(self._depth, self._units) + 4 * workspace.lanes

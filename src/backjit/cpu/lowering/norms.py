@@ -35,7 +35,7 @@ class _RowNormLowering(Lowering[BatchNorm | LayerNorm]):
         )
 
     def _arguments(self, plan: StepPlan) -> norms.Norm:
-        return self._norm._replace(mode=plan.step.mode, gradient=self.gradient_of("scale", plan))
+        return self._norm._replace(mode=plan.step.mode_of(self.node), gradient=self.gradient_of("scale", plan))
 
     def gradient(self, plan: StepPlan) -> None:
         plan.add_gradient(Call(norms.gradient(self.real), self._arguments(plan)))
@@ -96,14 +96,14 @@ class ChannelNormLowering(Lowering[BatchNorm]):
         )
 
     def forward(self, plan: StepPlan) -> None:
-        norm = self._norm._replace(mode=plan.step.mode)
-        if plan.step.mode != Mode.PREDICT:
+        norm = self._norm._replace(mode=plan.step.mode_of(self.node))
+        if norm.mode != Mode.PREDICT:
             plan.by_rows(Call(channel_norm.measure(self.real), norm))
             plan.apart()
         plan.by_rows(Call(channel_norm.forward(self.real), norm))
 
     def backward(self, plan: StepPlan) -> None:
-        norm = self._norm._replace(mode=plan.step.mode, gradient=self.gradient_of("scale", plan))
+        norm = self._norm._replace(mode=plan.step.mode_of(self.node), gradient=self.gradient_of("scale", plan))
         plan.by_rows(Call(channel_norm.measure_deltas(self.real), norm))
         plan.apart()
         plan.by_rows(Call(channel_norm.backward(self.real), norm))

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backjit.cpu.calls import Call, words
+from backjit.cpu import machine
+from backjit.cpu.calls import Call
 from backjit.cpu.kernels.timelines import BY_ROWS, IN_BLOCKS, WHOLE, OnSteps, on_steps
 from backjit.cpu.lowering.workspace import Workspace
 from backjit.cpu.memory import address
-from backjit.graph.step import Step
+from backjit.graph.step import Mode, Step
 from backjit.graph.timelines import ROWS
 
 
@@ -24,6 +25,9 @@ class Reach(NamedTuple):
 SEQUENCES = Reach(ROWS, IN_BLOCKS)
 """That of a call which shares out sequences, and finds their steps by itself."""
 
+IMAGES = Reach(ROWS, BY_ROWS)
+"""That of a call which writes no row but its task's own. Even a few images can then be shared evenly."""
+
 Placed = tuple[Reach, Call]
 
 
@@ -37,15 +41,26 @@ class StepPlan:
         """The address of the stored gradient, or 0 if the step needs none."""
         self.timeline = ROWS
         """That of the node whose calls are being added. On any other, they take steps for their rows."""
+        self.on_images = False
+        """Whether that node reads or writes images."""
         self.reduction_calls: list[Call] = []
         """They add up partial gradients, in the phase after the gradients'."""
         self._workspace = workspace
+        self._preparations: tuple[list[Call], list[Call]] = [], []
         self._phases: list[list[Placed]] = [[]]
         self._gradient_calls: list[Placed] = []
 
     def by_rows(self, *calls: Call, reads_data: bool = False, reads_targets: bool = False) -> None:
         """Each task takes its own rows through these calls, with no wait. Results count as targets."""
-        self._share_out(self._reach(BY_ROWS, reads_data, reads_targets), calls)
+        if self.on_images and self.timeline == ROWS:
+            self._share_out(IMAGES, tuple(call._replace(rows_together=1) for call in calls))
+        else:
+            self._share_out(self._reach(BY_ROWS, reads_data, reads_targets), calls)
+
+    def prepare(self, *calls: Call) -> None:
+        """One or two calls that rearrange weights. They run before all else, and the second waits for the first."""
+        for phase, call in zip(self._preparations, calls, strict=False):
+            phase.append(call)
 
     def by_sequences(self, *calls: Call) -> None:
         """Each task takes its own sequences through these calls, with no wait."""
@@ -64,8 +79,13 @@ class StepPlan:
         self.timeline = ROWS
         self.apart(*self.reduction_calls)
 
+    def allows_bfloat16(self, depth: int, units: int) -> bool:
+        """For a product of this size. Only training does, so a model predicts the same on every machine."""
+        is_wanted = self._workspace.precision == "bfloat16" and self.step.mode == Mode.TRAIN
+        return is_wanted and machine.USES_BFLOAT16 and min(depth, units) >= machine.FEWEST_FOR_BFLOAT16
+
     def phases(self) -> list[list[Call]]:
-        phases = []
+        phases = [*self._preparations]
         for phase in self._phases:
             calls = []
             for reach, group in groupby(phase, lambda placed: placed[0]):
@@ -91,9 +111,6 @@ class StepPlan:
     def _on_steps(self, reach: Reach, calls: list[Call]) -> Call:
         workspace = self._workspace
         table = workspace.array((len(calls), 2), np.int64)
-        for row, call in zip(table, calls, strict=True):
-            arguments = workspace.array((len(fields := words(call.arguments)),), np.int64)
-            arguments[:] = fields
-            row[:] = call.op.address, address(arguments)
+        table[:] = [workspace.callee(call) for call in calls]
         offsets = workspace.layouts[reach.timeline].offsets
         return Call(on_steps(workspace.real), OnSteps(offsets, reach.order, reach.manner, address(table), len(calls)))

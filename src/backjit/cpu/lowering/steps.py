@@ -3,13 +3,15 @@
 import numpy as np
 
 from backjit.cpu.calls import Call
-from backjit.cpu.kernels import embedding, sparse, step_windows
+from backjit.cpu.kernels import embedding, sparse, step_pooling, step_windows
 from backjit.cpu.lowering.base import LOWERINGS, Lowering
 from backjit.cpu.lowering.step_plan import StepPlan
+from backjit.cpu.lowering.workspace import Workspace
 from backjit.cpu.memory import address
+from backjit.graph.nodes import Node
 from backjit.graph.timelines import ROWS
 from backjit.layers import Embedding
-from backjit.layers.steps import JoinSteps, SlideSteps, SplitSteps
+from backjit.layers.steps import JoinSteps, PoolSteps, SlideSteps, SplitSteps
 
 
 @LOWERINGS.register(Embedding)
@@ -48,8 +50,31 @@ class SlideLowering(Lowering[SlideSteps]):
             channels=self.node.input.size,
             size=self.layer.window.size,
             stride=self.layer.window.stride,
+            dilation=self.layer.window.dilation,
+            is_causal=self.layer.window.padding == "causal",
             wants_slopes=self.workspace.wants_slopes,
         )
+
+
+@LOWERINGS.register(PoolSteps)
+class PoolStepsLowering(Lowering[PoolSteps]):
+    def __init__(self, workspace: Workspace, node: Node) -> None:
+        super().__init__(workspace, node)
+        self._pool = step_pooling.PoolSteps(
+            *self.before,
+            *self.after,
+            winners=workspace.buffer(node.output.size),
+            mask=workspace.mask(node.output.size),
+            offsets=workspace.layouts[node.input.timeline].offsets,
+            channels=node.output.size,
+            wants_slopes=workspace.wants_slopes,
+        )
+
+    def forward(self, plan: StepPlan) -> None:
+        plan.by_sequences(Call(step_pooling.forward(self.real, self.layer.averages), self._pool))
+
+    def backward(self, plan: StepPlan) -> None:
+        plan.by_sequences(Call(step_pooling.backward(self.real, self.layer.averages), self._pool))
 
 
 @LOWERINGS.register(SplitSteps, JoinSteps)
@@ -68,4 +93,5 @@ class RegroupLowering(Lowering[SplitSteps | JoinSteps]):
         channels, size = sorted([self.node.input.size, self.node.output.size])
         arguments = step_windows.Regroup(*rows, *steps, size // channels, channels, splits, self.workspace.wants_slopes)
         plan.timeline = ROWS
+        plan.on_images = False
         plan.by_rows(Call(step_windows.regroup(self.real, forward), arguments))

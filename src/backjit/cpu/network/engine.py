@@ -70,7 +70,7 @@ class CpuNetwork(CpuEngine):
     def _moves_only(self, columns: NDArray[np.int64]) -> bool:
         """Whether sparse rows with these few columns leave the other inputs' weights alone, as plain descent does."""
         is_plain = self.descent.rule.formula is optimizers.descent and not self.descent.penalises
-        return is_plain and FEW_COLUMNS * len(columns) < self.network.inputs
+        return is_plain and not self.network.frozen and FEW_COLUMNS * len(columns) < self.network.inputs
 
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]

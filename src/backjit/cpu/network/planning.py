@@ -59,6 +59,7 @@ class NetworkPlanner:
         last = graph.nodes_up_to(layers)[-1].output
         values = self._workspace.tensors[last.buffer].values
         plan.timeline = last.timeline
+        plan.on_images = False
         plan.by_rows(self._workspace.write(output, values, last.size, self._network.objective.link), reads_targets=True)
         return self._finish(plan.phases(), sum(self._multiplies))
 
@@ -74,6 +75,7 @@ class NetworkPlanner:
 
         self._add_forward(plan)
         plan.timeline = self._network.tensors[-1].timeline
+        plan.on_images = False
         plan.by_rows(compare, reads_targets=True)
         plan.add_gradient(tally)
         for node in step.backward:
@@ -98,12 +100,14 @@ class NetworkPlanner:
     def _add_forward(self, plan: StepPlan) -> None:
         if self._workspace.gathers:
             plan.timeline = self._network.graph.input.timeline
+            plan.on_images = bool(self._network.image_shape)
             plan.by_rows(self._gather(), reads_data=True)
         for node in plan.step.forward:
             self._lowering_at(node, plan).forward(plan)
 
     def _lowering_at(self, node: Node, plan: StepPlan) -> Lowering[Any]:
         plan.timeline = node.input.timeline
+        plan.on_images = len(node.input.shape) > 1
         return self._lowerings[node.number]
 
     def _gather(self) -> Call:

@@ -216,25 +216,6 @@ def add_short_product(_: Any, sums: Any, rows: Any, left: Any, right: Any, depth
 
 
 @intrinsic
-def add_products(_: Any, sums: Any, left: Any, right: Any, depth: Any, runs: Any, steps: Any) -> Intrinsic:
-    """`add_product`, `runs` times. From one run to the next, the operands move on by their `steps`, in elements."""
-
-    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        tile = Registers(builder, sums, values[0])
-        strides = cgutils.unpack_tuple(builder, values[5], 2)
-        for vectors in tile.each_width():
-            with cgutils.for_range(builder, values[4]) as run:
-                operands = [
-                    builder.insert_value(side, element_pointer(builder, side, I64(0), builder.mul(run.index, step)), 0)
-                    for side, step in zip(values[1:3], strides, strict=True)
-                ]
-                _multiply(tile, vectors, operands, values[3])
-        return builder.load(tile.memory)
-
-    return sums(sums, left, right, types.int64, types.int64, types.UniTuple(types.int64, 2)), codegen
-
-
-@intrinsic
 def reserve(_: Any, target: Any) -> Intrinsic:
     """Ask to own the cache lines under a tile. Another core may have read them, and then a store would wait."""
     step = 8 * CACHE_LINE // target.dtype.bitwidth

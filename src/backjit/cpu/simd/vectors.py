@@ -11,7 +11,15 @@ from typing import Any, NamedTuple, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable, typeof_impl
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    make_attribute_wrapper,
+    models,
+    register_model,
+    type_callable,
+    typeof_impl,
+)
 
 from backjit.compiler.ir import I32, IRFloat, broadcast, call_llvm, shuffle
 from backjit.cpu.machine import UNIT
@@ -66,6 +74,7 @@ class MatrixModel(models.StructModel):
         super().__init__(manager, kind, [("start", types.CPointer(kind.dtype)), ("pitch", types.int64)])
 
 
+make_attribute_wrapper(MatrixType, "pitch", "pitch")
 register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm))
 register_model(FormulaType)(models.OpaqueModel)
 typeof_impl.register(Formula)(lambda formula, _: FormulaType(formula))
@@ -112,6 +121,18 @@ def matrix(_: Any, address: Any, pitch: Any, dtype: Any) -> Intrinsic:
         return cgutils.make_anonymous_struct(builder, [start, values[1]])
 
     return result(types.int64, types.int64, dtype), codegen
+
+
+@intrinsic
+def in_scratch(_: Any, scratch: Any, planned: Any) -> Intrinsic:
+    """A matrix whose address was planned from the start of scratch, in the scratch that is at this address."""
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        offset = builder.extract_value(values[1], 0)
+        start = builder.inttoptr(builder.add(values[0], builder.ptrtoint(offset, I64)), offset.type)
+        return builder.insert_value(values[1], start, 0)
+
+    return planned(types.int64, planned), codegen
 
 
 @intrinsic

@@ -48,7 +48,7 @@ def forward_tables(window: Window) -> tuple[NDArray[np.int32], NDArray[np.int32]
     y, x = np.indices((window.out_height, window.out_width))
     pixels = _table(y * window.down - window.top, x * window.across - window.left, 0, window.width, window.channels)
     y, x, channel = np.indices((window.rows, window.columns, window.channels))
-    taps = _table(y, x, channel, window.width, window.channels)
+    taps = _table(y * window.row_dilation, x * window.column_dilation, channel, window.width, window.channels)
     return pixels, np.vstack([taps, np.array([0, window.height + window.top, 0, 1], np.int32)])
 
 
@@ -59,7 +59,7 @@ def backward_tables(window: Window) -> tuple[NDArray[np.int32], NDArray[np.int32
     than the output's size, and only equal ones cancel.
     """
     strides = np.array([window.down, window.across])
-    reach = np.array([window.rows, window.columns])
+    reach = np.array(window.span)
     far = np.array([window.out_height, window.out_width]) + reach // strides + 2
 
     def table(y: NDArray[Any], x: NDArray[Any], filters: Any) -> NDArray[np.int32]:
@@ -69,7 +69,8 @@ def backward_tables(window: Window) -> tuple[NDArray[np.int32], NDArray[np.int32
 
     y, x = np.indices((window.height, window.width))
     tap_y, tap_x, filters = np.indices((window.rows, window.columns, window.filters))
-    return table(y + window.top, x + window.left, 0), -table(tap_y, tap_x, -filters)
+    taps = -table(tap_y * window.row_dilation, tap_x * window.column_dilation, -filters)
+    return table(y + window.top, x + window.left, 0), taps
 
 
 def _table(y: Any, x: Any, channel: Any, width: int, channels: int) -> NDArray[np.int32]:

@@ -35,6 +35,8 @@ class Slide(NamedTuple):
     window_offsets: Any
     size: int
     stride: int
+    dilation: int
+    is_causal: int
 
 
 @helper
@@ -42,7 +44,8 @@ def span_of(slide: Slide, sequence: int) -> tuple[int, int, int]:
     """A sequence's length, its windows, and the zeros before its first step."""
     length = slide.offsets[sequence + 1] - slide.offsets[sequence]
     windows = slide.window_offsets[sequence + 1] - slide.window_offsets[sequence]
-    return length, windows, zeros_before(length, windows, slide.size, slide.stride)
+    span = (slide.size - 1) * slide.dilation + 1
+    return length, windows, zeros_before(length, windows, span, slide.stride, slide.is_causal)
 
 
 @helper
@@ -68,7 +71,7 @@ def slide_forward(real: Any, gives: Literal["all", "max", "mean"], threads: int)
             tap, channel = divmod(column, layer.inputs)
             sequence = first_from(slide.window_offsets, 0, rows, row + 1) - 1
             length, _, before = span_of(slide, sequence)
-            step = (row - slide.window_offsets[sequence]) * slide.stride - before + tap
+            step = (row - slide.window_offsets[sequence]) * slide.stride - before + tap * slide.dilation
             values = shifted(
                 raw(stage.buffers), layer.values + (slide.offsets[sequence] + step) * layer.input_pitch + channel
             )
@@ -99,10 +102,11 @@ def slide_backward(real: Any, gives: Literal["all", "max", "mean"], threads: int
             sequence = first_from(slide.offsets, 0, rows, row + 1) - 1
             _, windows, before = span_of(slide, sequence)
             reach = row - slide.offsets[sequence] + before
-            window = min(windows - 1, reach // slide.stride)
-            tap = reach - window * slide.stride
             total = real(0)
-            while window >= 0 and tap < slide.size:
+            for tap in range(slide.size):
+                window, rest = divmod(reach - tap * slide.dilation, slide.stride)
+                if rest or not 0 <= window < windows:
+                    continue
                 at = layer.deltas + (slide.window_offsets[sequence] + window) * layer.output_pitch + channel
                 values = shifted(buffers, layer.values + (row - tap) * layer.input_pitch + channel)
                 if gives_all:
@@ -111,8 +115,6 @@ def slide_backward(real: Any, gives: Literal["all", "max", "mean"], threads: int
                     total += buffers[at] / real(slide.size)
                 elif first_largest(values, layer.input_pitch, slide.size) == tap:
                     total += buffers[at]
-                window -= 1
-                tap += slide.stride
             finish_backward(buffers, layer, row, channel, total)
 
     return pass_back, threads

@@ -32,7 +32,7 @@ class _NormLowering(Lowering[BatchNorm | LayerNorm]):
             pixels=divisor(pixels),
             eps=self.real(self.layer.eps),
             momentum=self.real(momentum),
-            mode=int(workspace.step.mode),
+            mode=int(workspace.step.mode_of(self.node)),
         )
 
     def _sum_deltas(self, arrays: Arrays) -> list[Launch]:
@@ -77,7 +77,7 @@ class BatchNormLowering(_NormLowering):
     def forward(self, arrays: Arrays) -> list[Launch]:
         norm = self._norm
         launches = []
-        if self.workspace.step.mode != Mode.PREDICT:
+        if norm.mode != Mode.PREDICT:
             launches.append(self._a_thread_each(norms.measure_parts, norm.parts * norm.channels, arrays))
         launches.append(self._a_warp_each(norms.pool_measures, norm.channels, arrays))
         return [*launches, self._a_thread_each(norms.normalise_channels, self.rows * self.node.input.size, arrays)]

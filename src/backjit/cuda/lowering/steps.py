@@ -50,7 +50,8 @@ class SlideLowering(Lowering[SlideSteps]):
         before, after = (
             self.workspace.steps[tensor.timeline].offsets for tensor in (self.node.input, self.node.output)
         )
-        slide = steps.Slide(before, after, self.layer.window.size, self.layer.window.stride)
+        size, stride, padding, dilation = self.layer.window
+        slide = steps.Slide(before, after, size, stride, dilation, is_causal=int(padding == "causal"))
         blocks = blocks_for(self.net.card, self.workspace.rows_in(written.timeline) * written.size)
         return [Launch(kernel, blocks, (arrays.stage(self.addresses), slide))]
 

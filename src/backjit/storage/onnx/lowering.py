@@ -14,9 +14,10 @@ from backjit.graph.boltzmann import Gibbs
 from backjit.graph.lowering import LoweringTable
 from backjit.graph.nodes import Node
 from backjit.layers import Activation, BatchNorm, Dense, Dropout, Flatten, LayerNorm, Reshape
+from backjit.layers.augmentation import Augmentation
 from backjit.layers.branches import Fork, Sum
 from backjit.layers.convolution import Convolution
-from backjit.layers.pooling import Pooling
+from backjit.layers.pooling import GlobalPooling, Pooling
 from backjit.layers.windows import Window
 from backjit.storage.onnx.tensors import MATH, OnnxTensor, side_by_side
 
@@ -50,7 +51,7 @@ def activation(node: Node, weights: Arrays, values: Any) -> Any:
     return result if isinstance(result, OnnxTensor) else values * 0.0 + result
 
 
-@LOWERINGS.register(Dropout, Fork, Gibbs)
+@LOWERINGS.register(Augmentation, Dropout, Fork, Gibbs)
 def unchanged(node: Node, weights: Arrays, values: Any) -> Any:
     return values
 
@@ -86,7 +87,8 @@ def convolution(node: Node, weights: Arrays, values: Any) -> Any:
         )
     else:
         filters = W.reshape(window.rows, window.columns, window.channels, -1).transpose(3, 2, 0, 1)
-        sums = _slide(node, window, values, "Conv", filters, b, pads=_pads(window))
+        dilations = [window.row_dilation, window.column_dilation]
+        sums = _slide(node, window, values, "Conv", filters, b, pads=_pads(window), dilations=dilations)
     return activation(node, (), sums)
 
 
@@ -100,10 +102,16 @@ def pooling(node: Node, weights: Arrays, values: Any) -> Any:
     return _slide(node, window, values, "AveragePool" if layer.averages else "MaxPool")
 
 
+@LOWERINGS.register(GlobalPooling)
+def global_pooling(node: Node, weights: Arrays, values: Any) -> Any:
+    name = "ReduceMean" if cast(GlobalPooling, node.layer).averages else "ReduceMax"
+    return values.then(name, np.array([1, 2], np.int64), keepdims=0)
+
+
 def _pads(window: Window) -> list[int]:
     """The zeros at the top, left, bottom and right."""
-    bottom = (window.out_height - 1) * window.down + window.rows - window.height - window.top
-    right = (window.out_width - 1) * window.across + window.columns - window.width - window.left
+    bottom = (window.out_height - 1) * window.down + window.span[0] - window.height - window.top
+    right = (window.out_width - 1) * window.across + window.span[1] - window.width - window.left
     return [window.top, window.left, max(0, bottom), max(0, right)]
 
 
@@ -115,6 +123,7 @@ def _taps(window: Window, values: Any) -> list[Any]:
     strides = np.array([window.down, window.across], np.int64)
     reach = strides * [window.out_height - 1, window.out_width - 1] + 1
     corners = np.array([*product(range(window.rows), range(window.columns))], np.int64)
+    corners *= [window.row_dilation, window.column_dilation]
     return [padded.then("Slice", corner, corner + reach, np.array([1, 2], np.int64), strides) for corner in corners]
 
 

@@ -11,7 +11,7 @@ from backjit.graph.nodes import Node
 from backjit.layers import GRU, LSTM, Embedding
 from backjit.layers.cells import Cell
 from backjit.layers.recurrent import Recurrent
-from backjit.layers.steps import JoinSteps, SlideSteps, SplitSteps
+from backjit.layers.steps import JoinSteps, PoolSteps, SlideSteps, SplitSteps
 from backjit.storage.onnx.lowering import LOWERINGS, Arrays
 from backjit.storage.onnx.tensors import MATH, Body, OnnxTensor, graph_input, side_by_side
 
@@ -39,17 +39,30 @@ def join_steps(node: Node, weights: Arrays, values: Any) -> Any:
 def slide_steps(node: Node, weights: Arrays, values: Any) -> Any:
     """The arithmetic is that of `graph.timelines`, on a length that is known only when the graph runs."""
     layer = cast(SlideSteps, node.layer)
-    size, stride, same = layer.window
+    size, stride, padding, dilation = layer.window
+    span = layer.window.span
     length = values.size_along(1)
-    windows = ((length + (stride - 1 if same else stride - size)) / stride).then("Max", 0)
-    zeros = ((windows - 1) * stride + size - length).then("Max", 0)
-    pads = side_by_side([zeros / 2, zeros - zeros / 2], axis=0)
+    windows = ((length + (stride - span if padding == "valid" else stride - 1)) / stride).then("Max", 0)
+    zeros = ((windows - 1) * stride + span - length).then("Max", 0)
+    before = zeros * 0 + (span - 1) if padding == "causal" else zeros / 2
+    pads = side_by_side([before, (zeros - before).then("Max", 0)], axis=0)
     padded = values.then("Pad", pads, 0.0, np.array([1], np.int64))
     axis, step = np.array([[1], [stride]], np.int64)
-    taps = [padded.then("Slice", np.array([tap], np.int64), windows * stride + tap, axis, step) for tap in range(size)]
+    starts = range(0, span, dilation)
+    taps = [padded.then("Slice", np.array([tap], np.int64), windows * stride + tap, axis, step) for tap in starts]
     if layer.gives == "all":
         return side_by_side(taps, axis=-1)
     return taps[0].then("Max", *taps[1:]) if layer.gives == "max" else reduce(operator.add, taps) / float(size)
+
+
+@LOWERINGS.register(PoolSteps)
+def pool_steps(node: Node, weights: Arrays, values: Any) -> Any:
+    """A sequence may have no steps left, and then gives zeros."""
+    length = values.size_along(1).cast(values.dtype)
+    axis = np.array([1], np.int64)
+    if cast(PoolSteps, node.layer).averages:
+        return values.then("ReduceSum", axis, keepdims=0) / length.then("Max", 1.0)
+    return MATH.where(length > 0.0, values.then("ReduceMax", axis, keepdims=0), 0.0)
 
 
 @LOWERINGS.register(Recurrent)
