@@ -12,6 +12,10 @@ class InputWarning(UserWarning):
     """Rows are so unlike those of training that their predictions may mean little."""
 
 
+class TooFewClassesError(ValueError):
+    """y lacks classes that the model has outputs for. Other chunks of the data may have them."""
+
+
 class NotFiniteError(Exception):
     """A device met NaN or infinity in the rows that it read or wrote. Its caller finds the place for the user."""
 

@@ -2,25 +2,31 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any, ClassVar, Literal, Self
 
 from numpy.typing import DTypeLike, NDArray
 
+from backjit.data.chunks import first_arrays
 from backjit.data.frames import Columns
 from backjit.distributed.ranks import communicating
 from backjit.errors import DeviceError, needing_extra
 from backjit.graph.parameters import Weights
+from backjit.layers import Layer
 from backjit.learning import assembly, inspection, online, predictions
+from backjit.learning.fine_tuning import assemble_fine_tuning, fine_tuning_options
 from backjit.learning.importances import Importances, of_learner
 from backjit.learning.learner import Learner
 from backjit.learning.metadata import copy_of
 from backjit.learning.options import TrainingOptions
+from backjit.learning.parallel import train_best
 from backjit.learning.progress import Progress, showing_progress
 from backjit.learning.sequence_stream import Stream
 from backjit.learning.versions import Versions
 from backjit.storage import files, models
+from backjit.storage.checkpoints import checkpoint_file
 from backjit.storage.kinds import FORMAT, from_saved, to_saved
 from backjit.utils.arguments import device_name, float_type
 from backjit.utils.communicator import Communicator
@@ -53,7 +59,14 @@ class Model:
 
         A perceptron has one such pair, in float64, which acts on raw inputs. A network's act on scaled ones.
         """
-        return self._versions.read(lambda state: [arrays for each in state.learners for arrays in each.weights()])
+        return self._versions.read(
+            lambda state: [arrays for each in state.learners for arrays in inspection.weights(each)]
+        )
+
+    @property
+    def layers(self) -> list[Layer]:
+        """Those that a network was made of. Change the list, and pass it to `fine_tune`."""
+        return self._versions.read(lambda state: inspection.layers(state.learners[0]))
 
     @property
     def classes(self) -> NDArray[Any] | None:
@@ -152,7 +165,9 @@ class Model:
         The keywords are those of `train` that the model cannot remember: `validation` is needed if it was (X, y), and
         `metric` if it was a function.
         """
+        X, y, chunks = first_arrays(X, y)
         options = TrainingOptions(
+            chunks=chunks,
             epochs=epochs,
             sample_weight=sample_weight,
             rows=rows,
@@ -165,6 +180,28 @@ class Model:
         with communicating(comm) as ranks, showing_progress(progress, ranks) as bar:
             self._versions.change(lambda _, state: self._resumed(state, X, y, options, ranks, bar), drafts=False)
         return self
+
+    def fine_tune(
+        self, X: Any, y: Any, *, layers: Sequence[Layer] | None = None, frozen: int = 0, **keywords: Any
+    ) -> "Model":
+        """A new network that starts from this one, with its scaling. This one stays as it is.
+
+        Args:
+            layers: By default the model's own. Leading layers that are unchanged keep their weights, whatever dropout
+                or augmentation is put among them. The others start at random, as does a last layer for other classes.
+            frozen: The first so many of `layers` do not learn, and cost no backward work. Their batch norms keep their
+                running statistics, and use them.
+            keywords: Those of `train`, with its defaults. But `loss`, `truncate`, `dtype`, `device` and `threads` are
+                by
+                default the model's own.
+        """
+        old = self._versions.read(lambda state: state.copy())
+        progress = keywords.pop("progress", "auto")
+        with communicating(keywords.pop("comm", None)) as ranks, showing_progress(progress, ranks) as bar:
+            options = fine_tuning_options(old, keywords if layers is None else keywords | {"layers": layers})
+            X, y, chunks = first_arrays(X, y)
+            options = replace(options, chunks=chunks, as_model=Model, checkpoint=checkpoint_file(options.checkpoint))
+            return Model(train_best(assemble_fine_tuning(old, X, y, frozen, options, ranks), options.threads, bar))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, which `load` opens on any machine. A failed save leaves an earlier file whole."""

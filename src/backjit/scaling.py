@@ -1,6 +1,7 @@
 """Scaling of the input's columns. A model remembers it, so that users always pass raw rows."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from backjit.cpu.kernels.scans import CENTRE, FACTOR, ROUNDING, SQUARES, WEIGHT, absorber
 from backjit.cpu.memory import address
+from backjit.data.chunks import in_chunk
 from backjit.data.dataset import Dataset, evenly_spaced, of_rows, raise_bad_value, require_finite_rows
 from backjit.data.sampling import order_by_content
 from backjit.data.sequences import Sequences, spans
@@ -88,6 +90,26 @@ class Scaler:
             self._pool_pixels()
         self.rows += rows
 
+    def absorb_chunks(self, chunks: Iterable[tuple[int, Dataset]]) -> None:
+        """`absorb` for a blank scaler, from numbered chunks. Quartiles come from an even sample of them all."""
+        plain = replace(self, kind="standard")
+        samples: list[NDArray[Any]] = []
+        share = 1.0
+        for number, data in chunks:
+            with in_chunk(number):
+                plain.absorb(data)
+            if self.kind == "robust" and not isinstance(data.inputs, SparseRows):
+                steps = (
+                    of_rows(data.inputs.lengths, data.kept).sum() if isinstance(data.inputs, Sequences) else len(data)
+                )
+                samples.append(_fair_sample(data, math.ceil(share * steps)))
+                while sum(map(len, samples)) > self._quartile_rows:
+                    samples = [np.concatenate(samples)[::2]]
+                    share /= 2
+        self.rows = plain.rows
+        if samples:
+            self._use_quartiles(np.concatenate(samples))
+
     def settle(self) -> None:
         self.rows = max(self.rows, SETTLED_ROWS)
 
@@ -105,6 +127,12 @@ class Scaler:
 
     def copy(self) -> "Scaler":
         return replace(self, table=self.table.copy())
+
+    def settled_copy(self) -> "Scaler":
+        """For a new model that starts from weights which rely on these statistics."""
+        scaler = self.copy()
+        scaler.settle()
+        return scaler
 
     def copy_from(self, other: "Scaler", columns: NDArray[np.int64] | None = None) -> None:
         """Take what a copy has learned since, from sparse rows with these columns or from any."""

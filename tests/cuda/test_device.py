@@ -510,6 +510,20 @@ def test_images_are_flipped_and_shifted_as_on_the_cpu():
     assert_close(images_seen(moves, images, device="cuda"), images_seen(moves, images), 1e-10)
 
 
+@pytest.mark.parametrize("shape", [(3,), (2, 2, 2)])
+def test_frozen_layers_and_chunks_give_the_cpus_results(shape):
+    first = bj.Dense(3) if len(shape) == 1 else bj.Conv2D(2, 1)
+    layers = [first, bj.BatchNorm(), bj.Flatten(), bj.Dense(2), bj.BatchNorm(), bj.Dense(3)]
+    model, rows, y = untrained(layers, shape, 7, dtype="float64")
+    options = {"frozen": 2, "epochs": 1, "optimizer": bj.SGD(0.1), "l2": 0.1}
+    on_gpu, on_cpu = (
+        model.fine_tune(lambda: [(rows[:4], y[:4]), (rows[4:], y[4:])], None, device=device, **options)
+        for device in ("cuda", "cpu")
+    )
+    assert flat(on_gpu.weights[:2]).tobytes() == flat(model.weights[:2]).tobytes()
+    assert_close(on_gpu.weights, on_cpu.weights, 1e-10)
+
+
 @pytest.mark.parametrize("name", sequences.NETS)
 @pytest.mark.filterwarnings("ignore:overflow encountered")
 def test_sequences_give_the_cpus_results(name, monkeypatch):

@@ -16,6 +16,7 @@ from backjit.distributed.ranks import communicating
 from backjit.layers import Dense
 from backjit.learning.boltzmann.learner import MachineLearner
 from backjit.learning.boltzmann.stack import features
+from backjit.learning.network_assembly import NetworkOptions, assemble_network
 from backjit.learning.parallel import train_best
 from backjit.learning.progress import showing_progress
 from backjit.model import Model
@@ -23,7 +24,7 @@ from backjit.optimizers import Adam
 from backjit.storage.checkpoints import checkpoint_file
 from backjit.tables.tasks import is_categorical
 from backjit.tables.training import spec_for_task, task_of, usual_loss
-from backjit.training.network import NetworkOptions, assemble_network, train
+from backjit.training.network import train
 from backjit.utils.communicator import Communicator
 from backjit.utils.keywords import refuse_unknown
 
@@ -44,7 +45,7 @@ def fine_tune(learners: Sequence[MachineLearner], X: Any, y: Any, task: str, key
         communicating(keywords.pop("comm", None)) as comm,
         showing_progress(keywords.pop("progress", "auto"), comm) as bar,
     ):
-        options = NetworkOptions(layers=(), **keywords)
+        options = NetworkOptions(layers=(), as_model=Model, **keywords)
         inputs = first.inputs.read(X)
         if first.inputs.must_densify(inputs):
             raise TypeError("X is sparse, but this model was trained on dense rows: pass X.toarray()")
@@ -52,9 +53,7 @@ def fine_tune(learners: Sequence[MachineLearner], X: Any, y: Any, task: str, key
         task = task_of(task, options.loss, options.classes, any(comm.gather(is_categorical(y))), targets.ndim)
         spec = spec_for_task(task, options.loss, options.classes, comm, targets)
         weights = [learner.weights()[0][:2] for learner in learners]
-        scaler = first.metadata.scaler and first.metadata.scaler.copy()
-        if scaler:
-            scaler.settle()
+        scaler = first.metadata.scaler and first.metadata.scaler.settled_copy()
         if isinstance(options.validation, tuple | list):
             with in_validation():
                 first.read(options.validation[0])

@@ -78,6 +78,20 @@ class Dataset:
         """At most this many of the kept rows, evenly spaced."""
         return self.rows_at(evenly_spaced(len(self), count))
 
+    def as_given(self) -> tuple[Any, Any]:
+        """The kept rows as a user would pass them: (X, y)."""
+        y = of_rows(self.targets, self.kept_targets)
+        if self.labelled and self.spec.classes is not None:
+            y = self.spec.classes[y]
+        elif y.shape[1] == 1:
+            y = y[:, 0]
+        rows = slice(None) if self.kept is None else self.kept
+        if isinstance(self.inputs, Sequences):
+            kept = self.inputs.take(rows)
+            return kept.as_given(), kept.nested(y)
+        X = self.inputs.to_scipy() if isinstance(self.inputs, SparseRows) else self.inputs
+        return X[rows], y
+
 
 def without_targets(inputs: Rows) -> Dataset:
     return Dataset(NO_TARGETS, inputs, np.empty((len(inputs), 0), np.float32))
@@ -105,16 +119,7 @@ def make_dataset(
     if y is None and isinstance(spec, TargetSpec) and spec.task == "unsupervised":
         y = np.empty((len(inputs), 0))
     per_row = inputs.outputs if isinstance(inputs, Sequences) else None
-    if per_row is None and isinstance(inputs, Sequences) and (is_ragged(y) or np.ndim(y) > 2):
-        raise ValueError(
-            "y has a target for each step, but the net gives one for each sequence: "
-            "pass sequences=True to its last recurrent layer"
-        )
-    y = as_array("y", y) if per_row is None else flat_targets(y, per_row)
-    if y.ndim not in (1, 2):
-        raise ValueError(f"y must have 1 or 2 dimensions, but its shape is {y.shape}")
-    if per_row is None and len(y) != len(inputs):
-        raise ValueError(f"X has {len(inputs)} rows, but y has {len(y)}")
+    y = targets_as_array(inputs, y)
     weights = None if sample_weight is None else as_sample_weights(sample_weight, len(inputs))
     kept = None if rows is None else _row_numbers(rows, len(inputs))
     if weights is not None and not weights.all():
@@ -134,6 +139,22 @@ def make_dataset(
         if not isinstance(spec, TargetSpec):
             spec = spec(y)
         return Dataset(spec, inputs, spec.targets(y, dtype), weights, kept)
+
+
+def targets_as_array(inputs: Rows, y: Any) -> NDArray[Any]:
+    """With a row for each of the rows, or for each of their steps."""
+    per_row = inputs.outputs if isinstance(inputs, Sequences) else None
+    if per_row is None and isinstance(inputs, Sequences) and (is_ragged(y) or np.ndim(y) > 2):
+        raise ValueError(
+            "y has a target for each step, but the net gives one for each sequence: "
+            "pass sequences=True to its last recurrent layer"
+        )
+    table = as_array("y", y) if per_row is None else flat_targets(y, per_row)
+    if table.ndim not in (1, 2):
+        raise ValueError(f"y must have 1 or 2 dimensions, but its shape is {table.shape}")
+    if per_row is None and len(table) != len(inputs):
+        raise ValueError(f"X has {len(inputs)} rows, but y has {len(table)}")
+    return table
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from backjit.data.arrays import READABLE, as_numbers, as_readable
+from backjit.data.chunks import NO_CHUNKS
 from backjit.data.frames import Columns, as_frame, as_scipy_if_sparse, column_names, each_in_order, in_order
 from backjit.data.gpu_arrays import as_gpu_rows
 from backjit.data.sequences import as_sequences, is_ragged
@@ -49,6 +50,8 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None, input_s
         on_gpu = on_gpu.flattened() if _is_shaped(on_gpu.shape, input_shapes) else on_gpu
         check_shape(on_gpu.shape, width)
         return on_gpu
+    if callable(X):
+        raise TypeError(NO_CHUNKS)
     if (frame := as_frame(X)) is not None:
         X = as_scipy_if_sparse(frame if columns is None else in_order(frame, columns))
     if is_sparse(X):

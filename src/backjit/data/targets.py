@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from backjit.data.arrays import as_finite, first_true, place
 from backjit.data.labels import as_labels, class_numbers, find_classes
+from backjit.errors import TooFewClassesError
 from backjit.losses import Link
 from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 
@@ -133,7 +134,8 @@ def find_target_spec(
             advice += ", or name all the classes with classes="
         elif link == "softmax" and count == 2:
             advice += ", or use loss='binary_cross_entropy'"
-        raise ValueError(f"the last layer has {outputs} units, but {source} has {count} classes: {advice}")
+        error = TooFewClassesError if outputs > count and classes is None else ValueError
+        raise error(f"the last layer has {outputs} units, but {source} has {count} classes: {advice}")
     return TargetSpec("classification", link, outputs, found)
 
 
@@ -146,7 +148,8 @@ def classes_of(name: str, value: Any, comm: Communicator = SINGLE_PROCESS) -> ND
         classes = find_classes(np.concatenate(comm.gather(classes)))
     if len(classes) < 2:
         advice = ": name the others in `classes`" if name == "y" else ""
-        raise ValueError(f"{name} has only one class or none, {classes.tolist()}, but a classifier needs two{advice}")
+        error = TooFewClassesError if name == "y" else ValueError
+        raise error(f"{name} has only one class or none, {classes.tolist()}, but a classifier needs two{advice}")
     return classes
 
 

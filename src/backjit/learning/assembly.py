@@ -1,13 +1,14 @@
 """Where trainers are put together, for every training function, estimator and `resume`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
+from backjit.data.chunks import NO_CHUNKS
 from backjit.data.dataset import Dataset, require_finite_rows
 from backjit.data.folds import fold_of
 from backjit.data.frames import Columns, each_in_order
@@ -21,16 +22,20 @@ from backjit.graph.engines import Setup
 from backjit.graph.parameters import Weights
 from backjit.layers.base import Shape
 from backjit.learning.checkpoints import data_fingerprint, take_up
+from backjit.learning.chunks.feed import Feed
+from backjit.learning.chunks.survey import prepare_chunks
+from backjit.learning.chunks.trainer import ChunkTrainer
 from backjit.learning.fingerprints import fingerprint, learner_fingerprint
 from backjit.learning.lbfgs import LbfgsTrainer
 from backjit.learning.learner import Learner
 from backjit.learning.metadata import Metadata, Selection
+from backjit.learning.network_learner import NetworkLearner
 from backjit.learning.options import TrainingOptions
 from backjit.learning.parallel import run_together
-from backjit.learning.prepared_data import check_weights, prepare_data
+from backjit.learning.prepared_data import PreparedData, check_weights, prepare_data
 from backjit.learning.progress import Progress
 from backjit.learning.trainer import Trainer
-from backjit.scaling import SCALINGS, SETTLED_ROWS, Scaler
+from backjit.scaling import SCALINGS, Scaler
 from backjit.utils.arguments import one_of, whole_number
 from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 from backjit.utils.notices import say_once
@@ -54,6 +59,14 @@ class Blueprint(ABC):
 
     def default_epochs(self, data: Dataset, comm: Communicator) -> int:
         raise TypeError("epochs must be a whole number, not None")
+
+    def take_feed(self, feed: Feed) -> None:
+        """The data that it is shown will only be the first of these chunks."""
+        raise NotImplementedError
+
+    def own_start(self, learner: Learner) -> Weights | None:
+        """What a learner starts from if the user gives no weights. None leaves that to its seed."""
+        return None
 
     def starting_weights(self, learner: Learner, given: Any) -> Weights:
         """The user's `initial_weights`, checked, as the learner takes them."""
@@ -90,9 +103,15 @@ def assemble(
         return as_inputs(X, width, columns, blueprint.row_shapes)
 
     spec = find_spec if blueprint.has_targets else NO_TARGETS
-    data = prepare_data(inputs, y, spec, options, read, comm, blueprint.row_shapes)
-    if scaler is not None and options.scaler is None:
-        scaler.absorb(data.training, comm)
+    blank_scaler = scaler if options.scaler is None else None
+    feed = None
+    if options.chunks is None:
+        data = prepare_data(inputs, y, spec, options, read, comm, blueprint.row_shapes)
+        if blank_scaler is not None:
+            blank_scaler.absorb(data.training, comm)
+    else:
+        data, feed = prepare_chunks(spec, options, read, batching, comm, blank_scaler)
+        blueprint.take_feed(feed)
     selection = None if data.validation is None else Selection(fold, brings_rows=fold is None)
     metadata = Metadata(data.training.spec, columns, scaler, data.weighting, batching, is_sparse, selection=selection)
 
@@ -105,17 +124,17 @@ def assemble(
         own = replace(metadata.copy(), batching=replace(batching, seed=batching.seed + number)) if number else metadata
         learners.append(blueprint.build(own, setup, data.training, epochs, comm))
     given = options.initial_weights
-    weights = None if given is None else blueprint.starting_weights(learners[0], given)
+    checked = None if given is None else blueprint.starting_weights(learners[0], given)
     training = learners[0].prepare(data.training)
     origin = options.checkpoint and data_fingerprint(data.as_given, options.class_weight, comm)
 
     trainers = []
     for number, learner in enumerate(learners):
+        weights = checked or blueprint.own_start(learner)
         learner.initialize(weights)
         own_options = replace(options, checkpoint=options.checkpoint and options.checkpoint.numbered(number))
-        trainer = _trainer_type(learner)(
-            learner, training, data.validation, own_options, comm, make_start=partial(_untrained, learner, weights)
-        )
+        make_start = partial(_untrained, learner, weights)
+        trainer = _make_trainer(learner, data._replace(training=training), feed, own_options, comm, make_start)
         if comm.size > 1:  # only gradients are shared, so ranks that start apart would stay apart
             start = learner_fingerprint(learner), fingerprint(scaler)
             comm.require_same("their starting weights, scaling or rates", start)
@@ -163,6 +182,8 @@ def _resuming_trainer(
     metadata = learner.metadata
     scaler = metadata.scaler
     selection = metadata.selection or Selection()
+    if options.chunks is not None and not isinstance(learner, NetworkLearner):
+        raise TypeError(NO_CHUNKS)
     inputs = learner.inputs.read(X)
     if learner.inputs.must_densify(inputs):
         raise TypeError("X is sparse, but this model was trained on dense rows: pass X.toarray()")
@@ -178,29 +199,45 @@ def _resuming_trainer(
         dtype=learner.setup.dtype,
         scaling=None if scaler is None else scaler.kind,
     )
-    shapes = learner.traits.row_shapes
-    data = prepare_data(inputs, y, learner.spec, options, learner.inputs.read, comm, shapes, metadata.weighting)
-    is_untrained = not metadata.epochs and not learner.engine.steps
-    if scaler and is_untrained and scaler.rows < min(SETTLED_ROWS, comm.total(len(data.training))):
-        scaler.forget()  # it was started on a few rows, as a stream is
-        scaler.absorb(data.training, comm)
+    # A scaler that was started on a few rows, as a stream's is, starts again if these are more.
+    may_start_again = scaler is not None and not scaler.is_settled and not metadata.epochs and not learner.engine.steps
+    read = learner.inputs.read
+    feed = None
+    if options.chunks is None:
+        data = prepare_data(inputs, y, learner.spec, options, read, comm, learner.traits.row_shapes, metadata.weighting)
+        if scaler and may_start_again and scaler.rows < comm.total(len(data.training)):
+            scaler.forget()
+            scaler.absorb(data.training, comm)
+    else:
+        if scaler and may_start_again:
+            scaler.forget()
+        blank_scaler = scaler if may_start_again else None
+        data, feed = prepare_chunks(
+            learner.spec, options, read, metadata.batching, comm, blank_scaler, metadata.weighting
+        )
     metadata.converged = False
-    trainer = _trainer_type(learner)(
-        learner,
-        learner.prepare(data.training),
-        data.validation,
-        options,
-        comm,
-        make_start=partial(learner.with_weights_of, before),
-    )
+    data = data._replace(training=learner.prepare(data.training))
+    trainer = _make_trainer(learner, data, feed, options, comm, make_start=partial(learner.with_weights_of, before))
     trainer.start(last_epoch=metadata.epochs + epochs, renews_patience=True)
     if learner.engine.steps >= learner.traits.last_step > 0:
         say_once("the schedule has brought the rate to 0, so resume learns nothing. Give it steps= or final=.")
     return trainer
 
 
-def _trainer_type(learner: Learner) -> type[Trainer]:
-    return LbfgsTrainer if learner.traits.line_search else Trainer
+def _make_trainer(
+    learner: Learner,
+    data: PreparedData,
+    feed: Feed | None,
+    options: TrainingOptions,
+    comm: Communicator,
+    make_start: Callable[[], Learner],
+) -> Trainer:
+    arguments = learner, data.training, data.validation, options, comm, make_start
+    if feed is None:
+        return LbfgsTrainer(*arguments) if learner.traits.line_search else Trainer(*arguments)
+    trainer = ChunkTrainer(*arguments)
+    trainer.feed = feed
+    return trainer
 
 
 def _untrained(learner: Learner, weights: Weights | None) -> Learner:

@@ -1,6 +1,7 @@
 """Short digests that tell one training from another."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
@@ -64,7 +65,11 @@ def fingerprint(value: Any) -> str:
 
 def sum_of_rows(data: Dataset) -> int:
     """Each row adds a hash of its own, so neither their order nor their spread over ranks matters."""
-    total = 0
+    return sum(int(hashes.sum(dtype=np.uint64)) for hashes in hashes_of_rows(data))
+
+
+def hashes_of_rows(data: Dataset) -> Iterator[Any]:
+    """Of the kept rows, with their targets and weights, some at a time."""
     X = data.inputs
     step = CHUNK if isinstance(X, SparseRows) else max(1, CHUNK // X.shape[1])
     parts = (data.rows_at(np.arange(start, min(len(data), start + step))) for start in range(0, len(data), step))
@@ -81,8 +86,7 @@ def sum_of_rows(data: Dataset) -> int:
         )
         of_targets = _row_keys(rest, ~np.arange(rest.shape[1]))
         keys += of_targets if data.targets_per_row is None else _sums_in_order(of_targets, data.targets_per_row[rows])
-        total += int(scramble(keys).sum(dtype=np.uint64))
-    return total
+        yield scramble(keys)
 
 
 def sparse_row_keys(rows: SparseRows) -> Any:

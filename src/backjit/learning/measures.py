@@ -4,10 +4,8 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from backjit.data.dataset import Dataset, naming_bad_values, of_rows
+from backjit.data.dataset import Dataset, naming_bad_values
 from backjit.data.folds import in_validation
-from backjit.data.sequences import Sequences
-from backjit.data.sparse import SparseRows
 from backjit.learning.learner import Learner
 from backjit.learning.metrics import area_under_curve, score
 from backjit.utils.communicator import Communicator
@@ -37,7 +35,7 @@ def validation_measures(
     if rows.spec.task == "unsupervised" and metric is None:
         return measures
     if callable(metric):
-        X, y = _as_given(rows)
+        X, y = rows.as_given()
 
         def users_score() -> float:
             value = metric(as_model(learner.copy()), X, y) if len(y) else 0
@@ -56,17 +54,3 @@ def validation_measures(
     elif metric == natural or not measures:
         measures[f"validation_{natural}"] = lambda: score(learner, data, comm)
     return measures
-
-
-def _as_given(data: Dataset) -> tuple[Any, Any]:
-    y = of_rows(data.targets, data.kept_targets)
-    if data.labelled and data.spec.classes is not None:
-        y = data.spec.classes[y]
-    elif y.shape[1] == 1:
-        y = y[:, 0]
-    rows = slice(None) if data.kept is None else data.kept
-    if isinstance(data.inputs, Sequences):
-        kept = data.inputs.take(rows)
-        return kept.as_given(), kept.nested(y)
-    X = data.inputs.to_scipy() if isinstance(data.inputs, SparseRows) else data.inputs
-    return X[rows], y

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from backjit.data.chunks import Chunks
 from backjit.devices import gpu_count
 from backjit.graph.engines import Setup
 from backjit.learning.checkpoints import Checkpoint
@@ -59,6 +60,8 @@ class TrainingOptions:
     """Whether scaling centres the columns."""
     scaler: Scaler | None = None
     """That of the model which the starting weights come from. It is kept as it is."""
+    chunks: Chunks | None = None
+    """If X is a function. The arrays that go with these options are then those of its first chunk."""
 
     def make_setup(self, comm: Communicator = SINGLE_PROCESS) -> Setup:
         device = device_name(self.device)

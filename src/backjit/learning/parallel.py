@@ -46,7 +46,7 @@ def run_together(trainers: Sequence[Trainer], threads: int | None, progress: Pro
     lock = threading.Lock()
     stopped = threading.Event()
     parts = {trainer: _PartOfProgress(progress, len(trainers), lock, stopped) for trainer in trainers}
-    if trainers and trainers[0].comm.size > 1:  # ranks must work on the same one
+    if trainers and trainers[0].takes_turns:
         return [_outcome(trainer.run, parts[trainer]) for trainer in trainers]
     outcomes = _run_in_lockstep([trainer for trainer in trainers if _may_share_a_grid(trainer)], parts)
     rest = [trainer for trainer in trainers if trainer not in outcomes]

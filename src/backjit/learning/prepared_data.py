@@ -47,7 +47,7 @@ def prepare_data(
     elif isinstance(options.validation, Fold | Split):
         training, validation = options.validation.split(training, comm)
     elif options.validation is not None:
-        validation = _own_validation_rows(options, training, read)
+        validation = own_validation_rows(options, training, read)
         as_given.append(validation)
     weighting = weighting or find_weighting(training, options.class_weight, comm)
     training = weighting.apply(training, dtype)
@@ -56,7 +56,7 @@ def prepare_data(
     return PreparedData(training, validation, weighting, as_given)
 
 
-def _own_validation_rows(options: TrainingOptions, training: Dataset, read: Callable[[Any], Rows]) -> Dataset:
+def own_validation_rows(options: TrainingOptions, training: Dataset, read: Callable[[Any], Rows]) -> Dataset:
     dtype = np.dtype(options.dtype)
     with in_validation():
         X, y, *weights = options.validation

@@ -73,20 +73,29 @@ class Trainer:
         self.has_converged = self.learner.metadata.converged
         self.is_over = self.epochs_done >= last_epoch or self.has_converged
 
+    @property
+    def takes_turns(self) -> bool:
+        """Whether trainers like it must run one after another. Ranks must all work on the same one."""
+        return self.comm.size > 1
+
     def run(self, progress: Progress) -> Learner:
-        learner = self.learner
-        with naming_bad_values(self.data, learner.setup.dtype):
+        with naming_bad_values(self.data, self.learner.setup.dtype):
             while not self.is_over:
-                _, _, orders, totals, _ = self.next_epochs()
-                if self.comm.size > 1:
-                    totals[0] = learner.learn_across(self.comm, self.data, orders[0], self._sync_every)
-                else:
-                    for fraction in learner.learn(self.data, orders, totals):
-                        progress.show(self.epochs_done + fraction * len(totals), learner.metadata.history)
-                        self._check(totals)
-                self.end_epochs(totals)
-                progress.show(self.epochs_done, learner.metadata.history)
+                self.end_epochs(self.learn_epochs(progress))
+                progress.show(self.epochs_done, self.learner.metadata.history)
             return self.finish()
+
+    def learn_epochs(self, progress: Progress) -> NDArray[np.float64]:
+        """One or more. Returns their totals."""
+        learner = self.learner
+        _, _, orders, totals, _ = self.next_epochs()
+        if self.comm.size > 1:
+            totals[0] = learner.learn_across(self.comm, self.data, orders[0], self._sync_every)
+            return totals
+        for fraction in learner.learn(self.data, orders, totals):
+            progress.show(self.epochs_done + fraction * len(totals), learner.metadata.history)
+            self._check(totals)
+        return totals
 
     def next_epochs(self) -> EpochJob:
         learner = self.learner
@@ -135,7 +144,7 @@ class Trainer:
         return learner
 
     def use_data(self, data: Dataset) -> None:
-        """Take equal data in place of its own."""
+        """Take other data in place of its own."""
         self.data = self._divergence.data = data
 
     def merit(self) -> float:

@@ -14,6 +14,7 @@ from backjit.graph.parameters import Weights
 from backjit.graph.perceptron_rules import Perceptron
 from backjit.learning.learner import Learner
 from backjit.learning.metadata import Metadata
+from backjit.learning.network_assembly import NetworkBlueprint
 from backjit.learning.network_learner import NetworkLearner
 from backjit.learning.perceptron_learner import PerceptronLearner
 from backjit.learning.prepared_data import check_weights
@@ -21,7 +22,6 @@ from backjit.optimizers import Optimizer
 from backjit.scaling import Scaler
 from backjit.sklearn.folding import unfold
 from backjit.sklearn.solvers import InverseScaling
-from backjit.training.network import NetworkBlueprint
 from backjit.training.perceptron import PerceptronBlueprint
 from backjit.utils.communicator import Communicator
 

@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from backjit.data.frames import Records, as_frame
 from backjit.graph.nodes import build_graph
 from backjit.layers.base import check_layers
+from backjit.learning.network_assembly import refuse_channels_first
 from backjit.sklearn.base import all_or_nothing, check_targets
 from backjit.tables.training import train_mlp, usual_loss
-from backjit.training.network import refuse_channels_first, train
+from backjit.training.network import train
 
 FOR_TABLES = ("hidden", "activation", "dropout", "ensemble", "bins", "learning_rate")
 

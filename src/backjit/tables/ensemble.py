@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 from numpy.typing import NDArray
 
+from backjit.data.chunks import NO_CHUNKS
 from backjit.data.frames import Columns
 from backjit.graph.parameters import Weights
 from backjit.learning import assembly
@@ -84,6 +85,8 @@ class Ensemble(Model):
 
     @staticmethod
     def _resumed(state: Any, X: Any, y: Any, options: TrainingOptions, comm: Communicator, progress: Progress) -> Any:
+        if options.chunks is not None:
+            raise TypeError(NO_CHUNKS)
         y = as_targets(y)
         first = state.learners[0]
         is_untrained = state.is_stream and not first.engine.steps

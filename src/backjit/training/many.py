@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -19,19 +19,18 @@ from backjit.distributed.ranks import communicating
 from backjit.distributed.sweeps import spread
 from backjit.errors import DivergenceError
 from backjit.layers import Layer
+from backjit.learning.network_assembly import KEYWORDS, NetworkOptions, assemble_network, bytes_of_state, network_for
 from backjit.learning.parallel import Outcome, best_of, run_together
 from backjit.learning.progress import Progress, showing_progress
 from backjit.learning.trainer import Trainer
 from backjit.model import Model
 from backjit.storage.checkpoints import checkpoint_file
-from backjit.training.network import NetworkOptions, assemble_network, bytes_of_state, network_for
 from backjit.utils.arguments import whole_number
 from backjit.utils.communicator import SINGLE_PROCESS, Communicator
 from backjit.utils.keywords import refuse_foreign
 from backjit.utils.limits import require_memory
 
 FOR_THE_WHOLE_CALL = {"X", "threads", "comm", "progress"}
-KEYWORDS = {field.name for field in fields(NetworkOptions)} - {"as_model", "stopping_rule", "least_fall", "centred"}
 
 
 def train_many(
@@ -90,7 +89,7 @@ def network_options(keywords: Mapping[str, Any]) -> NetworkOptions:
         raise TypeError(f"train got an unexpected keyword argument {min(unknown)!r}")
     if "loss" not in keywords:
         raise TypeError("train is missing a required argument: 'loss'")
-    return NetworkOptions(**{**keywords, "checkpoint": checkpoint_file(keywords.get("checkpoint"))})
+    return NetworkOptions(**{**keywords, "checkpoint": checkpoint_file(keywords.get("checkpoint"))}, as_model=Model)
 
 
 def train_sweep(sweep: Sweep, numbers: Sequence[int], comm: Communicator, progress: Progress) -> list[Outcome]:
