@@ -84,3 +84,14 @@ def python(code, *arguments, **environment):
 def table(perceptron):
     """Its weights, with the biases as a last row."""
     return np.vstack(perceptron.weights[0])
+
+
+def slopes_by_differences(model, X, step=1e-6):
+    """(rows, outputs, *inputs), from `decision_function` alone."""
+    X = np.asarray(X, float)
+    slopes = []
+    for place in np.ndindex(X.shape[1:]):
+        change = np.zeros(X.shape[1:])
+        change[place] = step
+        slopes.append((model.decision_function(X + change) - model.decision_function(X - change)) / (2 * step))
+    return np.stack(slopes, axis=-1).reshape(len(X), -1, *X.shape[1:])

@@ -130,3 +130,37 @@ def images_seen(augmentation, images, **options):
     layers = [*augmentation, bj.Flatten(), bj.Dense(rows)]
     model = bj.train(layers, images, np.eye(rows), loss="squared", initial_weights=start, **options)
     return model.weights[0][0].T.reshape(images.shape) * rows / 1e-3
+
+
+def torch_forward(torch, layers, weights, values, training=True):
+    functional, weights = torch.nn.functional, iter(weights)
+    for layer in layers:
+        kind = type(layer).__name__
+        if kind in ("Flatten", "Reshape"):
+            values = values.reshape(len(values), *layer.shape)
+        elif kind == "Dense":
+            W, b = next(weights)
+            values = values @ W + b
+        elif kind == "Residual":
+            values = sum(
+                torch_forward(torch, part, weights, values, training) for part in (layer.layers, layer.shortcut)
+            )
+        elif kind.startswith("Global"):
+            values = (torch.mean if layer.averages else torch.amax)(values, tuple(range(1, values.ndim - 1)))
+        elif kind != "Activation":
+            values = values.movedim(-1, 1)
+            if kind == "BatchNorm":
+                scale, shift, *running = next(weights)
+                values = functional.batch_norm(values, *(running or [None, None]), scale, shift, training)
+            elif "Pool" in kind:
+                values = getattr(functional, f"{kind[:3].lower()}_pool{kind[-2]}d")(values, layer.size, layer.stride)
+            else:
+                W, b = next(weights)
+                filters = W.movedim((-1, -2), (0, 1)).clone(memory_format=torch.contiguous_format)
+                values = values.clone(memory_format=torch.contiguous_format)
+                pads = reference.padding_of(layer, values.shape[2:])
+                values = functional.pad(values, [side for pair in pads[::-1] for side in pair])
+                values = getattr(functional, kind.lower())(values, filters, b, layer.stride, dilation=layer.dilation)
+            values = values.movedim(1, -1)
+        values = values.sigmoid() if kind == "Activation" or getattr(layer, "activation", None) else values
+    return values

@@ -12,8 +12,7 @@ from backjit.cpu import engine
 from backjit.cpu.machine import TILE_ROWS
 from backjit.cpu.planning import Source
 from tests.helpers import assert_close, assert_same_bits, fit, learner_of, peak_bytes, python
-from tests.images import EVERY_KIND, check_against_the_oracle, image_networks, untrained
-from tests.reference.network import padding_of
+from tests.images import EVERY_KIND, check_against_the_oracle, image_networks, torch_forward, untrained
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.integers(0, 200, (70, 9, 8), np.uint8), np.arange(70) % 3
@@ -30,37 +29,6 @@ def test_random_networks_follow_the_oracle(network, rows, threads):
 @pytest.mark.parametrize(("shape", "rows"), [((7, 7, 2), 5), ((41, 37, 9), 19)])
 def test_float32_follows_the_oracle(shape, rows):
     check_against_the_oracle(EVERY_KIND, shape, rows, 2e-4)
-
-
-def torch_forward(torch, layers, weights, values):
-    functional, weights = torch.nn.functional, iter(weights)
-    for layer in layers:
-        kind = type(layer).__name__
-        if kind in ("Flatten", "Reshape"):
-            values = values.reshape(len(values), *layer.shape)
-        elif kind == "Dense":
-            W, b = next(weights)
-            values = values @ W + b
-        elif kind == "Residual":
-            values = sum(torch_forward(torch, part, weights, values) for part in (layer.layers, layer.shortcut))
-        elif kind.startswith("Global"):
-            values = (torch.mean if layer.averages else torch.amax)(values, tuple(range(1, values.ndim - 1)))
-        elif kind != "Activation":
-            values = values.movedim(-1, 1)
-            if kind == "BatchNorm":
-                values = functional.batch_norm(values, None, None, *next(weights)[:2], training=True)
-            elif "Pool" in kind:
-                values = getattr(functional, f"{kind[:3].lower()}_pool{kind[-2]}d")(values, layer.size, layer.stride)
-            else:
-                W, b = next(weights)
-                filters = W.movedim((-1, -2), (0, 1)).clone(memory_format=torch.contiguous_format)
-                values = values.clone(memory_format=torch.contiguous_format)
-                pads = padding_of(layer, values.shape[2:])
-                values = functional.pad(values, [side for pair in pads[::-1] for side in pair])
-                values = getattr(functional, kind.lower())(values, filters, b, layer.stride, dilation=layer.dilation)
-            values = values.movedim(1, -1)
-        values = values.sigmoid() if kind == "Activation" or getattr(layer, "activation", None) else values
-    return values
 
 
 @settings(max_examples=100)

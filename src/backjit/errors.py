@@ -16,6 +16,13 @@ class TooFewClassesError(ValueError):
     """y lacks classes that the model has outputs for. Other chunks of the data may have them."""
 
 
+class LengthError(ValueError):
+    """Compiled code cannot format text, so it gives the arrays' names, their lengths, and those that are needed."""
+
+    def __str__(self) -> str:
+        return "the lengths of {} are {}, but this kernel needs {}".format(*self.args)
+
+
 class NotFiniteError(Exception):
     """A device met NaN or infinity in the rows that it read or wrote. Its caller finds the place for the user."""
 

@@ -67,6 +67,11 @@ def pinball(xp: Math, score: Value, target: Value, q: Value) -> tuple[Value, Val
     return slope * error, slope
 
 
+def picked_score(xp: Math, score: Value, target: Value) -> tuple[Value, Value]:
+    """t·z. Where the targets are one 1 among zeros, its gradient in the input is a row of the Jacobian."""
+    return target * score, target
+
+
 @dataclass(frozen=True)
 class Quantile:
     """The pinball loss, which is least where a share `q` of the targets lie below the answer."""
@@ -110,6 +115,7 @@ LOSSES = {
     "poisson": Loss(poisson, "exp"),
     "hinge": Loss(hinge, "sign"),
 }
+PICKED_SCORE = Loss(picked_score, "identity")
 LossChoice: TypeAlias = str | Quantile | CustomLoss
 
 

@@ -5,8 +5,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, Self
 
+from numba.extending import typeof_impl
 from numpy.typing import DTypeLike, NDArray
 
 from backjit.data.chunks import first_arrays
@@ -15,7 +16,7 @@ from backjit.distributed.ranks import communicating
 from backjit.errors import DeviceError, needing_extra
 from backjit.graph.parameters import Weights
 from backjit.layers import Layer
-from backjit.learning import assembly, inspection, online, predictions
+from backjit.learning import assembly, inspection, jacobians, online, predictions
 from backjit.learning.fine_tuning import assemble_fine_tuning, fine_tuning_options
 from backjit.learning.importances import Importances, of_learner
 from backjit.learning.learner import Learner
@@ -30,6 +31,9 @@ from backjit.storage.checkpoints import checkpoint_file
 from backjit.storage.kinds import FORMAT, from_saved, to_saved
 from backjit.utils.arguments import device_name, float_type
 from backjit.utils.communicator import Communicator
+
+if TYPE_CHECKING:
+    from backjit.compiled.kernel import Kernel
 
 _FACES: dict[type, type["Model"]] = {}
 """By the type of their state."""
@@ -131,6 +135,23 @@ class Model:
         Dropout is off, and batch norm uses these rows' own statistics.
         """
         return self._versions.read(inspection.gradients, X, y, sample_weight)
+
+    def jacobian(self, X: Any) -> Any:
+        """(rows, outputs, inputs): the exact derivatives of `decision_function` in the raw inputs.
+
+        An image's or a sequence's inputs have the shape that they have in `X`, and a list of sequences gives a list.
+        A net that ends in steps has (output steps, outputs) in place of the outputs.
+        """
+        return self._versions.read(jacobians.jacobian, X)
+
+    def kernel(self) -> "Kernel[Self]":
+        """A copy of the model that `@njit` functions can take as an argument, and call on one row at a time.
+
+        It is for perceptrons, dense nets, `train_mlp` on numbers, and the steps of a recurrent net. It runs on the CPU.
+        """
+        from backjit.compiled.kernel import Kernel
+
+        return Kernel(self._entries(from_saved(self.__getstate__(), "cpu")), type(self))
 
     def summary(self) -> str:
         """The model's parts and their sizes, and how it was trained."""
@@ -249,10 +270,24 @@ class Model:
         return of_learner(state, *arguments)
 
     @staticmethod
+    def _entries(state: Any) -> Any:
+        from backjit.compiled.kernel import entries_of
+
+        return entries_of(state)
+
+    @staticmethod
     def _onnx_exporter() -> Callable[..., bytes]:
         from backjit.storage.onnx.export import export
 
         return export
+
+
+@typeof_impl.register(Model)
+@typeof_impl.register(Stream)
+def _refuse_in_compiled_code(value: object, context: object) -> NoReturn:
+    raise TypeError(
+        "compiled code cannot use a model itself: pass model.kernel() as an argument, and call its forward(x, out)"
+    )
 
 
 def load(path: str | os.PathLike[str], *, device: str = "cpu", schedule: Callable[[int], float] | None = None) -> Model:

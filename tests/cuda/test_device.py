@@ -524,6 +524,23 @@ def test_frozen_layers_and_chunks_give_the_cpus_results(shape):
     assert_close(on_gpu.weights, on_cpu.weights, 1e-10)
 
 
+@pytest.mark.parametrize(("shape", "layers"), [((3,), NORMED), ((2, 2, 2), RESIDUAL)])
+def test_jacobians_and_kernels_are_the_cpus(shape, layers, monkeypatch):
+    monkeypatch.setattr(TUNING, "slice_rows", 4)
+    model, rows, _ = untrained(layers, shape, 2, dtype="float64", scaling="standard")
+    assert_close(model.to("cuda").jacobian(rows), model.jacobian(rows), 1e-10)
+    if len(shape) == 1 and not SIMULATED:
+        model.to("cuda").kernel().forward(rows[0], out := np.empty(3))
+        assert_close(out, model.decision_function(rows)[0], 1e-10)
+
+
+@pytest.mark.parametrize("name", ["relu", "truncated"])
+def test_jacobians_of_sequences_are_the_cpus(name):
+    layers, rows, options = sequences.NETS[name]
+    model = sequences.untrained(layers, rows, **options)[0]
+    assert_close([model.to("cuda").jacobian(rows[:3])], [model.jacobian(rows[:3])], 1e-10)
+
+
 @pytest.mark.parametrize("name", sequences.NETS)
 @pytest.mark.filterwarnings("ignore:overflow encountered")
 def test_sequences_give_the_cpus_results(name, monkeypatch):

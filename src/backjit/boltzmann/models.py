@@ -91,7 +91,7 @@ class Generative(Model):
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError(f"{self!r} has no targets: use transform for its features, or fine_tune(X, y) for predictions")
 
-    predict = predict_proba = decision_function = score = importances = gradients = _refuse
+    predict = predict_proba = decision_function = score = importances = gradients = jacobian = kernel = _refuse
 
     @staticmethod
     def _onnx_exporter() -> Callable[..., bytes]:

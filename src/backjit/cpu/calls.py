@@ -4,6 +4,7 @@ An op is `kernel(arguments, task)`. Its arguments are a named tuple that a plan 
 task comes from the runner: the caller's data, the slice of a batch that is in the buffers, and this task's share.
 """
 
+import ctypes
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple, TypeAlias
@@ -100,6 +101,11 @@ class Callee(NamedTuple):
     arguments: int
 
 
+def call_from_python(callee: Callee) -> None:
+    """For an op whose work is one int, which it ignores."""
+    ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(callee.op)(callee.arguments, 0)
+
+
 @helper
 def own_part(task: Task, count: int) -> tuple[int, int]:
     """The first and the stop of a task's even share of so many things."""
@@ -140,17 +146,19 @@ def words(fields: tuple[Any, ...]) -> list[int]:
     return flat
 
 
-def op(arguments: type, work: type = Task) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def op(
+    arguments: type, work: type = Task, result: Any = types.void
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Turn `factory(real, *constants) -> kernel` into a function that returns the compiled op.
 
-    One that only other ops call may take some other `work` in place of a task.
+    One that only other ops call may take some other `work` in place of a task, and have a `result`.
     """
 
     def decorate(factory: Callable[..., Kernel]) -> Callable[..., Any]:
         @once
         @wraps(factory)
         def compiled(real: Real, *constants: object) -> Any:
-            signature = types.void(types.CPointer(numba_type(arguments, real)), numba_type(work, real))
+            signature = result(types.CPointer(numba_type(arguments, real)), numba_type(work, real))
             return compile_kernel(factory(real, *constants), signature, real, *constants)
 
         return compiled

@@ -72,6 +72,9 @@ USES_BFLOAT16 = HAS_BFLOAT16
 FEWEST_FOR_BFLOAT16 = 32
 """A layer with fewer inputs or units than this would not repay the rounding."""
 
+ROW_CHAINS = 4
+"""The partial sums that hide a multiply-add's latency, where there is only one row. It is a power of two."""
+
 DOTS_AT_ONCE = 6
 """The most neurons that are scored in one pass over a row."""
 

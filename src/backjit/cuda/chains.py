@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from backjit.cuda.card import Array, Launch
 from backjit.cuda.feed import Buffer, blocks_for
 from backjit.cuda.jit import Kernel
-from backjit.cuda.kernels import full_gradient, scores, timelines
+from backjit.cuda.kernels import branches, full_gradient, scores, timelines
 from backjit.cuda.kernels.rows import Job, Source
 from backjit.cuda.kernels.stage import Stage, gather
 from backjit.cuda.lowering import LOWERINGS
@@ -95,6 +95,12 @@ class Chain(Program):
             of_steps = job._replace(order=workspace.steps[number].sources)
             own = workspace.stage(self._arrays, stage.layer, number)
             launches.append(self._gather(own, of_steps, workspace.rows_in(number)))
+        if graph.input.needs_gradient:  # a fork onto itself starts the slopes at 1
+            own = workspace.stage(self._arrays, stage.layer, graph.input.timeline)
+            blocks = blocks_for(self._card, workspace.rows_in(graph.input.timeline) * graph.input.size)
+            launches.append(
+                Launch(branches.junction(self._source.real, "fork", True, TUNING.block), blocks, (own, own.layer))
+            )
         for node in self._step.forward:
             launches += self._lowerings[node.number].forward(self._arrays._replace(job=job))
         return launches
@@ -196,6 +202,19 @@ class Learning(Chain):
             clip_norm=real(net.descent.clip_norm or 0),
             sums=net.card.upload(np.ones(1 + 2 * self._measuring_blocks * TUNING.block, dtype)),
         )
+
+
+class Differentiating(Learning):
+    """For `Network.for_jacobian`. After each slice, the caller reads the deltas of the input."""
+
+    def runs_over(self, slices: int) -> Iterator[tuple[int, int]]:
+        return pairwise(range(slices + 1))
+
+    def input_deltas(self, rows: int) -> NDArray[Any]:
+        _, start, pitch = self._workspace.tensors[0]
+        with self._card:
+            flat = self._card.read(self._arrays.buffers, start, start + rows * pitch)
+        return flat.reshape(rows, pitch)[:, : self._net.network.graph.input.size]
 
 
 class Predicting(Chain):

@@ -82,9 +82,10 @@ class Layout:
             pitches[0] = 0
         heights = (self._graph.most_rows(timeline, rows, steps) for timeline in self._graph.buffer_timelines)
         sizes = [height * pitch for height, pitch in zip(heights, pitches, strict=True)]
-        *places, end = accumulate(sizes + sizes[1:], initial=start)
+        delta_sizes = sizes if self._graph.input.needs_gradient else [0, *sizes[1:]]
+        *places, end = accumulate(sizes + delta_sizes, initial=start)
         values = places[: len(pitches)]
-        deltas = [0, *places[len(pitches) :]]  # the input has none
+        deltas = places[len(pitches) :]
         return list(map(Buffers, values, deltas, pitches)), end
 
     def addresses(self, buffers: list[Buffers], source: Tensor, target: Tensor, node: Node | None = None) -> Addresses:

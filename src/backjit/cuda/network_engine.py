@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.cuda.chains import Learning, room_for
+from backjit.cuda.chains import Differentiating, Learning, room_for
 from backjit.cuda.engine import CudaEngine, walk
 from backjit.cuda.feed import Feed
 from backjit.cuda.kernels.rows import Source
@@ -20,8 +20,16 @@ from backjit.graph.descent import Descent
 from backjit.graph.engines import LOSS, NETWORK_TOTALS, Output, Setup
 from backjit.graph.network import Network
 from backjit.graph.parameters import Weights
-from backjit.graph.slices import slice_table
-from backjit.graph.step import Mode, Step, gradient_step, prediction_step, split_training_step, training_step
+from backjit.graph.slices import ROWS, TARGETS, slice_table
+from backjit.graph.step import (
+    Mode,
+    Step,
+    gradient_step,
+    jacobian_step,
+    prediction_step,
+    split_training_step,
+    training_step,
+)
 from backjit.utils.limits import require_memory
 
 KEPT_PROGRAMS = 4
@@ -99,6 +107,24 @@ class CudaNetwork(CudaEngine):
                 return measure(), self._layout.unpack(self._card.read(program.gradient, 0, self._layout.state_stride))
 
         return loss_and_gradient
+
+    def input_gradients(self, data: Dataset) -> NDArray[Any]:
+        network = self.network.for_jacobian
+        net = self.net._replace(network=network, layout=Layout(network))
+        feed = self.feed_for(data)
+        room, slices, counts = self._cut_for_jacobian(net, feed)
+        slices[:, TARGETS] = 1  # each row's gradient is its own, and no part of a mean
+        with self._card:
+            program = Differentiating(net, feed.source, True, jacobian_step(network.graph), room)
+        runs = walk(self._card, program, feed, np.arange(len(data), dtype=np.int64), slices, None)
+        return np.concatenate([program.input_deltas(count) for _, count in zip(runs, counts.tolist(), strict=True)])
+
+    def _cut_for_jacobian(self, net: Net, feed: Feed) -> tuple[Room, NDArray[np.int64], NDArray[np.int64]]:
+        """The room, the slices, and the rows that each has in the input's buffer."""
+        rows = len(feed.data)
+        room = room_for(net, feed.source, rows, Mode.PREDICT)
+        slices = slice_table(1, rows, rows, room.rows)
+        return room, slices, slices[:, ROWS]
 
     def split_step(self, data: Dataset, most_rows: int) -> "CudaSplitStep":
         return CudaSplitStep(self, self.feed_for(data, keep=True), most_rows)

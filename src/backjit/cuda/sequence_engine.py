@@ -12,6 +12,7 @@ from backjit.cuda.engine import walk
 from backjit.cuda.feed import Feed
 from backjit.cuda.lowering.base import Room
 from backjit.cuda.network_engine import CudaNetwork
+from backjit.cuda.programs import Net
 from backjit.data.dataset import Dataset
 from backjit.data.sequences import Sequences, spans, starts_of
 from backjit.data.sparse import Rows
@@ -42,6 +43,12 @@ class CudaSequenceNetwork(CudaNetwork):
         room = Room(cut.rows, 1 << (cut.steps - 1).bit_length())  # so that it serves for the next shuffle too
         make = partial(Learning, self.net, feed.source, data.labelled, step, room)
         return cast(Learning, self.made(make, (step, feed.source, data.labelled, room) if keeps else None)), cut.table
+
+    def _cut_for_jacobian(self, net: Net, feed: Feed) -> tuple[Room, NDArray[np.int64], NDArray[np.int64]]:
+        data = feed.data
+        cut = cut_rows(self.network.for_jacobian, Mode.GRADIENTS, data, np.arange(len(data))[None], len(data))
+        steps = np.add.reduceat(cast(Sequences, data.inputs).lengths, cut.table[:, START])
+        return Room(cut.rows, cut.steps), cut.table, steps
 
 
 class CudaCarrier:

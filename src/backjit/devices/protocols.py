@@ -103,6 +103,12 @@ class NetworkEngine(Engine, Protocol):
 
     def split_step(self, data: Dataset, most_rows: int) -> SplitStep: ...
 
+    def input_gradients(self, data: Dataset) -> NDArray[Any]:
+        """For each dense row, or each packed step, the gradient in the scaled input of the score that its label picks.
+
+        Labels are as for a loss, and a negative one picks none.
+        """
+
     def gradient_function(self, data: Dataset) -> Callable[[], tuple[NDArray[np.float64], Weights]]:
         """A function that gives the means of these rows' totals, and the loss's gradient, with the penalties."""
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from backjit.graph.nodes import Graph, Node, Tensor, build_graph
 from backjit.graph.parameters import Parameters, Weights
 from backjit.graph.timelines import ANY_LENGTH
 from backjit.layers.base import NEWER_THAN_CHECKPOINTS, Layer, Shape, check_layers
-from backjit.losses import Loss, LossChoice, loss_of
+from backjit.losses import PICKED_SCORE, Loss, LossChoice, loss_of
 from backjit.utils.arguments import whole_number
 
 
@@ -25,10 +26,13 @@ class Network:
     loss: LossChoice
     input_shape: Shape = ()  # that of one row of X, if it has several axes
     frozen: int = field(default=0, kw_only=True, metadata=NEWER_THAN_CHECKPOINTS)  # leading layers that do not learn
+    differentiates_input: bool = field(default=False, kw_only=True, metadata=NEWER_THAN_CHECKPOINTS)
 
     @cached_property
     def graph(self) -> Graph:
-        return build_graph(self.input_shape or (self.inputs,), self.layers, frozen=self.frozen)
+        return build_graph(
+            self.input_shape or (self.inputs,), self.layers, False, self.frozen, self.differentiates_input
+        )
 
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:
@@ -90,7 +94,12 @@ class Network:
 
     @property
     def objective(self) -> Loss:
-        return loss_of(self.loss)
+        return PICKED_SCORE if self.differentiates_input else loss_of(self.loss)
+
+    @cached_property
+    def for_jacobian(self) -> Self:
+        """A twin with the same parameters. Its input has deltas, and its loss is the score that a label picks."""
+        return replace(self, differentiates_input=True)
 
     def penalty_mask(self) -> Weights:
         """1 for each weight that penalties apply to, and 0 for the others."""
@@ -114,11 +123,15 @@ class SequenceNetwork(Network):
 
     @cached_property
     def graph(self) -> Graph:
-        return build_graph(self.input_shape, self.layers, in_steps=True, frozen=self.frozen)
+        return build_graph(self.input_shape, self.layers, True, self.frozen, self.differentiates_input)
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
         return tuple(tensor.size for tensor in self.tensors)
+
+    @cached_property
+    def for_jacobian(self) -> Self:
+        return replace(self, differentiates_input=True, truncate=None)
 
     def output_lengths(self, lengths: NDArray[np.int64], layers: int) -> NDArray[np.int64] | None:
         """The steps that the first so many layers give for sequences of these lengths. None if they give one row."""

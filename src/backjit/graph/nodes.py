@@ -18,7 +18,7 @@ class Tensor(NamedTuple):
     buffer: int  # the input's is 0. A node that works in place, or only reshapes, passes its input's on.
     shape: Shape
     gain: float
-    needs_gradient: bool  # whether a trained parameter lies upstream
+    needs_gradient: bool  # whether a trained parameter lies upstream, or an input that is differentiated
     timeline: int = ROWS
 
     @property
@@ -98,9 +98,11 @@ class Graph(NamedTuple):
         return np.array([windows_in(int(length), own.size, own.stride, own.same) for length in distinct])[places]
 
 
-def build_graph(shape: Shape, layers: Sequence[Layer], in_steps: bool = False, frozen: int = 0) -> Graph:
+def build_graph(
+    shape: Shape, layers: Sequence[Layer], in_steps: bool = False, frozen: int = 0, differentiates_input: bool = False
+) -> Graph:
     """With `in_steps`, the input is a sequence, and its shape is (steps, channels). The first `frozen` do not learn."""
-    builder = _GraphBuilder(shape, in_steps)
+    builder = _GraphBuilder(shape, in_steps, differentiates_input)
     tensor = builder.input
     layer_ends = []
     for number, layer in enumerate(layers):
@@ -127,9 +129,9 @@ def describe_steps(length: int, channels: int) -> str:
 class _GraphBuilder:
     """The `layers.base.Builder`."""
 
-    def __init__(self, shape: Shape, in_steps: bool) -> None:
+    def __init__(self, shape: Shape, in_steps: bool, differentiates_input: bool) -> None:
         self.timelines = [Timeline(shape[0])] if in_steps else []
-        self.input = Tensor(0, shape[1:], 1.0, False, timeline=0) if in_steps else Tensor(0, shape, 1.0, False)
+        self.input = Tensor(0, shape[1:] if in_steps else shape, 1.0, differentiates_input, 0 if in_steps else ROWS)
         self.nodes: list[Node] = []
         self.buffer_sizes = [self.input.size]
         self.buffer_timelines = [self.input.timeline]

@@ -54,6 +54,11 @@ def gradient_step(graph: Graph, descent: Descent) -> Step:
     return _up_to_the_gradient(graph, Mode.GRADIENTS)._replace(adjusts_gradient=descent.needs_whole_gradient)
 
 
+def jacobian_step(graph: Graph) -> Step:
+    """It predicts, and goes back to the deltas of the input. The graph is that of `Network.for_jacobian`."""
+    return _up_to_the_gradient(graph, Mode.PREDICT)._replace(gradients=())
+
+
 def training_step(graph: Graph, descent: Descent) -> Step:
     step = _up_to_the_gradient(graph, Mode.TRAIN)
     if descent.needs_whole_gradient:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.tables.schema import Table
+from backjit.tables.shapes import RAMP_HEIGHT, clipped, ramp, softened
 from backjit.utils.limits import require_memory
 
 FILL, LOW, HIGH, CENTRE, FACTOR, MEAN = range(6)
@@ -20,7 +21,6 @@ FILL, LOW, HIGH, CENTRE, FACTOR, MEAN = range(6)
 START, SLOPE, RAMP_MEAN = range(3)
 """The rows of `Encoder.ramps`."""
 
-RAMP_HEIGHT = 0.8
 MOST_DENSE_FLAGS = 256
 SPARSE_COST = 5
 """A net takes about as long over one entry of a sparse row as over this many of a dense one."""
@@ -116,12 +116,9 @@ class Encoder:
         stats = self.numbers
         is_missing = np.isnan(numbers)
         values = np.where(is_missing, stats[FILL], numbers)
-        scaled = (np.minimum(np.maximum(values, stats[LOW]), stats[HIGH]) - stats[CENTRE]) * stats[FACTOR]
-        scaled = scaled / np.sqrt(1 + self.softness * scaled * scaled) - stats[MEAN]
-        ramps = values.repeat(self.ramp_counts, axis=1)
-        ramps -= self.ramps[START]
-        ramps *= self.ramps[SLOPE]
-        ramps.clip(0, RAMP_HEIGHT, out=ramps)
+        scaled = softened((clipped(values, stats[LOW], stats[HIGH]) - stats[CENTRE]) * stats[FACTOR], self.softness)
+        scaled -= stats[MEAN]
+        ramps = ramp(values.repeat(self.ramp_counts, axis=1), self.ramps[START], self.ramps[SLOPE])
         ramps -= self.ramps[RAMP_MEAN]
         features: NDArray[np.float64] = np.concatenate([scaled, ramps, is_missing[:, self.gaps]], axis=1)
         features *= self.emphasis[: self.first_effect]

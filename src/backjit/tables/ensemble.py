@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.chunks import NO_CHUNKS
@@ -72,6 +73,12 @@ class Ensemble(Model):
         """The sum of the nets' losses, and its gradient."""
         return self._versions.read(EnsembleState.gradients, X, y, sample_weight)
 
+    def jacobian(self, X: Any) -> NDArray[np.float64]:
+        """As for any model. A column of categories, text or dates has NaN, and a missing number has 0."""
+        from backjit.tables.entries import jacobian
+
+        return self._versions.read(jacobian, X)
+
     def summary(self) -> str:
         return self._versions.read(EnsembleState.summary)
 
@@ -105,6 +112,12 @@ class Ensemble(Model):
     @staticmethod
     def _importances(state: Any, *arguments: Any) -> Importances:
         return of_ensemble(state, *arguments)
+
+    @staticmethod
+    def _entries(state: Any) -> Any:
+        from backjit.tables.entries import EnsembleEntries
+
+        return EnsembleEntries(state)
 
     @staticmethod
     def _onnx_exporter() -> Callable[..., bytes]:

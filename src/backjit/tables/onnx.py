@@ -9,6 +9,7 @@ from backjit.storage.onnx.tensors import MATH, OnnxTensor, graph_input, side_by_
 from backjit.tables import encoding
 from backjit.tables.categories import spellings_of
 from backjit.tables.schema import CYCLES, Column, Schema
+from backjit.tables.shapes import RAMP_HEIGHT
 from backjit.tables.state import EnsembleState
 from backjit.tables.trend import Trend
 
@@ -120,7 +121,5 @@ def _encode(encoder: encoding.Encoder, numbers: Any) -> list[Any]:
     parts = [scaled / MATH.sqrt(1.0 + encoder.softness * scaled * scaled) - stats[encoding.MEAN]]
     if ramps.size:
         rises = values.columns(np.arange(stats.shape[1]).repeat(encoder.ramp_counts)) - ramps[encoding.START]
-        parts.append(
-            (rises * ramps[encoding.SLOPE]).then("Clip", 0.0, encoding.RAMP_HEIGHT) - ramps[encoding.RAMP_MEAN]
-        )
+        parts.append((rises * ramps[encoding.SLOPE]).then("Clip", 0.0, RAMP_HEIGHT) - ramps[encoding.RAMP_MEAN])
     return parts + ([missing.columns(encoder.gaps)] if len(encoder.gaps) else [])

@@ -121,6 +121,21 @@ class EnsembleState:
         factors = 1.0 if growth.factors is None else growth.factors
         return tuple(net.rewired(growth.features.width, growth.places, factors) for net in nets)
 
+    def without_temperature(self) -> Self:
+        """With it folded into the nets, which must learn from the scores that users are given."""
+        temperature = self.features.temperature
+        if temperature is None or temperature == 1:
+            return self
+        nets = cast(tuple[NetworkLearner, ...], self.learners)
+        learners = tuple(net.rewired(self.features.width, None, 1 / temperature) for net in nets)
+        return replace(self, features=replace(self.features, temperature=1.0), learners=learners)
+
+    def mean_of(self, function: Callable[[Learner, Any], Any], inputs: Any) -> Any:
+        return sum(function(net, inputs) for net in self.learners) / self.divisor
+
+    def mean_scores(self, encoded: Any) -> Any:
+        return self.mean_of(lambda net, inputs: net.forward(inputs, "values"), self.learners[0].read(encoded))
+
     def history(self) -> History:
         histories = [learner.metadata.history for learner in self.learners]
         epochs = {name: zip_longest(*(history[name] for history in histories)) for name in histories[0]}
@@ -151,11 +166,7 @@ class EnsembleState:
         return np.concatenate([function(features.encode(part, self.dtype)) for part in parts])
 
     def _scores(self, rows: Table | SparseRows) -> NDArray[Any]:
-        def mean(encoded: Any) -> Any:
-            inputs = self.learners[0].read(encoded)
-            return sum(net.forward(inputs, "values") for net in self.learners) / self.divisor
-
-        scores = self._in_parts(rows, mean)
+        scores = self._in_parts(rows, self.mean_scores)
         if self.features.trend is None:
             return scores.astype(np.float64) if self.spec.link == "exp" else scores
         scores = self.features.trend.restore(numbers_of(rows), scores)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.kernels.scans import ROUNDING
+from backjit.tables.shapes import clipped, with_margin
 
 RIDGES = np.logspace(-6, 5, 23)
 """The penalties that are tried, for each row."""
@@ -19,8 +20,6 @@ FAR = 5
 """This many times the span of the quartiles."""
 SURE = 4
 """A slope of this many standard errors is not chance."""
-MARGIN = 0.2
-"""Within training's range, a prediction may pass the targets' by this share of their span."""
 ENDLESS = np.finfo(float).max * np.array([[-1.0], [1.0]])
 
 
@@ -51,11 +50,11 @@ class Trend:
         for start in range(0, len(numbers), step):
             centred = numbers[start : start + step] - self.centres
             centred[np.isnan(centred)] = 0
-            inner = _clipped(centred, self.reach)
+            inner = clipped(centred, *self.reach)
             # BLAS would wake its own threads, which then spin beside ours.
             np.einsum("ri,io->ro", inner, self.slopes, out=lines[start : start + step])
             np.einsum("ri,io->ro", centred - inner, self.far_slopes, out=beyond[start : start + step])
-        return _clipped(lines + self.means, self.line_bounds), beyond
+        return clipped(lines + self.means, *self.line_bounds), beyond
 
     def remove(self, numbers: NDArray[Any], targets: NDArray[Any]) -> NDArray[np.float64]:
         line, beyond = self.parts(numbers)
@@ -64,7 +63,7 @@ class Trend:
 
     def restore(self, numbers: NDArray[Any], scores: NDArray[Any]) -> NDArray[np.float64]:
         line, beyond = self.parts(numbers)
-        raw: NDArray[np.float64] = np.maximum(_clipped(line + scores * self.sizes, self.bounds) + beyond, self.floors)
+        raw: NDArray[np.float64] = np.maximum(clipped(line + scores * self.sizes, *self.bounds) + beyond, self.floors)
         return raw
 
     def allowing(
@@ -75,7 +74,7 @@ class Trend:
         if not is_passed.any() and not is_negative.any():
             return self
         with np.errstate(over="ignore"):
-            wanted = _with_margin(np.minimum(lows, self.bounds[0]), np.maximum(highs, self.bounds[1]))
+            wanted = with_margin(np.minimum(lows, self.bounds[0]), np.maximum(highs, self.bounds[1]))
         floors = np.where(is_negative, ENDLESS[0], self.floors)
         return replace(self, bounds=np.where(is_passed, wanted, self.bounds), floors=floors)
 
@@ -83,8 +82,8 @@ class Trend:
 def without_strays(targets: NDArray[np.float64]) -> NDArray[np.float64]:
     low, high = np.quantile(targets, [0.25, 0.75], axis=0)
     reach = np.where(high > low, FAR * (high - low), np.inf)
-    clipped: NDArray[np.float64] = targets.clip(low - reach, high + reach)
-    return clipped
+    kept: NDArray[np.float64] = targets.clip(low - reach, high + reach)
+    return kept
 
 
 def find_trend(
@@ -114,7 +113,7 @@ def find_trend(
         others, sure = _ridge(np.hstack([centred, curves - shares @ curves]) * roots, wanted, shares)
         others = np.where(sure, others, 0)[: len(centres)]
         far_slopes = np.median([far_slopes, others, np.zeros_like(others)], axis=0)  # the gentler, if they agree
-    rest = (targets - _clipped(centred @ slopes + means, target_ranges)) * roots
+    rest = (targets - clipped(centred @ slopes + means, *target_ranges)) * roots
     whole = np.linalg.norm(wanted, axis=0)
     # What a line leaves of a straight target is rounding, which must not be blown up.
     sizes = np.maximum(np.linalg.norm(rest, axis=0), 1e-3 * whole)
@@ -126,17 +125,9 @@ def find_trend(
         sizes=np.where(whole <= ROUNDING * np.abs(means), 1e-3 * np.where(means == 0, 1, np.abs(means)), sizes),
         far_slopes=far_slopes,
         line_bounds=target_ranges,
-        bounds=_with_margin(*target_ranges),
+        bounds=np.array(with_margin(*target_ranges)),
         floors=np.where(target_ranges[0] >= 0, 0, ENDLESS[0]),
     )
-
-
-def _clipped(values: NDArray[Any], bounds: NDArray[np.float64]) -> Any:
-    return np.minimum(np.maximum(values, bounds[0]), bounds[1])
-
-
-def _with_margin(lows: NDArray[np.float64], highs: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.array([lows - MARGIN * (highs - lows), highs + MARGIN * (highs - lows)])
 
 
 def _curves(numbers: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -151,7 +151,8 @@ def backward(real: Real) -> Kernel:
         norm = arguments[0]
         table = statistics(norm, task, real, lanes)
         count = task.slice.rows * norm.pixels
-        share = splat(real(1 / count if count > 1 else 0))  # a lone value goes by the running statistics
+        is_measured = norm.mode != PREDICT and count > 1  # else the statistics were the running ones
+        share = splat(real(1 / count if is_measured else 0))
         for channel in range(0, norm.channels, lanes):
             of_deltas = of_products = splat(real(0))
             for row in range(task.slice.rows):
@@ -159,7 +160,7 @@ def backward(real: Real) -> Kernel:
                 of_products += load(norm.sums, row, 2 * channel + lanes)
             store(table, MEAN_DELTA, channel, of_deltas * share)
             store(table, MEAN_PRODUCT, channel, of_products * share)
-            if task.share == 0:
+            if task.share == 0 and norm.mode != PREDICT:
                 store(norm.gradient, SHIFT, channel, of_deltas)
                 store(norm.gradient, SCALE, channel, of_products)
         if not norm.passes_back:

@@ -15,6 +15,7 @@ import numpy as np
 from backjit.cpu.calls import Task
 from backjit.cpu.jit import helper
 from backjit.cpu.machine import SPARSE_ROWS_AHEAD
+from backjit.cpu.simd.tiles import dots
 from backjit.cpu.simd.vectors import (
     Formula,
     Matrix,
@@ -109,6 +110,14 @@ def score_sparse(row: Row, weights: Any, bias: int, count: int, scores: Any, lan
             high = add_times(high, value, load(weights, column, second))
         store(scores, 0, second, high)
         store(scores, 0, first, low)
+
+
+@helper
+def score_dense(row: Any, weights: Any, bias: int, count: int, scores: Any, upcoming: Any) -> None:
+    """The same for a dense row, and one group. `upcoming` is as `dots` takes it."""
+    dots(row, weights, count, bias, scores, upcoming)
+    for member in range(count):
+        scores[0, member] += weights[member, bias]
 
 
 @helper

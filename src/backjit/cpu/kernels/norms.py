@@ -119,9 +119,10 @@ def batch_backward(real: Real) -> Kernel:
     def kernel(arguments: Any, task: Task) -> None:
         norm = arguments[0]
         rows = task.slice.rows
+        measured_rows = rows if norm.mode != PREDICT and rows > 1 else 0  # else the statistics were the running ones
         zero = splat(real(0))
         for column in own_columns(task, norm.width, lanes):
-            of_deltas, of_products = column_sums(norm, column, rows if rows > 1 else 0, zero, zero)
+            of_deltas, of_products = column_sums(norm, column, measured_rows, zero, zero)
             mean_delta = of_deltas / splat(real(rows))
             mean_product = of_products / splat(real(rows))
             factor = load(norm.weights, SCALE, column) * load(norm.inverses, 0, column)

@@ -15,22 +15,16 @@ from backjit.cpu.kernels.neurons import (
     Neurons,
     add_dense,
     add_sparse,
+    score_dense,
     score_sparse,
-    settle_dense,
-    shrink_dense,
     shrink_sparse,
     sparse_row,
 )
+from backjit.cpu.kernels.perceptron_responses import Block, Example, Kind, penalise_dense, respond
 from backjit.cpu.machine import lanes_of
-from backjit.cpu.simd.tiles import dots
 from backjit.cpu.simd.vectors import Matrix, at, matrix, pointer, prefetch
 from backjit.cpu.sizes import parts
-from backjit.graph import perceptron_rules
-from backjit.graph.perceptron_rules import AMOUNT, BIAS_RATE, CHANGES, GAINS, LOSS, MARGIN, MISTAKES, RATE, SHARE
-
-best_rival = helper(perceptron_rules.best_rival)
-falls_short = helper(perceptron_rules.falls_short)
-loses_to = helper(perceptron_rules.loses_to)
+from backjit.graph.perceptron_rules import CHANGES, LOSS, MISTAKES
 
 
 class Notes(NamedTuple):
@@ -104,13 +98,8 @@ def learn(real: Real, variant: Variant) -> Kernel:
         neurons, notes, buffer, row_bytes, copy_rows = arguments[0]
         if is_over(task, notes):
             return
-        settings = pointer(neurons.settings, np.float64)
+        kind = Kind(lone, joint, delta, averages, owes)
         labels = pointer(notes.labels, np.int32)
-        rate = real(settings[RATE])
-        bias_rate = real(settings[BIAS_RATE])
-        margin = real(settings[MARGIN])
-        share = real(settings[SHARE])
-        amount = real(settings[AMOUNT])
         spans = matrix(notes.spans, 2, np.int64)
         wrong = matrix(notes.wrong, notes.pitch, np.uint8)
         scores = matrix(task.scratch, 0, real)
@@ -158,43 +147,16 @@ def learn(real: Real, variant: Variant) -> Kernel:
                             shrink_sparse(neurons, row, group, in_group, seen + number, averages, owes)
                         score_sparse(row, weights, neurons.bias, in_group, results, lanes)
                     else:
-                        dots(row, weights, in_group, neurons.bias, results, upcoming)
-                        for member in range(in_group):
-                            results[0, member] += weights[member, neurons.bias]
+                        score_dense(row, weights, neurons.bias, in_group, results, upcoming)
 
-                label = labels[number] - (1 if lone else first)
-                mistaken = False
-                rival = 0
-                beaten = True
-                if joint:
-                    rival = best_rival(pointer(task.scratch, real), members, label)
-                    mistaken = loses_to(scores[0, label], label, scores[0, rival], rival, real(0))
-                    beaten = loses_to(scores[0, label], label, scores[0, rival], rival, margin)
-                if beaten:
-                    for member in range(members):
-                        score = scores[0, member]
-                        wanted = member == label
-                        if (wanted or member == rival) if joint else (delta or falls_short(score, wanted, margin)):
-                            mistaken |= not joint and falls_short(score, wanted, real(0))
-                            wish = real(settings[GAINS + first + member]) if wanted else real(-1)
-                            error = wish - (score if delta else real(0))
-                            step = rate * notes.row_weights[0, number] * error
-                            changes = changes + 1
-                            if delta:
-                                loss += 0.5 * notes.row_weights[0, number] * error * error
-                            group, place = divmod(member, group_size) if joint else (block, member)
-                            top = group * neurons.group_rows
-                            add(row, at(neurons.weights, top, 0), place, neurons.bias, step, bias_rate, lanes)
-                            if averages:
-                                late_step = step * real(seen + number)
-                                add(row, at(neurons.sums, top, 0), place, neurons.bias, late_step, bias_rate, lanes)
+                example = Example(labels[number], notes.row_weights[0, number], seen + number)
+                own = Block(block, first, members)
+                mistaken, changed, error = respond(neurons, own, row, task.scratch, example, kind, add, real, lanes)
                 wrong[block, number] = mistaken
-                if owes and not sparse:
-                    settle_dense(
-                        neurons, first, first + members, share, real(settings[AMOUNT] * (seen + number + 1)), lanes
-                    )
-                elif shrinks and not sparse:
-                    shrink_dense(neurons, first, first + members, real(seen + number), share, amount, averages, lanes)
+                changes += changed
+                loss += error
+                if (shrinks or owes) and not sparse:
+                    penalise_dense(neurons, own, example.seen, kind, real, lanes)
             totals = matrix(notes.totals, notes.pitch // 8, np.float64)
             totals[block, CHANGES] = changes
             totals[block, LOSS] = loss

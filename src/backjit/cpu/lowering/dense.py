@@ -5,7 +5,7 @@ import numpy as np
 from backjit.activations import relu
 from backjit.cpu import machine
 from backjit.cpu.calls import Call
-from backjit.cpu.kernels import dense, single_row, skipping, sparse
+from backjit.cpu.kernels import dense, lone_row, single_row, skipping, sparse
 from backjit.cpu.lowering.base import LOWERINGS, Lowering
 from backjit.cpu.lowering.step_plan import StepPlan
 from backjit.cpu.lowering.workspace import Workspace
@@ -71,6 +71,10 @@ class DenseLowering(Lowering[Dense]):
         if not bfloat16 and self._skips_zeros(self.node.output, self._depth):
             call = Call(skipping.update(self.real, rule), skipping.Update(arguments, call.op.address))
         plan.add_gradient(call, in_blocks=True)
+
+    def lone_row(self) -> Call:
+        arguments = dense.Forward(self.before.values, self._weights, *self.after, self._depth, self._units, False)
+        return Call(lone_row.forward(self.real, self._activation), arguments)
 
     def advance(self, *, shared: bool = False, flushes: bool = False) -> Call:
         """At a batch size of 1: the last row's update, fused with this row's forward pass."""

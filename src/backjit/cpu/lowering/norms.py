@@ -104,8 +104,9 @@ class ChannelNormLowering(Lowering[BatchNorm]):
 
     def backward(self, plan: StepPlan) -> None:
         norm = self._norm._replace(mode=plan.step.mode_of(self.node), gradient=self.gradient_of("scale", plan))
-        plan.by_rows(Call(channel_norm.measure_deltas(self.real), norm))
-        plan.apart()
+        if norm.mode != Mode.PREDICT:
+            plan.by_rows(Call(channel_norm.measure_deltas(self.real), norm))
+            plan.apart()
         plan.by_rows(Call(channel_norm.backward(self.real), norm))
 
     def gradient(self, plan: StepPlan) -> None:

@@ -60,7 +60,7 @@ class Workspace(Planner):
         self.tensors = []
         for number, (size, timeline) in enumerate(zip(self.widths, graph.buffer_timelines, strict=True)):
             values = self.buffer_in(timeline, size + slack)
-            has_deltas = wants_slopes and number > 0
+            has_deltas = wants_slopes and (number > 0 or graph.input.needs_gradient)
             self.tensors.append(Buffers(values, self.buffer_in(timeline, size + slack) if has_deltas else ABSENT))
 
     def rows_in(self, timeline: int) -> int:

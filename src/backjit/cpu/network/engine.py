@@ -10,7 +10,7 @@ from backjit import optimizers
 from backjit.cpu.calls import Inputs, Job
 from backjit.cpu.engine import CpuEngine, job_on, size_of
 from backjit.cpu.lowering.workspace import Workspace
-from backjit.cpu.machine import SLICE_ROWS, TILE_ROWS, UNIT
+from backjit.cpu.machine import SLICE_ROWS, TASK_ROWS, TILE_ROWS, UNIT
 from backjit.cpu.memory import address
 from backjit.cpu.network.coefficients import Coefficients
 from backjit.cpu.network.planning import NetworkPlanner
@@ -41,31 +41,31 @@ class CpuNetwork(CpuEngine):
         self.descent = descent
         self.steps = 0
         self.coefficients = Coefficients(setup.dtype)
-        self._parameters = PackedParameters(network, setup.dtype, descent.rule.states)
+        self.parameters = PackedParameters(network, setup.dtype, descent.rule.states)
 
     def load(self, *state: Iterable[tuple[NDArray[Any], ...]]) -> None:
-        for flat, weights in zip(self._parameters.optimizer_state, state, strict=False):
-            self._parameters.pack(flat, weights)
+        for flat, weights in zip(self.parameters.optimizer_state, state, strict=False):
+            self.parameters.pack(flat, weights)
 
     def weights(self) -> Weights:
-        return self._parameters.unpack(self._parameters.optimizer_state[0])
+        return self.parameters.unpack(self.parameters.optimizer_state[0])
 
     def state(self) -> list[Weights]:
-        return [self._parameters.unpack(flat) for flat in self._parameters.optimizer_state]
+        return [self.parameters.unpack(flat) for flat in self.parameters.optimizer_state]
 
     def copy_from(self, other: Self, columns: NDArray[np.int64] | None = None) -> None:
         if columns is not None and self._moves_only(columns):
-            for part in self._parameters.around(columns):
-                self._parameters.optimizer_state[0, part] = other._parameters.optimizer_state[0, part]
+            for part in self.parameters.around(columns):
+                self.parameters.optimizer_state[0, part] = other.parameters.optimizer_state[0, part]
         else:
-            self._parameters.state_bytes[:] = other._parameters.state_bytes
+            self.parameters.state_bytes[:] = other.parameters.state_bytes
         self.steps = other.steps
 
     def largest(self, columns: NDArray[np.int64] | None = None, whole_state: bool = False) -> float:
-        flat = self._parameters.optimizer_state[0] if whole_state else self._parameters.trained
+        flat = self.parameters.optimizer_state[0] if whole_state else self.parameters.trained
         if columns is not None and self._moves_only(columns):
-            return size_of(np.concatenate([flat[part] for part in self._parameters.around(columns)]))
-        return size_of(self._parameters.optimizer_state if whole_state else flat)
+            return size_of(np.concatenate([flat[part] for part in self.parameters.around(columns)]))
+        return size_of(self.parameters.optimizer_state if whole_state else flat)
 
     def _moves_only(self, columns: NDArray[np.int64]) -> bool:
         """Whether sparse rows with these few columns leave the other inputs' weights alone, as plain descent does."""
@@ -94,7 +94,25 @@ class CpuNetwork(CpuEngine):
         planner = self._planner(data, len(data))
         program = self._program(planner.learning(gradient_step(self.network.graph, self.descent), data.labelled))
         gradient = planner.gradient
-        return lambda: (self._means(program, data, data.kept), self._parameters.unpack(gradient))
+        return lambda: (self._means(program, data, data.kept), self.parameters.unpack(gradient))
+
+    def input_gradients(self, data: Dataset) -> NDArray[Any]:
+        count = len(data)
+        source = self._source(data.inputs)
+        size = min(1 << (count - 1).bit_length(), self._most_rows(TASK_ROWS, source))
+        idle = self._idle["jacobian", source.dtype, size]
+        try:
+            program = idle.pop()
+        except IndexError:
+            program = self._program(self.differentiating(source, size))
+        results = np.empty((count, self.network.inputs), self.setup.dtype)
+        program.run(job_on(data, count, count, results, None)._replace(step_rows=1))
+        idle.append(program)
+        return results
+
+    def differentiating(self, source: Source, rows: int, steps: int = 0) -> Plan:
+        workspace = Workspace(self.network.for_jacobian, self.descent, self.parameters, source, rows, True, None, steps)
+        return NetworkPlanner(workspace, rows).differentiating()
 
     def split_step(self, data: Dataset, most_rows: int) -> "CpuSplitStep":
         if (key := ("split", data, most_rows)) not in self._learning:
@@ -110,7 +128,7 @@ class CpuNetwork(CpuEngine):
                 return totals
 
             updating = self._program(planner.updating(second))
-            self._learning[key] = CpuSplitStep(self._parameters.trained, planner.gradient, measure, updating)
+            self._learning[key] = CpuSplitStep(self.parameters.trained, planner.gradient, measure, updating)
         split_step: CpuSplitStep = self._learning[key]
         return split_step
 
@@ -118,14 +136,14 @@ class CpuNetwork(CpuEngine):
         batch_size = min(batch_size, len(data) + 1)
         step = training_step(self.network.graph, self.descent)
         program = self._program(self._planner(data, batch_size).learning(step, data.labelled))
-        return NetworkOnlineStep(self, program, data, batch_size, self._parameters).step
+        return NetworkOnlineStep(self, program, data, batch_size, self.parameters).step
 
     def free_buffers(self) -> None:
         super().free_buffers()
         self.coefficients = Coefficients(self.setup.dtype)
 
     def _predicting(self, source: Source, slice_rows: int, output: Output, layers: int) -> Plan:
-        workspace = Workspace(self.network, self.descent, self._parameters, source, slice_rows, False, None)
+        workspace = Workspace(self.network, self.descent, self.parameters, source, slice_rows, False, None)
         return NetworkPlanner(workspace, slice_rows).predicting(output, layers)
 
     def _program(self, plan: Plan) -> Program:
@@ -150,7 +168,7 @@ class CpuNetwork(CpuEngine):
         slices = 1 if self.network.needs_whole_batch else parts(batch_size, self._most_rows(SLICE_ROWS, source))
         slice_rows = padded(parts(batch_size, slices), TILE_ROWS)
         precision = self.setup.precision
-        workspace = Workspace(self.network, self.descent, self._parameters, source, slice_rows, True, precision)
+        workspace = Workspace(self.network, self.descent, self.parameters, source, slice_rows, True, precision)
         return self._planner_type(workspace, batch_size)
 
     def _means(self, program: Program, data: Dataset, order: NDArray[np.int64] | None) -> NDArray[np.float64]:

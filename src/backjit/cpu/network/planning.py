@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.cpu.calls import Call
-from backjit.cpu.kernels import full_gradient, loss
+from backjit.cpu.kernels import branches, full_gradient, loss
 from backjit.cpu.kernels.timelines import lay_out
 from backjit.cpu.lowering import LOWERINGS, Lowering
 from backjit.cpu.lowering.dense import DenseLowering
@@ -20,9 +20,9 @@ from backjit.cpu.program import Plan
 from backjit.cpu.simd.vectors import Matrix
 from backjit.cpu.sizes import parts
 from backjit.graph.engines import NETWORK_TOTALS, Output
-from backjit.graph.nodes import Node
+from backjit.graph.nodes import Node, Tensor
 from backjit.graph.parameters import merged
-from backjit.graph.step import Step, prediction_step
+from backjit.graph.step import Step, jacobian_step, prediction_step
 
 SHARED_WEIGHTS = 1 << 14
 """At a batch size of 1, threads share a first layer that has at least this many weights."""
@@ -58,9 +58,8 @@ class NetworkPlanner:
         self._add_forward(plan)
         last = graph.nodes_up_to(layers)[-1].output
         values = self._workspace.tensors[last.buffer].values
-        plan.timeline = last.timeline
-        plan.on_images = False
-        plan.by_rows(self._workspace.write(output, values, last.size, self._network.objective.link), reads_targets=True)
+        write = self._workspace.write(output, values, last.size, self._network.objective.link)
+        self._add_by_rows(plan, last, write, reads_targets=True)
         return self._finish(plan.phases(), sum(self._multiplies))
 
     def learning(self, step: Step, labelled: bool) -> Plan:
@@ -74,9 +73,7 @@ class NetworkPlanner:
         compare, tally = self._loss_calls(labelled)
 
         self._add_forward(plan)
-        plan.timeline = self._network.tensors[-1].timeline
-        plan.on_images = False
-        plan.by_rows(compare, reads_targets=True)
+        self._add_by_rows(plan, self._network.tensors[-1], compare, reads_targets=True)
         plan.add_gradient(tally)
         for node in step.backward:
             self._lowering_at(node, plan).backward(plan)
@@ -91,6 +88,31 @@ class NetworkPlanner:
             multiplies = 3 * multiplies - self._multiplies[0] + self._moves // slice_rows
         return self._finish(plan.phases(), multiplies)
 
+    def differentiating(self) -> Plan:
+        """For `Network.for_jacobian`. Its results are the deltas of each row, or each step, of the input."""
+        workspace = self._workspace
+        graph = self._network.graph
+        plan = StepPlan(workspace, jacobian_step(graph), self._batch_size, gradient=0)
+        self._add_forward(plan)
+        self._add_by_rows(plan, graph.nodes[-1].output, self._loss_calls(labelled=True)[0], reads_targets=True)
+        for node in plan.step.backward:
+            self._lowering_at(node, plan).backward(plan)
+        write = workspace.write("values", workspace.tensors[0].deltas, graph.input.size, "identity")
+        self._add_by_rows(plan, graph.input, write, reads_data=True)
+        return self._finish(plan.phases(), 2 * sum(self._multiplies))
+
+    def lone_row(self) -> Plan:
+        """The layers alone, on the first row of the buffers, in whatever order of sums is quickest."""
+        step = prediction_step(self._network.graph, len(self._network.layers))
+        plan = StepPlan(self._workspace, step, self._batch_size, gradient=0)
+        for node in step.forward:
+            lowering = self._lowering_at(node, plan)
+            if isinstance(lowering, DenseLowering):
+                plan.by_rows(lowering.lone_row())
+            else:
+                lowering.forward(plan)
+        return self._finish(plan.phases(), sum(self._multiplies))
+
     def updating(self, step: Step) -> Plan:
         """The second half of a split step, for a job of one row."""
         plan = StepPlan(self._workspace, step, self._batch_size, address(self.gradient))
@@ -102,8 +124,18 @@ class NetworkPlanner:
             plan.timeline = self._network.graph.input.timeline
             plan.on_images = bool(self._network.image_shape)
             plan.by_rows(self._gather(), reads_data=True)
+        if (first := self._network.graph.input).needs_gradient:  # a fork onto itself starts the slopes at 1
+            buffers = self._workspace.tensors[0]
+            junction = branches.Junction(*buffers, *buffers, *buffers, first.size, wants_slopes=True)
+            plan.by_rows(Call(branches.fork_forward(self._workspace.real), junction))
         for node in plan.step.forward:
             self._lowering_at(node, plan).forward(plan)
+
+    def _add_by_rows(self, plan: StepPlan, tensor: Tensor, call: Call, **reads: bool) -> None:
+        """A call of the planner's own, on the rows of this tensor."""
+        plan.timeline = tensor.timeline
+        plan.on_images = False
+        plan.by_rows(call, **reads)
 
     def _lowering_at(self, node: Node, plan: StepPlan) -> Lowering[Any]:
         plan.timeline = node.input.timeline

@@ -86,7 +86,16 @@ class CpuSequenceNetwork(CpuNetwork):
         cut = cut_rows(self.network, Mode.GRADIENTS, data, order[None], len(order))
         planner, program, _, _ = self._runnable(data, cut, gradient_step(self.network.graph, self.descent))
         count = max(1, data.target_count)
-        return lambda: (_totals(program, data, order, cut) / count, self._parameters.unpack(planner.gradient))
+        return lambda: (_totals(program, data, order, cut) / count, self.parameters.unpack(planner.gradient))
+
+    def input_gradients(self, data: Dataset) -> NDArray[Any]:
+        X = cast(Sequences, data.inputs)
+        order = np.arange(len(X))
+        cut = cut_rows(self.network.for_jacobian, Mode.GRADIENTS, data, order[None], len(X))
+        program = self._program(self.differentiating(self._source(X), cut.rows, cut.steps))
+        results = np.empty(X.steps.shape, self.setup.dtype)
+        program.run(_job_on(data, order, cut, results)._replace(step_rows=1), slices=len(cut.table))
+        return results
 
     def split_step(self, data: Dataset, most_rows: int) -> CpuSplitStep:
         if (key := ("split", data, most_rows)) not in self._learning:
@@ -102,7 +111,7 @@ class CpuSequenceNetwork(CpuNetwork):
     def predicting(
         self, X: Sequences, output: Output, layers: int, rows: int, steps: int, states: dict[Any, Any] | None = None
     ) -> Program:
-        workspace = Workspace(self.network, self.descent, self._parameters, self._source(X), rows, False, None, steps)
+        workspace = Workspace(self.network, self.descent, self.parameters, self._source(X), rows, False, None, steps)
         workspace.states = {} if states is None else states
         return self._program(NetworkPlanner(workspace, rows).predicting(output, layers))
 
@@ -128,7 +137,7 @@ class CpuSequenceNetwork(CpuNetwork):
         steps = cut.steps if lengths.min() == lengths.max() else cut.steps + cut.steps // 4  # for the next shuffle
         source = self._source(data.inputs)
         wants_slopes = step.mode != Mode.PREDICT
-        workspace = Workspace(self.network, self.descent, self._parameters, source, cut.rows, wants_slopes, None, steps)
+        workspace = Workspace(self.network, self.descent, self.parameters, source, cut.rows, wants_slopes, None, steps)
         planner = NetworkPlanner(workspace, cut.rows)
         return Runnable(planner, self._program(planner.learning(step, data.labelled)), cut.rows, steps)
 
@@ -141,9 +150,7 @@ class CpuSequenceNetwork(CpuNetwork):
 
     def _new_split_step(self, data: Dataset) -> CpuSplitStep:
         first, second = split_training_step(self.network.graph, self.descent)
-        workspace = Workspace(
-            self.network, self.descent, self._parameters, self._source(data.inputs), 1, False, None, 1
-        )
+        workspace = Workspace(self.network, self.descent, self.parameters, self._source(data.inputs), 1, False, None, 1)
         planner = NetworkPlanner(workspace, 1)
 
         def measure(rows: NDArray[np.int64], among: int, key: int) -> NDArray[np.float64]:
@@ -153,9 +160,7 @@ class CpuSequenceNetwork(CpuNetwork):
             planner.gradient[:] = own.gradient  # whose buffers are made again when a batch has more steps
             return totals
 
-        return CpuSplitStep(
-            self._parameters.trained, planner.gradient, measure, self._program(planner.updating(second))
-        )
+        return CpuSplitStep(self.parameters.trained, planner.gradient, measure, self._program(planner.updating(second)))
 
 
 def _job_on(data: Dataset, orders: NDArray[np.int64], cut: Cut, totals: NDArray[np.float64]) -> Job:

@@ -27,7 +27,7 @@ class CpuPerceptron(CpuEngine):
         widths = (0 if perceptron.sparse else perceptron.inputs, perceptron.neurons)
         super().__init__(setup, widths, widths)
         self.perceptron = perceptron
-        self._state = State(perceptron, setup.dtype)
+        self.memory = State(perceptron, setup.dtype)
         self.version = 0  # it rises after every change
         self._settled_version = -1
         self._settlers = dict[bool, Program]()
@@ -37,29 +37,29 @@ class CpuPerceptron(CpuEngine):
 
     @property
     def steps(self) -> int:
-        return self._state.seen[0]
+        return self.memory.seen[0]
 
     def load(self, state: PerceptronState) -> None:
         for index, table in enumerate(state.tables):
-            self._state.pack(index, table)
-        self._state.seen[0] = state.seen
-        self._state.shrunk_to[...] = state.seen if state.shrunk_to is None else state.shrunk_to
+            self.memory.pack(index, table)
+        self.memory.seen[0] = state.seen
+        self.memory.shrunk_to[...] = state.seen if state.shrunk_to is None else state.shrunk_to
         self.version += 1
 
     def state(self) -> PerceptronState:
-        tables = range(len(self._state.tables))
-        shrunk_to = self._state.shrunk_to[0]
+        tables = range(len(self.memory.tables))
+        shrunk_to = self.memory.shrunk_to[0]
         return PerceptronState(
-            [*map(self._state.unpack, tables)], self.steps, shrunk_to.copy() if len(shrunk_to) else None
+            [*map(self.memory.unpack, tables)], self.steps, shrunk_to.copy() if len(shrunk_to) else None
         )
 
     def table(self, averaged: bool = True) -> NDArray[Any]:
         self._settle(None, averaged)
-        return self._state.table.copy()
+        return self.memory.table.copy()
 
     def copy_from(self, other: Self, columns: NDArray[np.int64] | None = None) -> None:
-        ours = self._state
-        theirs = other._state
+        ours = self.memory
+        theirs = other.memory
         rows = None if columns is None else self._table_rows(columns)
         if rows is None:
             ours.table_bytes[:] = theirs.table_bytes
@@ -73,7 +73,7 @@ class CpuPerceptron(CpuEngine):
 
     def largest(self, columns: NDArray[np.int64] | None = None, whole_state: bool = False) -> float:
         rows = self._table_rows(columns)
-        tables = self._state.tables if whole_state else self._state.tables[:1]
+        tables = self.memory.tables if whole_state else self.memory.tables[:1]
         return size_of(tables if rows is None else tables.take(rows, axis=2))
 
     def learn(
@@ -98,13 +98,13 @@ class CpuPerceptron(CpuEngine):
         return super().predict(X, output, layers, rows)
 
     def online_step(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
-        return PerceptronOnlineStep(self, self._learning_program(data), data, self._slice_rows, self._state).step
+        return PerceptronOnlineStep(self, self._learning_program(data), data, self._slice_rows, self.memory).step
 
     def _predicting(self, source: Source, slice_rows: int, output: Output, layers: int) -> Plan:
-        return PerceptronPlanner(self._state, source, slice_rows).predicting(output)
+        return PerceptronPlanner(self.memory, source, slice_rows).predicting(output)
 
     def _learning_program(self, data: Dataset) -> Program:
-        planner = PerceptronPlanner(self._state, self._source(data.inputs), self._slice_rows)
+        planner = PerceptronPlanner(self.memory, self._source(data.inputs), self._slice_rows)
         return Program(planner.learning(), self.setup.threads)
 
     def _table_rows(self, columns: NDArray[Any] | None) -> NDArray[np.int64] | None:
@@ -116,10 +116,10 @@ class CpuPerceptron(CpuEngine):
     def _settle(self, rows: NDArray[np.int64] | None, averaged: bool = True) -> None:
         """Bring these rows of the table that predicts up to date. Threads that do so at once write the same numbers."""
         averages = averaged and self.perceptron.averages
-        count = len(self._state.table if rows is None else rows)
+        count = len(self.memory.table if rows is None else rows)
         program = self._settlers.pop(averages, None)  # taken out, so that no two threads share it
         if program is None:
-            planner = PerceptronPlanner(self._state, Source(self.setup.dtype, None), SLICE_ROWS)
+            planner = PerceptronPlanner(self.memory, Source(self.setup.dtype, None), SLICE_ROWS)
             program = Program(planner.settling(averages), self.setup.threads)
         program.run(Job(count, count, Inputs(0), results=0, order=address(rows)))
         self._settlers[averages] = program

@@ -1,5 +1,7 @@
 """Which ops a perceptron needs, in what order, on which buffers."""
 
+from typing import Any
+
 import numpy as np
 
 from backjit.cpu.calls import Call
@@ -11,9 +13,22 @@ from backjit.cpu.planning import ABSENT, Planner, Source
 from backjit.cpu.program import Plan
 from backjit.cpu.sizes import padded
 from backjit.graph.engines import Output
+from backjit.graph.perceptron_rules import Perceptron
 
 SPARSE_ROW_MULTIPLIES = 4096
 """A guess at a sparse row's cost for each group. The clock corrects it."""
+
+
+def variant_of(perceptron: Perceptron, columns: Any) -> perceptron_rule.Variant:
+    return perceptron_rule.Variant(
+        columns=columns,
+        lone=perceptron.neurons == 1,
+        joint=perceptron.joint,
+        delta=perceptron.rule == "delta",
+        averages=perceptron.averages,
+        shrinks=perceptron.shrinks,
+        owes=perceptron.owes,
+    )
 
 
 class PerceptronPlanner(Planner):
@@ -63,16 +78,9 @@ class PerceptronPlanner(Planner):
             seen=state.neurons().seen,
             stops=described.stops,
         )
-        variant = perceptron_rule.Variant(
-            columns=self.source.dtype.type if described.sparse else None,
-            lone=described.neurons == 1,
-            joint=described.joint,
-            delta=described.rule == "delta",
-            averages=described.averages,
-            shrinks=described.shrinks,
-            owes=described.owes,
+        learn = perceptron_rule.learn(
+            self.real, variant_of(described, self.source.dtype.type if described.sparse else None)
         )
-        learn = perceptron_rule.learn(self.real, variant)
         most = min(blocks, MOST_THREADS) if blocks > 1 or described.sparse else MOST_THREADS
         first = [Call(perceptron_rule.look_up(self.real), notes)]
         second = list[Call]()

@@ -49,16 +49,41 @@ def swap_float_mode(_: Any, mode: Any) -> Intrinsic:
     return types.int64(types.int64), lambda _, builder, __, values: swap(builder, values[0])
 
 
+def _caller(has_result: bool) -> Any:
+    def typer(_: Any, address: Any, *arguments: Any) -> Intrinsic:
+        def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value | None:
+            passed = cgutils.unpack_tuple(builder, values[1], len(arguments))
+            kind = ir.FunctionType(I64 if has_result else ir.VoidType(), [value.type for value in passed])
+            result = builder.call(builder.inttoptr(values[0], kind.as_pointer()), passed)
+            return result if has_result else None
+
+        return (types.int64 if has_result else types.void)(
+            types.int64, types.StarArgTuple.from_types(arguments)
+        ), codegen
+
+    return intrinsic(typer)
+
+
+call = _caller(has_result=False)
+"""`call(address, *arguments)` calls the C function there. The address is data, so the caller stays cacheable."""
+call_for_result = _caller(has_result=True)
+"""The same, for one that returns an int64."""
+
+
 @intrinsic
-def call(_: Any, address: Any, *arguments: Any) -> Intrinsic:
-    """Call the C function at an address. The address is data, so the caller stays cacheable."""
+def stack_address(_: Any) -> Intrinsic:
+    """A place on this thread's stack, which tells it from other threads."""
+    return types.int64(), lambda _, builder, *__: builder.ptrtoint(cgutils.alloca_once(builder, I64), I64)
+
+
+@intrinsic
+def atomic_write(_: Any, address: Any, value: Any) -> Intrinsic:
+    """Write an int64, after all that this thread has written before it."""
 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
-        passed = cgutils.unpack_tuple(builder, values[1], len(arguments))
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in passed])
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), passed)
+        builder.store_atomic(values[1], builder.inttoptr(values[0], I64.as_pointer()), "release", 8)
 
-    return types.void(types.int64, types.StarArgTuple.from_types(arguments)), codegen
+    return types.void(types.int64, types.int64), codegen
 
 
 @intrinsic
@@ -80,6 +105,8 @@ def _atomic(operation: str) -> Any:
 
 atomic_add = _atomic("add")
 """`atomic_add(address, amount)` returns the int64 that was there before."""
+atomic_swap = _atomic("xchg")
+"""`atomic_swap(address, value)` returns the int64 that was there before."""
 atomic_max = _atomic("max")
 """`atomic_max(address, value)` returns the int64 that was there before."""
 

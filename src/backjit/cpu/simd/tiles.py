@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from backjit.compiler.ir import IRFloat, broadcast
-from backjit.cpu.machine import CACHE_LINE, DOTS_AT_ONCE, LONGEST_IN_REGISTERS, TILE_ROWS, TILE_VECTORS
+from backjit.cpu.machine import CACHE_LINE, DOTS_AT_ONCE, LONGEST_IN_REGISTERS, ROW_CHAINS, TILE_ROWS, TILE_VECTORS
 from backjit.cpu.simd.bfloat16 import add_pairs
 from backjit.cpu.simd.vectors import (
     I64,
@@ -213,6 +213,47 @@ def add_short_product(_: Any, sums: Any, rows: Any, left: Any, right: Any, depth
         return builder.load(tile.memory)
 
     return sums(sums, types.int64, left, right, types.int64, upcoming), codegen
+
+
+@intrinsic
+def row_product(_: Any, row: Any, right: Any, biases: Any, depth: Any, columns: Any, results: Any) -> Intrinsic:
+    """results[0, :columns] = biases[0] + row[0, :depth] @ right[:depth, :columns], each in ROW_CHAINS partial sums."""
+    kind = VectorType(row.dtype)
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
+        def place(matrix: ir.Value, inner: ir.Value, vector: int) -> ir.Value:
+            return element_pointer(builder, matrix, inner, I64(vector * kind.lanes))
+
+        def add(sums: list[ir.Value], right: ir.Value, inner: ir.Value) -> None:
+            number = builder.load(element_pointer(builder, values[0], I64(0), inner))
+            factor = IRFloat(builder, broadcast(builder, number, kind.lanes))
+            for vector, total in enumerate(sums):
+                other = IRFloat(builder, load_vector(builder, place(right, inner, vector), kind))
+                builder.store((IRFloat(builder, builder.load(total)) + factor * other).value, total)
+
+        rounds = builder.udiv(values[3], I64(ROW_CHAINS))
+        for width in each_case(builder, values[4], range(TILE_VECTORS * kind.lanes, 0, -kind.lanes)):
+            right = builder.insert_value(values[1], I64(width), 1)  # a panel's pitch is its width
+            vectors = range(width // kind.lanes)
+            chains = [[cgutils.alloca_once_value(builder, kind.llvm(None)) for _ in vectors] for _ in range(ROW_CHAINS)]
+            for vector, total in enumerate(chains[0]):
+                builder.store(load_vector(builder, place(values[2], I64(0), vector), kind), total)
+            with cgutils.for_range(builder, rounds) as loop:
+                for chain, sums in enumerate(chains):
+                    add(sums, right, builder.add(builder.mul(loop.index, I64(ROW_CHAINS)), I64(chain)))
+                last_block = builder.block
+            _forbid_unrolling(builder, last_block)
+            for chain, sums in enumerate(chains[:-1]):
+                inner = builder.add(builder.mul(rounds, I64(ROW_CHAINS)), I64(chain))
+                with builder.if_then(builder.icmp_signed("<", inner, values[3])):
+                    add(sums, right, inner)
+            for vector in vectors:
+                totals = [builder.load(sums[vector]) for sums in chains]
+                while len(totals) > 1:
+                    totals = [builder.fadd(*totals[pair : pair + 2]) for pair in range(0, len(totals), 2)]
+                store_vector(builder, place(values[5], I64(0), vector), totals[0])
+
+    return types.void(row, right, biases, types.int64, types.int64, results), codegen
 
 
 @intrinsic

@@ -251,7 +251,7 @@ def channels_backward(real: Any, threads: int) -> Any:
             statistics = statistics_of(stage, norm, channel)
             at = row * layer.output_pitch + column
             delta = buffers[layer.deltas + at]
-            if length > 1:  # else the statistics were the running ones, which do not depend on the input
+            if length > 1 and norm.mode != PREDICT:  # else the statistics were the running ones
                 delta -= (statistics[DELTAS] + buffers[norm.standardised + at] * statistics[PRODUCTS]) / real(length)
             scale = raw(parameters.optimizer_state)[layer.weights + channel]
             finish_backward(buffers, layer, row, column, delta * scale * statistics[INVERSE])

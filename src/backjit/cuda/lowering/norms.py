@@ -84,7 +84,7 @@ class BatchNormLowering(_NormLowering):
 
     def backward(self, arrays: Arrays) -> list[Launch]:
         pass_back = self._a_thread_each(norms.channels_backward, self.rows * self.node.input.size, arrays)
-        return [*self._sum_deltas(arrays), pass_back]
+        return [pass_back] if self._norm.mode == Mode.PREDICT else [*self._sum_deltas(arrays), pass_back]
 
     def gradient(self, arrays: Arrays) -> list[Launch]:
         """The backward pass has left it, if there was one."""
