@@ -17,18 +17,22 @@ def plain_forward(weights, X, scores):
 
 
 @numba.njit
+def classic_rule(weights, x, label):
+    """The bias is the last weight."""
+    score = weights[-1]
+    for column in range(len(x)):
+        score += weights[column] * x[column]
+    if (score >= 0) != (label == 1):
+        step = np.float32(2 * label - 1)
+        weights[-1] += step
+        for column in range(len(x)):
+            weights[column] += step * x[column]
+
+
+@numba.njit
 def plain_update(weights, X, y):
-    """The classic rule. The bias is the last weight."""
-    inputs = X.shape[1]
     for row in range(len(X)):
-        score = weights[inputs]
-        for column in range(inputs):
-            score += weights[column] * X[row, column]
-        if (score >= 0) != (y[row] == 1):
-            step = np.float32(2 * y[row] - 1)
-            weights[inputs] += step
-            for column in range(inputs):
-                weights[column] += step * X[row, column]
+        classic_rule(weights, X[row], y[row])
 
 
 @numba.njit

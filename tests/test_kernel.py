@@ -101,6 +101,14 @@ def test_awkward_sizes_types_and_strides(width, dtype):
         assert not guarded[::2].any()
 
 
+def test_a_label_may_come_as_a_number_or_in_an_array():
+    for model in (fit(X, Y), bj.train_perceptron(X, Y[::-1], rule="delta", epochs=1)):
+        nets = [model.kernel() for _ in range(3)]
+        for net, target in zip(nets, (1, True, np.ones(1)), strict=True):
+            net.update(X[0], target)
+            assert_close(net.model().weights, pickle.loads(pickle.dumps(model)).update(X[:1], [1]).weights, 1e-6)
+
+
 def test_many_threads_get_the_bits_of_one():
     net, rows = MODELS["deep"]()[0].kernel(), np.tile(RAW, (300, 1))
     for found in scores_and_slopes(net, rows):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from backjit.cpu.calls import Call, Callee, words
 from backjit.cpu.entries import pools
+from backjit.cpu.entries.requests import InlinedEntry
 from backjit.cpu.entries.rows import Classes, Reader, Settling
 from backjit.cpu.kernels.scans import absorber
 from backjit.cpu.memory import ALIGNMENT, address, allocate, as_matrix, pitch_for
@@ -53,6 +54,7 @@ class Entries(Memory, ABC):
     targets: int
     """The numbers in a target: 1 for a label."""
     refusals = Refusals()
+    inlined_update: InlinedEntry | None = None
 
     @abstractmethod
     def forward(self) -> Callee: ...
@@ -113,4 +115,5 @@ class LearnerEntries(Entries):
         weighting = self.learner.metadata.weighting
         labels = classes if classes.dtype.kind in "biuf" else np.arange(len(classes))
         weights = (weighting.of_classes(classes) / weighting.mean).astype(self.dtype)
-        return Classes(address(self.constants([labels, weights], np.float64)), len(classes))
+        order = labels.argsort()
+        return Classes(address(self.constants([labels[order], weights[order], order], np.float64)), len(classes))

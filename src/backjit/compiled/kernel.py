@@ -51,7 +51,7 @@ class Kernel(Generic[Face]):
         update = absent if refusals.update else entries.update()
         table = [*forward, *jacobian, *update, entries.inputs, entries.outputs, entries.targets]
         self._table_address = address(entries.constants(table, np.int64))
-        self._numba_type_ = KernelType(refusals)
+        self._numba_type_ = KernelType(refusals, entries.inlined_update)
 
     def forward(self, x: Any, out: Any) -> None:
         """Write what `decision_function` gives for one raw row. For a recurrent net, x is the next step."""

@@ -122,7 +122,9 @@ class NetworkEntries(LearnerEntries):
         only = Slice(0, 0, 0, rows, rows, 0, 1, 1, 1, 1, targets=rows, piece_start=0, piece_steps=WHOLE, continues=0)
         scratch = self.array((plan.scratch_bytes,), np.uint8)
         task = Task(job, only, 0, 1, 0, rows, address(scratch), alarm=address(self.array((1,), np.int64)))
-        calls = self.constants([self.callee(call) for phase in plan.phases for call in phase], np.int64)
+        calls = self.constants(
+            [(*self.callee(call), call.takes_task) for phase in plan.phases for call in phase], np.int64
+        )
         self._last_script = self.constants(words(networks.Script(task, address(calls), len(calls))), np.int64)
         return Callee(networks.run_script(self.real).address, address(self._last_script))
 

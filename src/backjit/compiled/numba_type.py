@@ -1,5 +1,6 @@
 """How Numba sees a kernel. Its methods check the arrays and call an entry, so the user's code compiles little."""
 
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numba.extending import (
     models,
     overload_attribute,
     overload_method,
+    register_jitable,
     register_model,
     unbox,
 )
@@ -27,9 +29,11 @@ from backjit.cpu.entries.requests import (
     DIVERGED,
     OUT_OF_RATES,
     UNKNOWN_LABEL,
+    InlinedEntry,
     Operand,
     Request,
     ask,
+    inlined,
     put,
 )
 from backjit.cpu.jit import helper
@@ -44,13 +48,16 @@ INLINED = {"forceinline": True}
 
 
 class KernelType(types.Type):
-    def __init__(self, refusals: Refusals) -> None:
+    def __init__(self, refusals: Refusals, inlined_update: InlinedEntry | None) -> None:
         self.refusals = refusals
+        self.inlined_update = inlined_update
         # The digest makes the user's cached functions stale when backjit's entries change.
         lacks = "".join(
             f", no {name} ({reason})" for name, reason in refusals._asdict().items() if reason and name != "reset"
         )
-        super().__init__(f"backjit.Kernel({source_digest()}{lacks})")
+        super().__init__(
+            f"backjit.Kernel({source_digest()}{'' if inlined_update is None else inlined_update.constants}{lacks})"
+        )
 
 
 @register_model(KernelType)
@@ -89,18 +96,13 @@ def _field(table: int, place: int) -> Any:
 
 
 @helper
-def _ask(table: int, method: int, request: Request) -> Any:
-    return ask(Callee(_field(table, method), _field(table, method + 1)), request)
+def _callee(table: int, method: int) -> Callee:
+    return Callee(_field(table, method), _field(table, method + 1))
 
 
 @helper
 def _operand(array: Any) -> Operand:
     return Operand(types.int64(array.ctypes.data), int(array.itemsize == 8), array.strides[-1], array.strides[0])
-
-
-@helper
-def _bits_of(number: Any) -> Any:
-    return np.float64(number).view(np.int64)
 
 
 @helper
@@ -122,6 +124,9 @@ def _raise_for(status: int) -> None:
         raise DivergenceError(
             "training diverged in this update, and the kernel's weights are spoilt. Try a lower rate."
         )
+
+
+_raise_inline = register_jitable(inline="always")(FunctionType(_raise_for.__code__, globals()))
 
 
 def _require_floats(name: str, array: Any, ndim: int, is_written: bool = False) -> None:
@@ -151,7 +156,7 @@ def _forward(net: Any, x: Any, out: Any) -> Any:
         if found != needed:
             _spoil(_operand(out), 1, len(out))
             raise LengthError("(x, out)", found, needed)
-        status = _ask(table, FORWARD, Request(_operand(x), _operand(out), 0))
+        status = ask(_callee(table, FORWARD), Request(_operand(x), _operand(out), 0))
         if status:
             _spoil(_operand(out), 1, len(out))
             _raise_for(status)
@@ -172,7 +177,7 @@ def _jacobian(net: Any, x: Any, out: Any) -> Any:
         if found != needed:
             _spoil(_operand(out), out.shape[0], out.shape[1])
             raise LengthError("(x, out)", found, needed)
-        status = _ask(table, JACOBIAN, Request(_operand(x), _operand(out), 0))
+        status = ask(_callee(table, JACOBIAN), Request(_operand(x), _operand(out), 0))
         if status:
             _spoil(_operand(out), out.shape[0], out.shape[1])
             _raise_for(status)
@@ -180,31 +185,40 @@ def _jacobian(net: Any, x: Any, out: Any) -> Any:
     return jacobian
 
 
-@overload_method(KernelType, "update", jit_options=INLINED)
+# Numba drops the counts of references around an error only where it can see the `raise`, so this is inlined early.
+@overload_method(KernelType, "update", inline="always")
 def _update(net: Any, x: Any, target: Any) -> Any:
     _require_method(net, "update")
     _require_floats("x", x, 1)
-    is_number = isinstance(target, types.Integer | types.Float | types.Boolean)
-    if not is_number:
+    request_of = _request_of_number
+    if not isinstance(target, types.Integer | types.Float | types.Boolean):
         _require_floats("a target that is not a number", target, 1)
+        request_of = _request_of_array
+    ask_update = ask if net.inlined_update is None else inlined(net.inlined_update)
 
     def update(net: Any, x: Any, target: Any) -> Any:
         table = net._table
-        if is_number:
-            count = 1
-            request = Request(_operand(x), Operand(0, 0, 0, 0), _bits_of(target))
-        else:
-            count = len(target)
-            request = Request(_operand(x), _operand(target), 0)
+        request, count = request_of(x, target)
         found = len(x), count
         needed = _field(table, INPUTS), _field(table, TARGETS)
         if found != needed:
             raise LengthError("(x, target)", found, needed)
-        status = _ask(table, UPDATE, request)
+        status = ask_update(_callee(table, UPDATE), request)
         if status:
-            _raise_for(status)
+            _raise_inline(status)
 
     return update
+
+
+@helper
+def _request_of_number(x: Any, target: Any) -> tuple[Request, int]:
+    bits: Any = np.float64(target).view(np.int64)
+    return Request(_operand(x), Operand(0, 0, 0, 0), bits), 1
+
+
+@helper
+def _request_of_array(x: Any, target: Any) -> tuple[Request, int]:
+    return Request(_operand(x), _operand(target), 0), len(target)
 
 
 @overload_method(KernelType, "reset")
@@ -212,7 +226,7 @@ def _reset(net: Any) -> Any:
     _require_method(net, "reset")
 
     def reset(net: Any) -> Any:
-        _ask(net._table, FORWARD, Request(Operand(0, 0, 0, 0), Operand(0, 0, 0, 0), 0))
+        ask(_callee(net._table, FORWARD), Request(Operand(0, 0, 0, 0), Operand(0, 0, 0, 0), 0))
 
     return reset
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from backjit.compiled.entries import LearnerEntries
-from backjit.cpu.calls import Call, Callee
+from backjit.cpu.calls import Call, Callee, words
 from backjit.cpu.entries import perceptrons
+from backjit.cpu.entries.requests import InlinedEntry
 from backjit.cpu.memory import address
 from backjit.cpu.perceptron.engine import CpuPerceptron
 from backjit.cpu.perceptron.planning import variant_of
@@ -23,6 +24,8 @@ class PerceptronEntries(LearnerEntries):
         self._perceptron = learner.perceptron
         self._neurons = learner.engine.memory.neurons()
         self._first_step = learner.engine.steps
+        variant = variant_of(self._perceptron, columns=None)
+        self.inlined_update = InlinedEntry(perceptrons.update, perceptrons.Update, (self.real, variant))
 
     def forward(self) -> Callee:
         return self.callee(Call(perceptrons.forward(self.real, self._perceptron.averages), self._scorer()))
@@ -31,8 +34,8 @@ class PerceptronEntries(LearnerEntries):
         return self.callee(Call(perceptrons.jacobian(self.real, self._perceptron.averages), self._scorer()))
 
     def update(self) -> Callee:
-        op = perceptrons.update(self.real, variant_of(self._perceptron, columns=None))
-        return self.callee(Call(op, perceptrons.Update(self._scorer(), self.settling(), self.classes())))
+        arguments = perceptrons.Update(self._scorer(), self.settling(), self.classes())
+        return Callee(0, address(self.constants(words(arguments), np.int64)))  # the caller brings the code
 
     def state(self) -> Learner:
         learner = super().state()

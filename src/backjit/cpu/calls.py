@@ -92,6 +92,7 @@ class Call(NamedTuple):
     op: Any
     arguments: tuple[Any, ...]
     rows_together: int = TILE_ROWS  # a task's first row must be a multiple of this
+    takes_task: bool = True  # else it is for an entry's script alone, and its work is an int that it ignores
 
 
 class Callee(NamedTuple):

@@ -17,8 +17,7 @@ from backjit.data.dataset import Dataset
 from backjit.data.gpu_arrays import GpuRows
 from backjit.data.sequences import Sequences
 from backjit.data.sparse import Rows, SparseRows
-from backjit.errors import NotFiniteError
-from backjit.graph.engines import Output, Setup
+from backjit.graph.engines import Output, Setup, WaitingPrediction
 
 
 def as_inputs(X: Rows) -> Inputs:
@@ -46,13 +45,10 @@ class CpuEngine(ABC):
         self._buffer_sizes = buffer_sizes
         self._widths = widths
         self._idle: defaultdict[tuple[Any, ...], list[Program]] = defaultdict(list)
-        self._waiting: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
         self._learning: dict[tuple[Any, ...], Any] = {}
 
     def predict(self, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
         count = len(X if rows is None else rows)
-        if count == 1 and rows is None and type(X) is np.ndarray:
-            return self._predict_one(X, output, layers)
         results = self._results(count, output, layers)
         # Each caller takes a program of its own, so that threads never share buffers.
         source = self._source(X)
@@ -67,6 +63,13 @@ class CpuEngine(ABC):
         idle.append(program)
         return results
 
+    def waiting_prediction(self, X: Rows, output: Output, layers: int) -> WaitingPrediction | None:
+        program = Program(self._predicting(self._source(X), len(X), output, layers), threads=1)
+        if len(X) > 1 and not program.is_short(len(X)):
+            return None
+        results = self._results(len(X), output, layers)
+        return WaitingPrediction(program.pin(Job(len(X), len(X), as_inputs(X), address(results))), results, X)
+
     def free_buffers(self) -> None:
         self._learning.clear()
 
@@ -78,25 +81,6 @@ class CpuEngine(ABC):
             return np.empty(count, np.int64)
         width = self._widths[layers]
         return np.empty((count, max(width, 2) if output == "probabilities" else width), self.setup.dtype)
-
-    def _predict_one(self, X: NDArray[Any], output: Output, layers: int) -> NDArray[Any]:
-        """The row is copied to where a waiting job will find it, which costs less than describing a new one."""
-        idle = self._waiting[output, layers, X.dtype]
-        try:
-            row, run, results = waiting = idle.pop()
-        except IndexError:
-            row = np.empty(X.shape, X.dtype)
-            results = self._results(1, output, layers)
-            program = Program(self._predicting(self._source(row), 1, output, layers), threads=1)
-            run = program.pin(Job(1, 1, as_inputs(row), address(results)))
-            waiting = row, run, results
-        row[...] = X
-        finite = run(0, 0)
-        predictions = results.copy()
-        idle.append(waiting)
-        if not finite:
-            raise NotFiniteError
-        return predictions  # type: ignore[no-any-return]
 
     def _source(self, X: Rows) -> Source:
         if isinstance(X, GpuRows):

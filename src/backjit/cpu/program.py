@@ -27,7 +27,7 @@ STEPS_DONE, COEFFICIENTS = (
 )
 RUN = struct.Struct(f"{JOB_WORDS + len(Run._fields) - 1}q")
 WORTH_THREADS = 1e-4
-"""A job of fewer seconds than this is over before a second thread has woken."""
+"""In seconds."""
 TUNING_LIFE = 0.1
 """After a pause of this many seconds, what the clock said about the threads may no longer hold."""
 
@@ -89,23 +89,29 @@ class Program:
         for _ in self.runs(job, epochs, slices):
             pass
 
-    def pin(self, job: Job) -> Callable[[int, int], bool]:
+    def is_short(self, rows: int) -> bool:
+        """Whether a job of so many rows is over before a second thread has woken."""
+        return rows * self._plan.multiplies * SECONDS_PER_MULTIPLY < WORTH_THREADS
+
+    def pin(self, job: Job) -> Callable[..., bool]:
         """A short job that will be run again and again, with all the work of starting it done now.
 
-        The function takes the steps done and the coefficients' address, and tells whether every number was finite.
+        The function may take the steps done and the coefficients' address, and tells whether every number was finite.
         """
         slices = slices_in_epoch(job.rows, job.batch_size, self._plan.slice_rows)
         run = (ctypes.c_int64 * (RUN.size // 8))(*words(job), 0, slices, 1, 1, *self._fixed, address(self._counters))
-        start = ctypes.addressof(run)
+        start = ctypes.c_int64(ctypes.addressof(run))
+        first_worker = ctypes.c_int64(0)
         counters = self._counters.data.cast("B")
         zeros = bytes(len(counters))
         alarm = self._counters[0].data
 
-        def run_again(steps_done: int, coefficients: int) -> bool:
-            run[STEPS_DONE] = steps_done
-            run[COEFFICIENTS] = coefficients
+        def run_again(steps_done: int = 0, coefficients: int = 0) -> bool:
+            if coefficients:
+                run[STEPS_DONE] = steps_done
+                run[COEFFICIENTS] = coefficients
             counters[:] = zeros
-            self._work(start, 0)  # this also keeps the buffers alive
+            self._work(start, first_worker)  # this also keeps the buffers alive
             return not alarm[0]
 
         return run_again
@@ -117,7 +123,7 @@ class Program:
         all_rows = slices * rows or epochs * job.rows
         slices = slices or epochs * slices_in_epoch(job.rows, job.batch_size, plan.slice_rows)
         done = 0
-        if self._threads in (None, 1) and all_rows * plan.multiplies * SECONDS_PER_MULTIPLY < WORTH_THREADS:
+        if self._threads in (None, 1) and self.is_short(all_rows):
             self._run_slices(job, 0, slices, rows, 1)
             yield 1.0
             return

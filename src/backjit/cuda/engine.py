@@ -39,6 +39,9 @@ class CudaEngine:
     def online_step(self, data: Dataset, batch_size: int) -> None:
         """A GPU has no fast path for a few rows."""
 
+    def waiting_prediction(self, X: Rows, output: Output, layers: int) -> None:
+        """Nor for their prediction: the copies cost far more than Python does."""
+
     def free_buffers(self) -> None:
         self._kept = None
 

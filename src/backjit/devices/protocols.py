@@ -15,7 +15,7 @@ from backjit.data.dataset import Dataset
 from backjit.data.sequences import Sequences
 from backjit.data.sparse import Rows
 from backjit.graph.descent import Descent
-from backjit.graph.engines import Output, PerceptronState, Setup
+from backjit.graph.engines import Output, PerceptronState, Setup, WaitingPrediction
 from backjit.graph.network import Network
 from backjit.graph.parameters import Weights
 from backjit.graph.perceptron_rules import Perceptron
@@ -29,6 +29,9 @@ class Engine(Protocol):
 
     def predict(self, X: Rows, output: Output, layers: int, rows: NDArray[np.int64] | None = None) -> NDArray[Any]:
         """What the first `layers` layers make of these rows, or of all."""
+
+    def waiting_prediction(self, X: Rows, output: Output, layers: int) -> WaitingPrediction | None:
+        """For dense rows or sequences that the caller refills. None if it would gain nothing."""
 
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]

@@ -1,5 +1,6 @@
 """The plain values that pass between an engine and the code above it."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +29,14 @@ class PerceptronState(NamedTuple):
     tables: list[NDArray[Any]]  # (inputs + 1, neurons): the weights, then the sums behind their average, if any
     seen: int
     shrunk_to: NDArray[np.int64] | None = None  # (inputs,): the rows seen when each last paid its penalties
+
+
+class WaitingPrediction(NamedTuple):
+    """A prediction from rows that the caller refills, with all the work of starting it done beforehand."""
+
+    run: Callable[[], bool]  # it tells whether every number was finite
+    results: NDArray[Any]
+    kept: object  # all else that it points into
 
 
 class EpochJob(NamedTuple):

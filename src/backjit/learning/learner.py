@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from backjit.devices.protocols import Carrier, Engine
 from backjit.errors import NotFiniteError
 from backjit.graph.engines import Output, Setup
 from backjit.graph.parameters import Weights
+from backjit.learning.fast_predict import FastPredict
 from backjit.learning.inputs import InputReader
 from backjit.learning.metadata import Metadata
 from backjit.learning.traits import LearnerTraits
@@ -166,6 +168,13 @@ class Learner(ABC):
     def read(self, X: Any) -> Rows:
         rows = self.inputs.read(X)
         return rows if type(rows) is np.ndarray else self.inputs.for_engine(rows)
+
+    @cached_property
+    def fast_predict(self) -> FastPredict | None:
+        """Tokens are checked as they are read, and dense rows may have to become sparse. A waiting job does neither."""
+        if self.metadata.sparse or (self.traits.sequences and self.traits.sequences.tokens):
+            return None
+        return FastPredict(self.inputs.read, partial(self.engine.waiting_prediction, layers=self._layers))
 
     def prepare(self, data: Dataset) -> Dataset:
         """With its rows as the engine takes them."""

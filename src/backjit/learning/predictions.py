@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from backjit.data.sequences import Sequences
 from backjit.data.targets import TargetSpec
 from backjit.graph.engines import Output
+from backjit.learning.fast_predict import FastPredict
 
 
 class ScoreMath(Protocol):
@@ -73,6 +74,9 @@ class Predictor(Protocol):
     @property
     def threshold(self) -> float: ...
 
+    @property
+    def fast_predict(self) -> FastPredict | None: ...
+
     def read(self, X: Any) -> Any:
         """The user's rows, checked and ready for `forward`."""
 
@@ -81,30 +85,47 @@ class Predictor(Protocol):
 
 def decide(predictor: Predictor, rows: Any, subset: NDArray[np.int64] | None = None) -> NDArray[Any]:
     """`decisions` for these rows. A device finds the best class itself, so that the scores never reach memory."""
-    spec = predictor.spec
-    if spec.picks_best:
+    if predictor.spec.picks_best:
         return predictor.forward(rows, "best", subset)
-    decided: NDArray[Any] = decisions(ON_HOST, spec, predictor.threshold, predictor.forward(rows, "values", subset))
-    return decided[:, 0] if spec.task == "classification" else decided
+    return _decided(predictor, predictor.forward(rows, "values", subset))
 
 
 def predict(predictor: Predictor, X: Any) -> NDArray[Any]:
-    rows = predictor.read(X)
-    return nested(predictor.spec.decode(decide(predictor, rows)), rows)
+    spec = predictor.spec
+    if spec.picks_best:
+        best, rows = results_for(predictor, X, "best")
+        return nested(spec.decode(best), rows)
+    scores, rows = results_for(predictor, X, "values")
+    return nested(spec.decode(_decided(predictor, scores)), rows)
 
 
 def predict_scores(predictor: Predictor, X: Any) -> NDArray[Any]:
-    rows = predictor.read(X)
-    scores = predictor.forward(rows, "values")
+    scores, rows = results_for(predictor, X, "values")
     return nested(scores[:, 0] if scores.shape[1] == 1 else scores, rows)
 
 
 def predict_probabilities(predictor: Predictor, X: Any) -> NDArray[Any]:
     if not predictor.spec.has_probabilities:
         raise ValueError(f"{predictor!r} has no probabilities: use decision_function, or train with a cross-entropy")
+    return nested(*results_for(predictor, X, "probabilities"))
+
+
+def results_for(predictor: Predictor, X: Any, output: Output) -> tuple[NDArray[Any], Any]:
+    """From the user's X, by the fast path if it can be. It also returns the rows as they were read."""
+    fast = predictor.fast_predict
+    if fast is not None and type(X) is np.ndarray and (results := fast.results(X, output)) is not None:
+        return results, X
     rows = predictor.read(X)
-    return nested(predictor.forward(rows, "probabilities"), rows)
+    was_converted = type(rows) is np.ndarray and type(X) is not np.ndarray
+    if fast is not None and was_converted and (results := fast.results(rows, output)) is not None:
+        return results, rows
+    return predictor.forward(rows, output), rows
 
 
 def nested(results: NDArray[Any], rows: Any) -> NDArray[Any]:
     return rows.nested(results) if type(rows) is Sequences else results
+
+
+def _decided(predictor: Predictor, scores: NDArray[Any]) -> NDArray[Any]:
+    decided: NDArray[Any] = decisions(ON_HOST, predictor.spec, predictor.threshold, scores)
+    return decided[:, 0] if predictor.spec.task == "classification" else decided

@@ -45,6 +45,8 @@ class Stream:
 class _CarryingPredictor:
     """A `predictions.Predictor`. A step that comes like the one before is copied to where a waiting job finds it."""
 
+    fast_predict = None
+
     def __init__(self, learner: Learner) -> None:
         self.spec = learner.spec
         self.threshold = learner.threshold

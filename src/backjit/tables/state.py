@@ -18,7 +18,7 @@ from backjit.learning.learner import Learner
 from backjit.learning.metadata import History
 from backjit.learning.metrics import score_of
 from backjit.learning.network_learner import NetworkLearner
-from backjit.learning.predictions import ON_HOST, decide, probabilities
+from backjit.learning.predictions import ON_HOST, decide, probabilities, results_for
 from backjit.tables.features import Features, numbers_of
 from backjit.tables.growth import Growth, grow
 from backjit.tables.schema import Table
@@ -35,6 +35,8 @@ class EnsembleState:
     features: Features
     learners: tuple[Learner, ...]
     member: int | None = None  # its number, if it is one net of an ensemble
+
+    fast_predict = None  # its nets have their own
 
     def __repr__(self) -> str:
         return f"{len(self.learners)} on {self.features.inputs} columns: {self.learners[0]!r}"
@@ -134,7 +136,9 @@ class EnsembleState:
         return sum(function(net, inputs) for net in self.learners) / self.divisor
 
     def mean_scores(self, encoded: Any) -> Any:
-        return self.mean_of(lambda net, inputs: net.forward(inputs, "values"), self.learners[0].read(encoded))
+        if isinstance(encoded, np.ndarray):
+            return self.mean_of(lambda net, rows: results_for(net, rows, "values")[0], encoded)
+        return self.mean_of(lambda net, rows: net.forward(rows, "values"), self.learners[0].read(encoded))
 
     def history(self) -> History:
         histories = [learner.metadata.history for learner in self.learners]

@@ -25,7 +25,7 @@ from backjit.cpu.jit import helper
 from backjit.cpu.kernels.scans import FACTOR
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.program import COEFFICIENTS, JOB_WORDS, STEPS_DONE
-from backjit.cpu.simd.system import FLUSH_DENORMALS, call, swap_float_mode
+from backjit.cpu.simd.system import FLUSH_DENORMALS, call, keep_rolled, swap_float_mode
 from backjit.cpu.simd.vectors import Matrix, matrix, pointer
 from backjit.graph.engines import LOSS
 
@@ -37,16 +37,19 @@ LOWEST, HIGHEST, ROW_WEIGHT, USUAL_SIZE, SIZE_FACTOR = range(5)
 
 class Script(NamedTuple):
     task: Task  # it comes first, so that an entry can set its job's fields
-    calls: int  # int64 (call_count, 2): an op's address and that of its arguments
+    calls: int  # int64 (call_count, 3): an op's address, that of its arguments, and whether it takes the task
     call_count: int
 
 
 @op(Script, int)
 def run_script(real: Real) -> Any:
     def kernel(arguments: Any, _: int) -> None:
-        calls = pointer(arguments[0].calls, np.int64)
+        calls = matrix(arguments[0].calls, 3, np.int64)
         for number in range(arguments[0].call_count):
-            call(calls[2 * number], calls[2 * number + 1], arguments[0].task)
+            if calls[number, 2]:
+                call(calls[number, 0], calls[number, 1], arguments[0].task)
+            else:  # copying a task takes a tenth as long as a small layer
+                call(calls[number, 0], calls[number, 1], 0)
 
     return kernel
 
@@ -68,6 +71,7 @@ class Forward(NamedTuple):
 def give_scores(own: Any, request: Request) -> int:
     zero_if_finite = 0.0
     for output in range(own.outputs):
+        keep_rolled()
         score = own.results[0, output]
         put(request.other, 0, output, score)
         zero_if_finite += score - score
@@ -174,7 +178,7 @@ def update(real: Real) -> Entry:
         size = limits[USUAL_SIZE]
         if own.classes.number:
             label, weight = find_class(own.classes, target_at(request, 0))
-            if label < 0:
+            if weight < 0:
                 return UNKNOWN_LABEL
             pointer(own.label, np.int32)[0] = label
         else:

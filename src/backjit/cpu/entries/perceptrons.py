@@ -94,7 +94,7 @@ def update(real: Real, variant: Variant) -> Entry:
         own, settling, classes = arguments[0]
         neurons = own.neurons
         label, weight = find_class(Classes(classes.table, 2) if lone else classes, target_at(request, 0))
-        if label < 0:
+        if weight < 0:
             return UNKNOWN_LABEL
         if weight == 0:
             return DONE

@@ -1,15 +1,18 @@
 """The contract of an entry: `entry(arguments, request) -> status`. The caller has checked the arrays' lengths."""
 
+import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba import types
+from numba.extending import intrinsic
 
-from backjit.cpu.calls import Callee, op
+from backjit.cpu.calls import Callee, numba_type, op
 from backjit.cpu.jit import helper
 from backjit.cpu.simd.system import call_for_result
-from backjit.cpu.simd.vectors import pointer
+from backjit.cpu.simd.vectors import Intrinsic, pointer, to_pointer
 
 DONE, BAD_ROW, BAD_TOKEN, BAD_TARGET, UNKNOWN_LABEL, OUT_OF_RATES, DIVERGED = range(7)
 """The statuses. Only after DIVERGED has a failed update changed anything."""
@@ -40,6 +43,27 @@ def entry(arguments: type) -> Callable[[Callable[..., Entry]], Callable[..., Any
 @helper
 def ask(callee: Callee, request: Request) -> Any:
     return call_for_result(callee.op, callee.arguments, request)
+
+
+class InlinedEntry(NamedTuple):
+    """An entry that takes about as long as a call would, so that its caller compiles it in."""
+
+    factory: Callable[..., Any]
+    arguments: type
+    constants: tuple[Any, ...]  # the factory's, from `real` on
+
+
+@cache
+def inlined(entry: InlinedEntry) -> Callable[[Callee, Request], int]:
+    """`ask` for this entry alone."""
+    kernel = helper(inspect.unwrap(entry.factory)(*entry.constants))
+    kind = types.CPointer(numba_type(entry.arguments, entry.constants[0]))
+
+    @intrinsic
+    def as_arguments(_: Any, address: Any) -> Intrinsic:
+        return kind(types.int64), lambda c, builder, _, values: to_pointer(builder, values[0], c.get_value_type(kind))
+
+    return helper(lambda callee, request: kernel(as_arguments(callee.arguments), request))
 
 
 @helper

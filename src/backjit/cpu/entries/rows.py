@@ -7,7 +7,7 @@ import numpy as np
 from backjit.cpu.entries.requests import Operand, get
 from backjit.cpu.jit import helper
 from backjit.cpu.simd.partial_rows import load_part
-from backjit.cpu.simd.system import call_for_result
+from backjit.cpu.simd.system import call_for_result, keep_rolled
 from backjit.cpu.simd.vectors import Matrix, lane_sum, matrix, pointer, splat, store
 
 
@@ -25,6 +25,7 @@ def read_row(reader: Any, x: Operand, real: Any, lanes: int) -> bool:
     if x.stride != (8 if x.is_double else 4):
         total = real(0)
         for column in range(width):
+            keep_rolled()
             value = get(x, column)
             row[0, column] = (value - scaling[0, column]) * scaling[1, column] if scaling_address else value
             total += row[0, column] - row[0, column]
@@ -39,6 +40,7 @@ def _read_vectors(reader: Reader, x: Any, scaling: Any, real: Any, lanes: int) -
     zero_if_finite = splat(real(0))
     column = 0
     while column < reader.width:
+        keep_rolled()
         vector = (
             load_part(x, column, reader.width, scaling, real)
             if reader.scaling
@@ -65,6 +67,7 @@ def learn_and_read_row(reader: Reader, settling: Settling, x: Operand, weight: f
         raw = pointer(settling.raw, np.float64)
         squares = 0.0
         for column in range(reader.width):
+            keep_rolled()
             raw[column] = get(x, column)
             squares += raw[column] ** 2
         if not squares < np.inf:
@@ -78,15 +81,16 @@ def learn_and_read_row(reader: Reader, settling: Settling, x: Operand, weight: f
 
 
 class Classes(NamedTuple):
-    table: int  # float64 (2, number): the labels, and the weight of a row that has each
+    table: int  # float64 (3, number): the labels in order, the weight of a row that has each, and its class's number
     number: int
 
 
 @helper
 def find_class(classes: Classes, label: float) -> tuple[int, float]:
-    """Its number, or −1, and its rows' weight. No branch depends on the label, since none could be predicted."""
+    """Its number, and its rows' weight, which is negative if it is unknown. Counting needs no branch on the label."""
     table = matrix(classes.table, classes.number, np.float64)
-    found = -1
-    for number in range(classes.number):
-        found = number if table[0, number] == label else found
-    return found, table[1, max(0, found)]
+    place = 0
+    for number in range(classes.number - 1):
+        keep_rolled()
+        place += table[0, number] < label
+    return int(table[2, place]), table[1, place] if table[0, place] == label else -1.0

@@ -6,20 +6,21 @@ A tile would make each sum one long chain. Here it is cut into four, which chang
 from collections.abc import Callable
 from typing import Any
 
-from backjit.cpu.calls import Kernel, Real, Task, op
+from backjit.cpu.calls import Real, op
 from backjit.cpu.kernels.dense import Forward
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.packing import BIAS_ROW, panel, panel_width
+from backjit.cpu.simd.system import keep_rolled
 from backjit.cpu.simd.tiles import row_product
 from backjit.cpu.simd.vectors import Formula, apply_pair, at, load, store
 
 
-@op(Forward)
-def forward(real: Real, activation: Callable[..., Any]) -> Kernel:
+@op(Forward, int)
+def forward(real: Real, activation: Callable[..., Any]) -> Any:
     lanes = lanes_of(real)
     activate = Formula(activation)
 
-    def kernel(arguments: Any, task: Task) -> None:
+    def kernel(arguments: Any, _: int) -> None:
         layer = arguments[0]
         column = 0
         while column < layer.units:
@@ -31,6 +32,7 @@ def forward(real: Real, activation: Callable[..., Any]) -> Kernel:
             column += width
         column = 0
         while column < layer.units:  # apart from the products, so that the vectors' long chains overlap
+            keep_rolled()
             store(layer.outputs, 0, column, apply_pair(activate, load(layer.outputs, 0, column))[0])
             column += lanes
 

@@ -15,6 +15,7 @@ import numpy as np
 from backjit.cpu.calls import Task
 from backjit.cpu.jit import helper
 from backjit.cpu.machine import SPARSE_ROWS_AHEAD
+from backjit.cpu.simd.system import keep_rolled
 from backjit.cpu.simd.tiles import dots
 from backjit.cpu.simd.vectors import (
     Formula,
@@ -131,8 +132,11 @@ def add_sparse(row: Row, group: Any, neuron: int, bias: int, amount: Any, bias_r
 def add_dense(row: Any, group: Any, neuron: int, bias: int, amount: Any, bias_rate: Any, lanes: int) -> None:
     """The row is padded with zeros up to the bias."""
     group[neuron, bias] += amount * bias_rate
-    for column in range(0, bias, lanes):
+    column = 0
+    while column < bias:
+        keep_rolled()
         store(group, neuron, column, add_times(load(group, neuron, column), splat(amount), load(row, 0, column)))
+        column += lanes
 
 
 @helper

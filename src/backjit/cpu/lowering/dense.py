@@ -74,7 +74,7 @@ class DenseLowering(Lowering[Dense]):
 
     def lone_row(self) -> Call:
         arguments = dense.Forward(self.before.values, self._weights, *self.after, self._depth, self._units, False)
-        return Call(lone_row.forward(self.real, self._activation), arguments)
+        return Call(lone_row.forward(self.real, self._activation), arguments, takes_task=False)
 
     def advance(self, *, shared: bool = False, flushes: bool = False) -> Call:
         """At a batch size of 1: the last row's update, fused with this row's forward pass."""

@@ -19,7 +19,7 @@ from backjit.data.dataset import Dataset
 from backjit.data.sequences import Sequences, starts_of
 from backjit.data.sparse import Rows
 from backjit.errors import NotFiniteError
-from backjit.graph.engines import LOSS, NETWORK_TOTALS, Output
+from backjit.graph.engines import LOSS, NETWORK_TOTALS, Output, WaitingPrediction
 from backjit.graph.network import SequenceNetwork
 from backjit.graph.parameters import Weights
 from backjit.graph.slices import CONTINUES, PREDICTED_STEPS, Cut, cut_for_stream, cut_rows, cut_sequences
@@ -56,6 +56,17 @@ class CpuSequenceNetwork(CpuNetwork):
         if cut.steps <= 2 * PREDICTED_STEPS:
             idle.append(program)
         return results
+
+    def waiting_prediction(self, X: Rows, output: Output, layers: int) -> WaitingPrediction | None:
+        X = cast(Sequences, X)
+        cut = cut_sequences(self.network, Mode.PREDICT, X.lengths[None], None, len(X))
+        if X.outputs is not None or len(cut.table) > 1:
+            return None
+        program = self.predicting(X, output, layers, cut.rows, cut.steps)
+        if len(X) > 1 and not program.is_short(len(X)):
+            return None
+        job, results, _ = self.prediction_job(X, output, layers, cut)
+        return WaitingPrediction(program.pin(job), results, (X, cut))
 
     def learn(
         self, data: Dataset, orders: NDArray[np.int64], batch_size: int, totals: NDArray[np.float64]
@@ -204,7 +215,7 @@ class CpuCarrier:
             waiting = self._waiting[output] = run, results, cut.table[0].data, starts
         run, results, only_slice, _ = waiting
         only_slice[CONTINUES] = continues
-        if not run(0, 0):
+        if not run():
             raise NotFiniteError
         copy: NDArray[Any] = results.copy()
         return copy

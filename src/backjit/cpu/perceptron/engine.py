@@ -18,7 +18,7 @@ from backjit.cpu.program import Plan, Program
 from backjit.cpu.sizes import padded
 from backjit.data.dataset import Dataset
 from backjit.data.sparse import Rows, SparseRows
-from backjit.graph.engines import Output, PerceptronState, Setup
+from backjit.graph.engines import Output, PerceptronState, Setup, WaitingPrediction
 from backjit.graph.perceptron_rules import Perceptron
 
 
@@ -96,6 +96,18 @@ class CpuPerceptron(CpuEngine):
                 columns = X.columns if rows is None or len(rows) > SLICE_ROWS else X.take(rows).columns
             self._settle(self._table_rows(columns))
         return super().predict(X, output, layers, rows)
+
+    def waiting_prediction(self, X: Rows, output: Output, layers: int) -> WaitingPrediction | None:
+        waiting = super().waiting_prediction(X, output, layers)
+        if waiting is None:
+            return None
+
+        def settle_and_run() -> bool:
+            if self._settled_version != self.version:
+                self._settle(None)
+            return waiting.run()
+
+        return waiting._replace(run=settle_and_run)
 
     def online_step(self, data: Dataset, batch_size: int) -> Callable[[int, float, float], bool]:
         return PerceptronOnlineStep(self, self._learning_program(data), data, self._slice_rows, self.memory).step

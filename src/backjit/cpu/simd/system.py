@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 
 from backjit.compiler.ir import I32, call_llvm
 from backjit.cpu.machine import IS_ARM
-from backjit.cpu.simd.vectors import I64, Intrinsic
+from backjit.cpu.simd.vectors import I64, Intrinsic, to_pointer
 
 FLUSH_DENORMALS = 1 << 24 if IS_ARM else 0x9FC0
 """The mode in which kernels run: round to nearest, trap nothing, and take denormals for zero."""
@@ -54,7 +54,7 @@ def _caller(has_result: bool) -> Any:
         def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value | None:
             passed = cgutils.unpack_tuple(builder, values[1], len(arguments))
             kind = ir.FunctionType(I64 if has_result else ir.VoidType(), [value.type for value in passed])
-            result = builder.call(builder.inttoptr(values[0], kind.as_pointer()), passed)
+            result = builder.call(to_pointer(builder, values[0], kind.as_pointer()), passed)
             return result if has_result else None
 
         return (types.int64 if has_result else types.void)(
@@ -71,6 +71,16 @@ call_for_result = _caller(has_result=True)
 
 
 @intrinsic
+def keep_rolled(_: Any) -> Intrinsic:
+    """In a loop of a few rounds, this stops LLVM from unrolling it, which would cost more to start than it saved."""
+
+    def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), codegen
+
+
+@intrinsic
 def stack_address(_: Any) -> Intrinsic:
     """A place on this thread's stack, which tells it from other threads."""
     return types.int64(), lambda _, builder, *__: builder.ptrtoint(cgutils.alloca_once(builder, I64), I64)
@@ -81,7 +91,7 @@ def atomic_write(_: Any, address: Any, value: Any) -> Intrinsic:
     """Write an int64, after all that this thread has written before it."""
 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
-        builder.store_atomic(values[1], builder.inttoptr(values[0], I64.as_pointer()), "release", 8)
+        builder.store_atomic(values[1], to_pointer(builder, values[0], I64.as_pointer()), "release", 8)
 
     return types.void(types.int64, types.int64), codegen
 
@@ -91,14 +101,14 @@ def atomic_read(_: Any, address: Any) -> Intrinsic:
     """The int64 at an address, with all that its writer wrote before it."""
 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        return builder.load_atomic(builder.inttoptr(values[0], I64.as_pointer()), "acquire", 8)
+        return builder.load_atomic(to_pointer(builder, values[0], I64.as_pointer()), "acquire", 8)
 
     return types.int64(types.int64), codegen
 
 
 def _atomic(operation: str) -> Any:
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        return builder.atomic_rmw(operation, builder.inttoptr(values[0], I64.as_pointer()), values[1], "acq_rel")
+        return builder.atomic_rmw(operation, to_pointer(builder, values[0], I64.as_pointer()), values[1], "acq_rel")
 
     return intrinsic(lambda _, address, operand: (types.int64(types.int64, types.int64), codegen))
 

@@ -365,6 +365,8 @@ def dots(_: Any, row: Any, others: Any, count: Any, length: Any, results: Any, u
                 for other, total in enumerate(sums):
                     added = IRFloat(builder, builder.load(total)) + factor * read(values[1], other, vector.index)
                     builder.store(added.value, total)
+                last_block = builder.block
+            _forbid_unrolling(builder, last_block)
             for other, total in enumerate(sums):
                 result = element_pointer(builder, values[4], I64(0), I64(other))
                 builder.store(sum_of_lanes(builder, builder.load(total)), result)

@@ -80,6 +80,16 @@ register_model(FormulaType)(models.OpaqueModel)
 typeof_impl.register(Formula)(lambda formula, _: FormulaType(formula))
 
 
+def to_pointer(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
+    """Every address becomes a pointer here.
+
+    In a helper, LLVM may take either term of `address + offset` for the pointer. If the helper is then inlined where
+    the offset is 0, it sees a null pointer, and would delete the code as unreachable.
+    """
+    set.add(builder.function.attributes, "null_pointer_is_valid")  # llvmlite's own list lacks it
+    return builder.inttoptr(address, kind)
+
+
 def element_pointer(builder: ir.IRBuilder, matrix: ir.Value, row: ir.Value, column: ir.Value) -> ir.Value:
     start, pitch = cgutils.unpack_tuple(builder, matrix, 2)
     return builder.gep(builder.gep(start, [builder.mul(row, pitch)]), [column])
@@ -106,8 +116,8 @@ def trace(formula: Formula, *arguments: Any) -> list[ir.Value]:
 def pointer(_: Any, address: Any, dtype: Any) -> Intrinsic:
     """An address as a pointer to `dtype`."""
     result = types.CPointer(dtype.instance_type)
-    return result(types.int64, dtype), lambda c, builder, _, values: builder.inttoptr(
-        values[0], c.get_value_type(result)
+    return result(types.int64, dtype), lambda c, builder, _, values: to_pointer(
+        builder, values[0], c.get_value_type(result)
     )
 
 
@@ -117,7 +127,7 @@ def matrix(_: Any, address: Any, pitch: Any, dtype: Any) -> Intrinsic:
     result = MatrixType(dtype.instance_type)
 
     def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-        start = builder.inttoptr(values[0], context.get_data_type(result.dtype).as_pointer())
+        start = to_pointer(builder, values[0], context.get_data_type(result.dtype).as_pointer())
         return cgutils.make_anonymous_struct(builder, [start, values[1]])
 
     return result(types.int64, types.int64, dtype), codegen
@@ -129,7 +139,7 @@ def in_scratch(_: Any, scratch: Any, planned: Any) -> Intrinsic:
 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
         offset = builder.extract_value(values[1], 0)
-        start = builder.inttoptr(builder.add(values[0], builder.ptrtoint(offset, I64)), offset.type)
+        start = to_pointer(builder, builder.add(values[0], builder.ptrtoint(offset, I64)), offset.type)
         return builder.insert_value(values[1], start, 0)
 
     return planned(types.int64, planned), codegen
@@ -317,7 +327,7 @@ def prefetch(_: Any, address: Any) -> Intrinsic:
     """Ask for the cache line at an address. Any address is safe."""
 
     def codegen(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
-        prefetch_line(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
+        prefetch_line(builder, to_pointer(builder, values[0], cgutils.voidptr_t))
 
     return types.void(types.int64), codegen
 
