@@ -5,9 +5,22 @@ validation:
   anchors: warn
 nav:
   - Start: index.md
-  - Guides: [tables.md, sklearn.md, neuron-to-xor.md, perceptrons.md, networks.md, descent.md, images.md, sequences.md, boltzmann.md, streams.md]
-  - Running: [saving.md, data.md, gpu.md, clusters.md]
-  - Look-up: [performance.md, reference.md, design.md]
+  - Guides:
+      - tables.md
+      - sklearn.md
+      - keras-and-pytorch.md
+      - numba.md
+      - neuron-to-xor.md
+      - perceptrons.md
+      - networks.md
+      - descent.md
+      - images.md
+      - sequences.md
+      - fine-tuning.md
+      - boltzmann.md
+      - streams.md
+  - Running: [saving.md, gpu.md, clusters.md, performance.md]
+  - Reference: [reference.md, data.md, rules.md, format.md, design.md]
 plugins:
   - search
   - mkdocstrings:

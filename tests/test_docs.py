@@ -19,20 +19,36 @@ def run_example(name, *arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
 
 
+NUMBER = r"-?\d+\.?\d*"
+
+
+def assert_reads_like(printed, shown):
+    """The words must be the same. Numbers may differ as much as they do from one processor to another."""
+    assert re.sub(NUMBER, " ", printed).split() == re.sub(NUMBER, " ", shown).split()
+    found, expected = ([float(number) for number in re.findall(NUMBER, text)] for text in (printed, shown))
+    assert found == pytest.approx(expected, rel=0.05, abs=0.05)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+def test_a_pages_code_runs_and_prints_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), flags=re.DOTALL)
-    assert "backjit" in blocks[0]
-    if "mpi4py" in blocks[0]:  # MPI must not start in a process that starts others
+    text = page.read_text("utf-8")
+    blocks = re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", text, flags=re.DOTALL)
+    assert "backjit" in blocks[0][0]
+    if "mpi4py" in blocks[0][0]:  # MPI must not start in a process that starts others
         pytest.importorskip("mpi4py")
-        subprocess.run([sys.executable, "-c", "\n".join(blocks)], check=True)
+        subprocess.run([sys.executable, "-c", "\n".join(code for code, _ in blocks)], check=True)
         return
     names = {}
-    for block in blocks:
-        if "import torch" in block:
+    for code, shown in blocks:
+        if "import torch" in code:
             pytest.importorskip("torch")
-        exec(compile(block, page.name, "exec"), names)
+        exec(compile(code, page.name, "exec"), names)
+        printed = capsys.readouterr().out
+        if shown:
+            assert_reads_like(printed, shown)
+    if page.name == "neuron-to-xor.md":
+        assert {path.name for path in tmp_path.iterdir()} == set(re.findall(r"\(images/(.*)\)", text))
 
 
 def test_links_between_pages_lead_somewhere():
@@ -69,9 +85,14 @@ def test_the_new_layer_example():
     assert float(run_example("new_layer.py").split()[-1]) > 0.99
 
 
-def test_the_xor_example(tmp_path):
-    assert "a hidden layer: [0, 1, 1, 0]" in run_example("neuron_to_xor.py", cwd=tmp_path)
-    assert len(list(tmp_path.iterdir())) == 3
+def test_a_net_stands_in_for_a_term_of_an_ode():
+    exact, surrogate = (float(found) for found in re.findall(r"lands at ([\d.]+) m", run_example("ode_surrogate.py")))
+    assert surrogate == pytest.approx(exact, rel=0.005)
+
+
+@pytest.mark.skipif("FASHION_MNIST" not in os.environ, reason="set FASHION_MNIST to the folder of its four files")
+def test_the_residual_net_reaches_the_published_accuracy():
+    assert float(re.findall(NUMBER, run_example("fashion_residual.py", os.environ["FASHION_MNIST"]))[0]) >= 0.934
 
 
 def test_the_optimizers_example(tmp_path):

@@ -108,3 +108,12 @@ def test_filters_are_drawn_as_images():
     model = bj.train(layers, images, np.arange(9) % 3, loss="cross_entropy", epochs=0)
     sheet, first = bj.plot.weights(model).images[0].get_array(), model.weights[0][0][..., 0]
     np.testing.assert_array_equal(sheet[1:3, :6], np.hstack([first[..., 0], first[..., 1]]))
+
+
+def test_a_very_long_history_is_a_line_of_means_in_a_band():
+    model = bj.train_perceptron([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0], epochs=50_000)
+    ax = bj.plot.history(model)
+    [means], [band] = (line.get_ydata() for line in ax.lines), ax.collections
+    mistakes = model.history["mistakes"]
+    assert (len(means), np.mean(means)) == (200, pytest.approx(np.mean(mistakes)))
+    assert np.ptp(band.get_paths()[0].vertices[:, 1]) == np.ptp(mistakes)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from backjit.model import Model
@@ -13,6 +14,8 @@ from backjit.plot.common import axes_or_new, legend
 from backjit.utils.arguments import whole_number
 
 MOST_NAMES = 40
+MOST_POINTS = 1000
+STRETCHES = 200
 
 
 def history(
@@ -20,7 +23,8 @@ def history(
 ) -> Axes:
     """A measure by epoch, for one model, a list, or a dict by name. Its validation counterpart is dashed.
 
-    By default that is the loss, or for a perceptron without one, the mistakes.
+    By default that is the loss, or for a perceptron without one, the mistakes. More than 1,000 epochs are drawn as
+    the mean of each stretch, in a band that shows their range.
     """
     alone = isinstance(models, Model)
     if not isinstance(models, Mapping):
@@ -37,17 +41,30 @@ def history(
     for name, model in models.items():
         if measure not in model.history:
             raise ValueError(f"measure must be one of {list(model.history)} for {name!r}, not {measure!r}")
-        epochs = np.arange(1, len(model.history[measure]) + 1)
-        lines += ax.plot(epochs, model.history[measure], marker="." if len(epochs) <= 30 else None)
+        lines.append(_curve(ax, model.history[measure]))
         names.append(name)
         if held := model.history.get(f"validation_{measure}"):
-            lines += ax.plot(epochs, held, linestyle="--", color=lines[-1].get_color())
+            lines.append(_curve(ax, held, linestyle="--", color=lines[-1].get_color()))
             names.append("validation" if alone else f"{name}, validation")
     ax.set(xlabel="epoch", ylabel=measure.replace("_", " "))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(lines) > 1 or not alone:
         legend(ax, lines, names)
     return ax
+
+
+def _curve(ax: Axes, values: Sequence[float], **style: Any) -> Line2D:
+    """More points than the picture has room for become the mean of each stretch, in a band that shows their range."""
+    epochs = np.arange(1, len(values) + 1)
+    if len(values) <= MOST_POINTS:
+        return ax.plot(epochs, values, marker="." if len(values) <= 30 and not style else None, **style)[0]
+    middles = [stretch.mean() for stretch in np.array_split(epochs, STRETCHES)]
+    stretches = np.array_split(np.asarray(values), STRETCHES)
+    [line] = ax.plot(middles, [stretch.mean() for stretch in stretches], **style)
+    lows = [stretch.min() for stretch in stretches]
+    highs = [stretch.max() for stretch in stretches]
+    ax.fill_between(middles, lows, highs, color=line.get_color(), alpha=0.15, linewidth=0)
+    return line
 
 
 def importances(values: Mapping[Any, float], most: int = 20, *, ax: Axes | None = None) -> Axes:

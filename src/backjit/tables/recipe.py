@@ -1,4 +1,4 @@
-"""The sizes and settings that `train_mlp` takes from the shape of the data. docs/tables.md says how they were found."""
+"""The sizes and settings that `train_mlp` takes from the shape of the data. docs/rules.md says how they were found."""
 
 import math
 from typing import NamedTuple
