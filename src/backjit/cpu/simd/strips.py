@@ -48,11 +48,14 @@ def add_strips(_: Any, target: Any, start: Any, left: Any, right: Any, shape: An
         def place(matrix: ir.Value, row: ir.Value, vector: int) -> ir.Value:
             return element_pointer(builder, matrix, row, I64(vector * kind.lanes))
 
+        upcoming = cgutils.alloca_once_value(builder, _non_zeros(builder, place(values[2], I64(0), 0), depth, kind))
         for vectors in each_case(builder, width, range(1, STRIP_VECTORS + 1)):
             with cgutils.for_range(builder, rows) as row:
-                left_over = cgutils.alloca_once_value(
-                    builder, _non_zeros(builder, place(values[2], row.index, 0), depth, kind)
-                )
+                left_over = cgutils.alloca_once_value(builder, builder.load(upcoming))
+                # A row's end is hard to predict. So that the next starts at once, its bits are found beforehand.
+                following = builder.add(row.index, I64(1))
+                following = builder.select(builder.icmp_signed("<", following, rows), following, row.index)
+                builder.store(_non_zeros(builder, place(values[2], following, 0), depth, kind), upcoming)
                 firsts = (load_vector(builder, place(values[1], row.index, vector), kind) for vector in range(vectors))
                 sums = [cgutils.alloca_once_value(builder, first) for first in firsts]
                 test, body, after = map(builder.append_basic_block, ("test", "body", "after"))
