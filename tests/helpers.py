@@ -8,6 +8,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import backjit as bj
 
@@ -79,6 +80,10 @@ def python(code, *arguments, **environment):
     done = subprocess.run(command, env=variables, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done
+
+
+def onnx_session(path):
+    return pytest.importorskip("onnxruntime").InferenceSession(path)
 
 
 def table(perceptron):

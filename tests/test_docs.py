@@ -41,8 +41,8 @@ def test_a_pages_code_runs_and_prints_what_the_page_shows(page, tmp_path, monkey
         return
     names = {}
     for code, shown in blocks:
-        if "import torch" in code:
-            pytest.importorskip("torch")
+        for library in re.findall(r"^import (torch|onnxruntime)", code, flags=re.MULTILINE):
+            pytest.importorskip(library)
         exec(compile(code, page.name, "exec"), names)
         printed = capsys.readouterr().out
         if shown:

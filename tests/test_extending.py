@@ -3,7 +3,6 @@
 from importlib.util import find_spec
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import backjit as bj
@@ -14,7 +13,7 @@ from backjit.learning.parallel import train_best
 from backjit.learning.progress import Progress
 from backjit.learning.traits import LearnerTraits
 from examples import new_layer
-from tests.helpers import assert_close, assert_same_bits, blobs, fit, flat, python
+from tests.helpers import assert_close, assert_same_bits, blobs, fit, flat, onnx_session, python
 
 X, Y = blobs(700)
 LAYERS = [bj.Dense(19, "sigmoid"), new_layer.Scale(0.5), bj.Dense(3)]
@@ -41,7 +40,7 @@ def test_the_manuals_layer_is_saved_and_exported(tmp_path):
         model.to_onnx(tmp_path / "model.onnx")
     new_layer.add_to_onnx()
     model.to_onnx(tmp_path / "model.onnx")
-    [scores] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["scores"], {"X": X})
+    [scores] = onnx_session(tmp_path / "model.onnx").run(["scores"], {"X": X})
     assert_close(scores, model.decision_function(X), 1e-5)
 
 

@@ -1,13 +1,12 @@
 """Residual blocks, against the oracle."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import backjit as bj
-from tests.helpers import assert_close, assert_same_bits, blobs, fit
+from tests.helpers import assert_close, assert_same_bits, blobs, fit, onnx_session
 from tests.images import RESIDUAL, check_against_the_oracle
 
 WIDTHS = st.sampled_from([1, 2, 3, 7, 8, 9, 17, 33])
@@ -50,7 +49,7 @@ def test_blocks_learn_to_the_same_bits_on_any_threads_and_survive_files(batch_si
     model.save(tmp_path / "model")
     assert_same_bits(bj.load(tmp_path / "model").update(images, y), model.update(images, y))
     model.to_onnx(tmp_path / "model.onnx")
-    [scores] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["scores"], {"X": images})
+    [scores] = onnx_session(tmp_path / "model.onnx").run(["scores"], {"X": images})
     assert_close(scores, model.decision_function(images), 1e-5)
 
 

@@ -9,14 +9,13 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnxruntime
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_iris
 
 import backjit as bj
 from backjit.utils import limits
-from tests.helpers import assert_same_bits, blobs, fit, flat
+from tests.helpers import assert_same_bits, blobs, fit, flat, onnx_session
 
 X, Y = blobs(240)
 
@@ -164,7 +163,7 @@ def test_a_float64_model_and_big_endian_labels_export(tmp_path):
     model = fit(rows, Y.astype(">i4"), [bj.BatchNorm(momentum=1.0), bj.Dense(4, "gelu"), bj.Dense(3)], dtype="float64")
     with warnings.catch_warnings(action="error"):
         model.to_onnx(tmp_path / "model.onnx")
-    labels, scores = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["prediction", "scores"], {"X": rows})
+    labels, scores = onnx_session(tmp_path / "model.onnx").run(["prediction", "scores"], {"X": rows})
     np.testing.assert_allclose(scores, model.decision_function(rows), atol=1e-5)
     assert labels.tolist() == model.predict(rows).tolist()
 

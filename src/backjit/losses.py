@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from backjit.activations import softplus
 from backjit.compiler.formulas import Math, Value
 from backjit.custom import CustomLoss
 from backjit.utils.arguments import one_of, real_number
 
-Link: TypeAlias = Literal["softmax", "sigmoid", "sign", "exp", "identity"]
+type Link = Literal["softmax", "sigmoid", "sign", "exp", "identity"]
 
 
 def cross_entropy(xp: Math, log_probability: Value, target: Value) -> tuple[Value, Value]:
@@ -116,7 +116,7 @@ LOSSES = {
     "hinge": Loss(hinge, "sign"),
 }
 PICKED_SCORE = Loss(picked_score, "identity")
-LossChoice: TypeAlias = str | Quantile | CustomLoss
+type LossChoice = str | Quantile | CustomLoss
 
 
 def loss_of(choice: LossChoice) -> Loss:

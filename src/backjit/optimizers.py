@@ -9,7 +9,7 @@ float64, for many steps at once.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,9 @@ from backjit.utils.arguments import flag, real_number, whole_number
 
 __all__ = ["LBFGS", "SGD", "AdaMax", "Adadelta", "Adagrad", "Adam", "AdamW", "Nadam", "RMSprop"]
 
-Values: TypeAlias = tuple[Value, ...]
-ByStep: TypeAlias = NDArray[np.float64] | float
-Rate: TypeAlias = float | Schedule | Callable[[int], float]
+type Values = tuple[Value, ...]
+type ByStep = NDArray[np.float64] | float
+type Rate = float | Schedule | Callable[[int], float]
 
 
 def descent(xp: Math, gradient: Value, state: Values, coefficients: Values) -> Values:

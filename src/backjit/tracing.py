@@ -12,13 +12,13 @@ import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from backjit.compiler.formulas import Math, Value
 
-Node: TypeAlias = tuple[Any, ...]
+type Node = tuple[Any, ...]
 """An operation's name, then the numbers of earlier nodes; or ("constant", value); or ("argument", position)."""
 
 MOST_PATHS = 256

@@ -10,7 +10,7 @@ from sklearn.datasets import load_wine
 
 import backjit as bj
 from backjit.storage import models
-from tests.helpers import assert_same_bits, flat
+from tests.helpers import assert_same_bits, flat, onnx_session
 from tests.machines import binary_rows
 
 X = binary_rows(90, 12, 0.4)
@@ -36,10 +36,9 @@ def test_files_and_pickles_hold_the_whole_model(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_onnx_gives_the_features(kind, tmp_path):
-    onnxruntime = pytest.importorskip("onnxruntime")
     model = KINDS[kind](epochs=30)
     model.to_onnx(tmp_path / "model.onnx")
-    [found] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["features"], {"X": np.float32(X)})
+    [found] = onnx_session(tmp_path / "model.onnx").run(["features"], {"X": np.float32(X)})
     np.testing.assert_allclose(found, model.transform(X), atol=1e-5)
 
 

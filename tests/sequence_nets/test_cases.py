@@ -5,14 +5,13 @@ import re
 from functools import partial
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from scipy.special import expit
 
 import backjit as bj
 from backjit.graph import slices
-from tests.helpers import ROOT, assert_close, assert_same_bits, flat, learner_of, peak_bytes
+from tests.helpers import ROOT, assert_close, assert_same_bits, flat, learner_of, onnx_session, peak_bytes
 from tests.sequences import HEAD, LENGTHS, NETS, ragged, tokens, untrained
 
 X = ragged(LENGTHS, 2)
@@ -249,7 +248,7 @@ def test_onnx_takes_other_batches_and_lengths(name, dtype, tmp_path):
         0
     ]
     model.to_onnx(tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    session = onnx_session(tmp_path / "model.onnx")
     for count, length in [(1, 13), (5, 6)]:
         if isinstance(rows, np.ndarray):
             batch = rows[:count].astype(dtype)

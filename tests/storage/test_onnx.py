@@ -4,7 +4,6 @@ import math
 import re
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -12,14 +11,14 @@ from scipy import sparse
 
 import backjit as bj
 from backjit.activations import ACTIVATIONS
-from tests.helpers import assert_close, fit
+from tests.helpers import assert_close, fit, onnx_session
 from tests.images import image_networks, untrained
 from tests.storage.models import CASES, FRAME, X, Y, table, trained
 
 
 def check(model, rows, folder, tolerance=1e-5, **options):
     model.to_onnx(folder / "model.onnx", **options)
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    session = onnx_session(folder / "model.onnx")
     feeds = {}
     for wanted in session.get_inputs():
         if wanted.name == "note words":

@@ -1,7 +1,7 @@
 """The rows that each machine of a stack learns from, and is validated on."""
 
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,10 @@ from backjit.learning.boltzmann.learner import MachineLearner
 from backjit.learning.boltzmann.stack import features
 from backjit.learning.options import TrainingOptions
 
-Options = TypeVar("Options", bound=TrainingOptions)
 
-
-def options_above(below: MachineLearner, X: Any, options: Options) -> tuple[NDArray[Any], Options]:
+def options_above[Options: TrainingOptions](
+    below: MachineLearner, X: Any, options: Options
+) -> tuple[NDArray[Any], Options]:
     """The rows that the next machine learns, and the options with the rows that it is validated on."""
     if isinstance(options.validation, tuple):
         held, *others = options.validation

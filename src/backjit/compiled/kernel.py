@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -23,10 +23,8 @@ from backjit.learning.learner import Learner
 from backjit.learning.network_learner import NetworkLearner
 from backjit.learning.perceptron_learner import PerceptronLearner
 
-Face = TypeVar("Face")
 
-
-class Kernel(Generic[Face]):
+class Kernel[Face]:
     """A copy of a model, to pass into `@njit` functions. `Model.kernel` makes one.
 
     Its methods allocate nothing and need no GIL. They take arrays of float32 or float64, in any stride. `forward` and

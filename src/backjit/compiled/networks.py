@@ -135,9 +135,8 @@ class NetworkEntries(LearnerEntries):
         if descent.last_step == np.inf:
             probes = [int(1.5**power) for power in range(1, 70)]
             rows = np.concatenate([descent.table(steps_done + probe, 1, self.dtype) for probe in probes])
-            settled_from = probes[
-                min(len(probes) - 1, np.flatnonzero((rows != rows[-1]).any(axis=1)).max(initial=0) + 1)
-            ]
+            last_to_differ = int(np.flatnonzero((rows != rows[-1]).any(axis=1)).max(initial=0))
+            settled_from = probes[last_to_differ + 1]
             settles = settled_from < MOST_RATES
             steps = settled_from + 1 if settles else steps
         table = self.constants(descent.table(steps_done, max(1, steps), self.dtype), self.dtype)

@@ -6,12 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from numba import config
 from numba.core.compiler_lock import global_compiler_lock
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 WAKE_SECONDS = 0.1
 """Windows delivers Ctrl-C only between waits."""
@@ -25,7 +23,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def once(factory: Function) -> Function:
+def once[Function: Callable[..., Any]](factory: Function) -> Function:
     """Make a factory of kernels run once for each variant. One that is ready is returned with no lock."""
     ready: dict[tuple[Any, ...], Any] = {}
 

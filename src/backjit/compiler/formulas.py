@@ -7,11 +7,11 @@ written with Python's operators. Each device runs them on values of its own, so 
 import math
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
-Value: TypeAlias = Any
+type Value = Any
 """A device's number, or vector of numbers. Python floats mix with it and take its precision."""
 
 

@@ -7,7 +7,7 @@ task comes from the runner: the caller's data, the slice of a batch that is in t
 import ctypes
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -18,8 +18,8 @@ from backjit.cpu.jit import compile_kernel, helper
 from backjit.cpu.machine import TILE_ROWS
 from backjit.cpu.simd.vectors import Matrix, MatrixType, pointer
 
-Real: TypeAlias = type[np.floating[Any]]
-Kernel: TypeAlias = Callable[[Any, "Task"], None]
+type Real = type[np.floating[Any]]
+type Kernel = Callable[[Any, "Task"], None]
 
 
 class Inputs(NamedTuple):

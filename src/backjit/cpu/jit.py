@@ -8,14 +8,13 @@ from numba.core.compiler import CompileResult
 from numba.extending import register_jitable
 
 from backjit.compiler.cache import KernelCache
-from backjit.compiler.compiling import Function
 from backjit.cpu.machine import FEATURES, UNIT
 
 # No fast-math, so NaN gets through. No reference counts, since kernels own no memory.
 FLAGS = {"error_model": "numpy", "_nrt": False}
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call this function. It is compiled into each of them, and Python may still call it."""
     return cast(Function, register_jitable(forceinline=True, **FLAGS)(function))
 

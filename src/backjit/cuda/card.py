@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from cuda.bindings import driver as bindings
@@ -17,7 +17,7 @@ from backjit.compiler.compiling import once
 from backjit.cuda.jit import SIMULATED, Kernel
 from backjit.errors import DeviceError
 
-Array: TypeAlias = Any
+type Array = Any
 """A flat array in the card's memory."""
 
 OUT_OF_MEMORY = 2

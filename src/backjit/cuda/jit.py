@@ -7,14 +7,14 @@ from typing import Any, cast
 from numba import config, cuda
 
 from backjit.compiler.cache import KernelCache
-from backjit.compiler.compiling import Function, once
+from backjit.compiler.compiling import once
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 ALIGNED = None if SIMULATED else 16
 """For shared arrays, so that neighbouring numbers come in one load."""
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call this function. It must not use `cuda` itself, which the simulator lends to kernels alone."""
     if SIMULATED:
         return function

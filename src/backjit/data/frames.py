@@ -1,12 +1,12 @@
 """Tables with named columns: pandas and Polars frames, Arrow tables, and lists of dicts."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Columns: TypeAlias = tuple[Hashable, ...] | None
+type Columns = tuple[Hashable, ...] | None
 
 
 class Records:

@@ -1,7 +1,7 @@
 """SciPy's sparse matrices, with their structure checked before any compiled code walks it."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +52,7 @@ class SparseRows:
         return replace(self, values=values)
 
 
-Rows: TypeAlias = NDArray[Any] | SparseRows | GpuRows | Sequences
+type Rows = NDArray[Any] | SparseRows | GpuRows | Sequences
 
 
 def is_sparse(X: Any) -> bool:

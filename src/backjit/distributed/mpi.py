@@ -6,7 +6,7 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from backjit.errors import DeviceError, DivergenceError
-from backjit.utils.communicator import Communicator, Item
+from backjit.utils.communicator import Communicator
 
 PASSED_ON = (ValueError, TypeError, DivergenceError, DeviceError, OSError, MemoryError, KeyboardInterrupt)
 """Other ranks raise these kinds of error as they are, and any other as a `RuntimeError`."""
@@ -28,7 +28,7 @@ class MpiCommunicator(Communicator):
         self.rank = comm.rank
         self._failure: _Failure | None = None
 
-    def gather(self, item: Item) -> list[Item]:
+    def gather[Item](self, item: Item) -> list[Item]:
         if self._failure is None:
             items: list[Item] = self._comm.allgather(item)
             self._failure = next((found for found in items if isinstance(found, _Failure)), None)

@@ -1,14 +1,14 @@
 """The plain values that pass between an engine and the code above it."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backjit.data.dataset import Dataset
 
-Output: TypeAlias = Literal["values", "probabilities", "best"]
+type Output = Literal["values", "probabilities", "best"]
 """What a prediction gives: a layer's values, each class's probability, or the number of the best class."""
 
 CORRECT, LOSS, NETWORK_TOTALS = range(3)

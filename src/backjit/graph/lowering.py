@@ -1,22 +1,19 @@
 """The table in which a device, or ONNX, looks up how to run a layer."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar, cast
+from typing import cast
 
 from backjit.layers.base import Layer
 
-Lowering = TypeVar("Lowering")
-Registered = TypeVar("Registered")
 
-
-class LoweringTable(Generic[Lowering]):
+class LoweringTable[Lowering]:
     """A layer's lowering turns its node into the kernels or operators of one target."""
 
     def __init__(self, target: str) -> None:
         self._target = target
         self._lowerings: dict[type, Lowering] = {}
 
-    def register(self, *layer_types: type) -> Callable[[Registered], Registered]:
+    def register[Registered](self, *layer_types: type) -> Callable[[Registered], Registered]:
         """A decorator. The lowering also serves subclasses of these types."""
 
         def add(lowering: Registered) -> Registered:

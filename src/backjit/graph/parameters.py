@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from backjit.graph.nodes import Node
 from backjit.layers.base import Parameter
 
-Weights: TypeAlias = list[tuple[NDArray[Any], ...]]
+type Weights = list[tuple[NDArray[Any], ...]]
 """One tuple of arrays for each layer that has any."""
 
-Parameters: TypeAlias = list[tuple[Parameter, ...]]
+type Parameters = list[tuple[Parameter, ...]]
 """What each array of `Weights` is."""
 
 

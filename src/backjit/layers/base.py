@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +12,14 @@ from backjit.activations import ACTIVATIONS, Nonlinearity
 from backjit.custom import CustomActivation
 from backjit.utils.arguments import one_of
 
-Shape: TypeAlias = tuple[int, ...]
+type Shape = tuple[int, ...]
 """The shape of one row. It leaves out the rows of the batch."""
 
-Initializer: TypeAlias = Callable[[Shape, np.random.Generator, float], NDArray[np.float32]]
+type Initializer = Callable[[Shape, np.random.Generator, float], NDArray[np.float32]]
 """Makes a parameter's starting value from its shape, a generator, and the gain of the layer's input."""
 
-Padding: TypeAlias = Literal["valid", "same", "causal"]
+type Padding = Literal["valid", "same", "causal"]
 
-Tensor = TypeVar("Tensor")
 
 NEWER_THAN_CHECKPOINTS = {"newer_than_checkpoints": True}
 """The metadata of a field that fingerprints leave out at its default, so that older checkpoints still match."""
@@ -117,7 +116,7 @@ class StepWindow(NamedTuple):
         return self.stride == 1 and self.starts_at_every_stride
 
 
-class Builder(Protocol[Tensor]):
+class Builder[Tensor](Protocol):
     """What a layer is given to add itself to a graph."""
 
     def add(self, layer: "Layer", *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -179,7 +178,7 @@ class Layer(ABC):
         """The same layer with this many outputs, if it is one that can grow for a new class."""
         return None
 
-    def connect(self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
+    def connect[Tensor](self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
         """Add the layer to a graph, and return its output. A layer that is made of others adds those."""
         [output] = builder.add(self, tensor)
         return output

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backjit.layers.base import Builder, Layer, Shape, Tensor, Traits, check_layers
+from backjit.layers.base import Builder, Layer, Shape, Traits, check_layers
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Residual(Layer):
             shape = layer.output_shape(shape)
         return shape
 
-    def connect(self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
+    def connect[Tensor](self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
         main, shortcut = builder.add(Fork(), tensor)
         main = builder.chain("layers", self.layers, main)
         shortcut = builder.chain("shortcut", self.shortcut, shortcut)

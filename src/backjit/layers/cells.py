@@ -6,12 +6,12 @@ sums, and those of the state before, less what reaches it through U. A state's f
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from backjit.activations import sigmoid, tanh
 from backjit.compiler.formulas import Math, Value
 
-Values: TypeAlias = tuple[Value, ...]
+type Values = tuple[Value, ...]
 
 
 def plain_forward(xp: Math, activation: Any, inward: Values, onward: Values, state: Values) -> tuple[Values, Values]:

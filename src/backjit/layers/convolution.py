@@ -12,7 +12,6 @@ from backjit.layers.base import (
     Parameter,
     Shape,
     StepWindow,
-    Tensor,
     matrix_and_bias,
     nonlinearity_of,
 )
@@ -84,7 +83,7 @@ class Conv1D(Convolution):
 
     axes = 1
 
-    def connect(self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
+    def connect[Tensor](self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
         if not builder.has_steps(tensor):
             return super().connect(builder, tensor)
         window = StepWindow(self.size[0], self.stride[0], self.padding, self.dilation)

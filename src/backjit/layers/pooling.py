@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from backjit.layers.base import NEWER_THAN_CHECKPOINTS, Builder, Shape, StepWindow, Tensor
+from backjit.layers.base import NEWER_THAN_CHECKPOINTS, Builder, Shape, StepWindow
 from backjit.layers.steps import PoolSteps, SlideSteps
 from backjit.layers.windows import Window, WindowLayer, brief, extents_of, slide
 
@@ -28,7 +28,7 @@ class Pooling(WindowLayer):
     def window(self, shape: Shape) -> Window:
         return slide(shape, self.size, self.stride or self.size, filters=None)
 
-    def connect(self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
+    def connect[Tensor](self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
         if self.axes > 1 or not builder.has_steps(tensor):
             return super().connect(builder, tensor)
         window = StepWindow(self.size[0], (self.stride or self.size)[0])
@@ -88,7 +88,7 @@ class GlobalPooling(WindowLayer):
     def output_shape(self, shape: Shape) -> Shape:
         return (self.window(shape).channels,)
 
-    def connect(self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
+    def connect[Tensor](self, builder: Builder[Tensor], tensor: Tensor) -> Tensor:
         if not builder.has_steps(tensor) and len(builder.shape_of(tensor)) != 2:
             return super().connect(builder, tensor)
         [output] = builder.add(PoolSteps(self.averages), tensor)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextvars import copy_context
-from typing import Any, TypeAlias
+from typing import Any
 
 from backjit.data.dataset import naming_bad_values
 from backjit.devices import learn_together
@@ -16,7 +16,7 @@ from backjit.learning.progress import Progress
 from backjit.learning.trainer import Trainer
 from backjit.utils.limits import THREAD_SHARE, default_threads
 
-Outcome: TypeAlias = Learner | DivergenceError
+type Outcome = Learner | DivergenceError
 
 
 class _PartOfProgress(Progress):

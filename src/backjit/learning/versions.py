@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 
 class Versioned(Protocol):
@@ -20,11 +20,7 @@ class Versioned(Protocol):
         """Become equal to a version that is one change ahead."""
 
 
-State = TypeVar("State", bound=Versioned)
-Result = TypeVar("Result")
-
-
-class Versions(Generic[State]):
+class Versions[State: Versioned]:
     def __init__(self, state: State) -> None:
         # A version is a state, and a list with an item for each reader that is inside it.
         self._current: tuple[State, list[None]] = state, []
@@ -33,7 +29,7 @@ class Versions(Generic[State]):
         self._is_changing = False
         _ALL.add(self)
 
-    def read(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def read[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         """`function(state, *arguments)`. The state stays as it is until that returns, and must not be kept."""
         while True:
             state, readers = version = self._current

@@ -1,5 +1,6 @@
 """What the twins of scikit-learn's estimators share: their inputs, and coefficients that users may read and write."""
 
+from collections.abc import Callable
 from functools import cached_property, wraps
 from numbers import Integral
 from typing import Any, ClassVar, cast
@@ -12,7 +13,6 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from backjit.compiler.compiling import Function
 from backjit.data.arrays import as_numbers
 from backjit.data.folds import Split
 from backjit.data.frames import as_frame, as_scipy_if_sparse, names_of
@@ -30,7 +30,7 @@ ADDED_CONSTRAINTS = {
 }
 
 
-def all_or_nothing(fit: Function) -> Function:
+def all_or_nothing[Function: Callable[..., Any]](fit: Function) -> Function:
     """A fit that raises leaves the estimator as it was, so that no old model answers under new column names."""
 
     @wraps(fit)

@@ -233,7 +233,7 @@ class _MLP(Twin):
     def _glorot(self, network: Network, random: np.random.RandomState) -> Weights:
         require_memory(16 * sum(a * b for a, b in pairwise(network.widths)), f"layers of widths {network.widths}")
         spread = 2 if self.activation == "logistic" else 6
-        weights = Weights()
+        weights: Weights = []
         for weight, bias in network.parameters:
             bound = np.sqrt(spread / sum(weight.shape))
             weights.append((random.uniform(-bound, bound, weight.shape), random.uniform(-bound, bound, bias.shape)))

@@ -82,7 +82,7 @@ class Perceptron(Twin, linear_model.Perceptron):
         X = self._check_rows(X, reset=True)
         y = check_targets(self, y, classifies=True, tables=False)
         classes = classes_of("y", y)
-        start = Weights()
+        start: Weights = []
         if self.warm_start and hasattr(self, "coef_"):
             W, b = self._shown()[0]
             coef_init = W.T if coef_init is None else coef_init

@@ -84,7 +84,7 @@ def check_shared(setup: Setup, metadata: Metadata, width: int) -> None:
     batching = metadata.batching
     require(setup.precision in (None, "bfloat16", "tf32") and setup.threads is None, "the setup")
     one_of("task", spec.task, ["classification", "multilabel", "regression", "unsupervised"])
-    one_of("link", spec.link, get_args(Link))
+    one_of("link", spec.link, get_args(Link.__value__))
     require(np.dtype(spec.indicator).kind in "biuf", "the labels' type")
     if spec.task in ("classification", "multilabel"):
         count = max(2, check_count("outputs", spec.outputs, 1))

@@ -4,7 +4,7 @@ import datetime
 import numbers
 from collections.abc import Callable, Hashable
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from backjit.data.dataset import evenly_spaced
 from backjit.tables.categories import TRUTHS, name_of
 from backjit.tables.text import DECIMAL, looks_like_a_date, looks_like_an_amount, read_date
 
-Kind: TypeAlias = Literal["number", "date", "category"]
+type Kind = Literal["number", "date", "category"]
 
 EPOCH = datetime.datetime(1970, 1, 1)
 NEARLY_ALL = 0.9

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +26,6 @@ from backjit.tables.importances import of_ensemble
 from backjit.tables.intake import as_targets, take_in
 from backjit.tables.state import EnsembleState
 from backjit.utils.communicator import Communicator
-
-Options = TypeVar("Options", bound=TrainingOptions)
 
 KINDS[EnsembleState] = Kind("members", saving.write, saving.read, saving.check)
 
@@ -126,7 +124,7 @@ class Ensemble(Model):
         return export
 
 
-def for_member(options: Options, features: Features, number: int) -> Options:
+def for_member[Options: TrainingOptions](options: Options, features: Features, number: int) -> Options:
     """A callback sees a net as a model that takes raw rows. A metric is given encoded ones, and a model for those."""
     callback = options.callback
     metric = options.metric

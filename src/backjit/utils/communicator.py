@@ -1,10 +1,8 @@
 """The processes that train one model together. Each holds its own rows, and all take the same decisions."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import NDArray
-
-Item = TypeVar("Item")
 
 
 class Communicator:
@@ -13,7 +11,7 @@ class Communicator:
     size = 1
     rank = 0
 
-    def gather(self, item: Item) -> list[Item]:
+    def gather[Item](self, item: Item) -> list[Item]:
         """Each rank's item, by rank. If another rank has failed since the last call, this raises its error."""
         return [item]
 

@@ -3,10 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import ParamSpec, TypeVar
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 RATE = "optimizer=bj.Adam(rate); learning_rate= in train_mlp; rate= in train_perceptron"
 OURS = {
@@ -54,7 +50,7 @@ def refuse_unknown(
         raise TypeError(f"{name} has no keyword {unknown[0]!r}")
 
 
-def translates_keywords(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def translates_keywords[**Parameters, Result](function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     own = inspect.signature(function).parameters.keys()
 
     @wraps(function)

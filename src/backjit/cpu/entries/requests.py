@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -33,7 +33,7 @@ class Request(NamedTuple):
     target_bits: int  # of that one, as a float64
 
 
-Entry: TypeAlias = Callable[[Any, Request], int]
+type Entry = Callable[[Any, Request], int]
 
 
 def entry(arguments: type) -> Callable[[Callable[..., Entry]], Callable[..., Any]]:

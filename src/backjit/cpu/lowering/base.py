@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from backjit.cpu.kernels.dense import Update
 from backjit.cpu.kernels.sparse import SparseLayer
@@ -16,10 +16,8 @@ from backjit.graph.lowering import LoweringTable
 from backjit.graph.nodes import Node
 from backjit.layers.base import Layer
 
-LayerType = TypeVar("LayerType", bound=Layer)
 
-
-class Lowering(ABC, Generic[LayerType]):
+class Lowering[LayerType: Layer](ABC):
     """One node in one workspace. `graph.step` decides which of its three passes a step has.
 
     `before` has the values and deltas of its input, and `after` those of its output. Rows are padded to whole vectors.

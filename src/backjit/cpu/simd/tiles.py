@@ -8,7 +8,7 @@ in the order of the inner index: its bits do not depend on how the product is cu
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -32,7 +32,7 @@ from backjit.cpu.simd.vectors import (
     trace,
 )
 
-Index: TypeAlias = int | ir.Value
+type Index = int | ir.Value
 
 
 class TileType(types.Type):

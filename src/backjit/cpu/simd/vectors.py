@@ -6,7 +6,7 @@ A matrix is an address and a pitch, with no shape and no checks: whoever plans a
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -26,8 +26,8 @@ from backjit.cpu.machine import UNIT
 from backjit.cpu.simd import elementary
 
 I64 = ir.IntType(64)
-Codegen: TypeAlias = Callable[[Any, ir.IRBuilder, Any, tuple[ir.Value, ...]], ir.Value]
-Intrinsic: TypeAlias = tuple[Any, Codegen]
+type Codegen = Callable[[Any, ir.IRBuilder, Any, tuple[ir.Value, ...]], ir.Value]
+type Intrinsic = tuple[Any, Codegen]
 
 
 class Matrix(NamedTuple):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from backjit.graph.slices import SLICE_FIELDS
 from backjit.graph.step import Step
 from backjit.graph.timelines import ROWS
 from backjit.layers.base import Layer
-
-LayerType = TypeVar("LayerType", bound=Layer)
 
 
 class Room(NamedTuple):
@@ -103,7 +101,7 @@ class Arrays(NamedTuple):
         return Parameters(net.optimizer_state, stride, self.gradient, self.coefficients.array, int(applies))
 
 
-class Lowering(ABC, Generic[LayerType]):
+class Lowering[LayerType: Layer](ABC):
     """One node in one workspace. `graph.step` decides which of its three passes a step has."""
 
     def __init__(self, workspace: Workspace, node: Node) -> None:
