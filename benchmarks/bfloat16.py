@@ -6,12 +6,13 @@ It needs a processor with AVX512-BF16 to show a gain. Elsewhere backjit runs flo
 from functools import partial
 
 from . import peers
-from .compare import ENTRIES, Entry, race
+from .compare import DENSE_PEERS
+from .racing import Entry, race
 from .workloads import WORKLOADS, with_backjit
 
 if __name__ == "__main__":
     entries = [
-        *(entry for entry in ENTRIES if entry.is_peer),
+        *DENSE_PEERS,
         Entry("PyTorch, bfloat16", partial(peers.with_torch, bfloat16=True), is_peer=False),
         Entry("backjit, float32", with_backjit, is_peer=False),
         Entry("backjit", partial(with_backjit, precision="bfloat16"), is_peer=False),

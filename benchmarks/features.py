@@ -1,4 +1,4 @@
-"""asv: tables, estimators, files, export, resuming and executors."""
+"""asv: tables, estimators, calls on a trained model, chunks and executors."""
 
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -87,6 +87,32 @@ class Stored(Timed):
 
     def time_gradients(self, *_):
         self.model.gradients(self.X, self.y)
+
+    def time_jacobian(self, *_):
+        self.model.jacobian(self.X[:256])
+
+    def time_fine_tune(self, *_):
+        self.model.fine_tune(self.X, self.y, frozen=len(self.model.layers) - 1, epochs=1)
+
+
+class Chunks(Timed):
+    """A function that yields an array in pieces. `networks.Train` has the same work on the whole array."""
+
+    param_names = ("rows", "device")
+    params = ([256, 6400], DEVICES)
+
+    def setup(self, rows, device):
+        def in_chunks(work, X, y):
+            pieces = [(X[first : first + rows], y[first : first + rows]) for first in range(0, len(X), rows)]
+            return with_backjit(work, lambda: iter(pieces), None, device=device)
+
+        self.prepare(in_chunks, WORKLOADS["table"])
+
+    def time_train(self, *_):
+        self.fit()
+
+    def peakmem_train(self, *_):
+        self.fit()
 
 
 class Executor(Timed):

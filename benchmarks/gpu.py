@@ -1,7 +1,7 @@
 """On a GPU, check backjit against its own CPU, then race PyTorch and JAX: python -m benchmarks.gpu
 
 It runs from the checkout, with nothing to install where numba-cuda, PyTorch, JAX and Optax are present, and starts no
-workload after eight minutes. The method is that of `compare`: a time is one whole call from NumPy arrays, copies to the
+workload after eight minutes. The method is that of `racing`: a time is one whole call from NumPy arrays, copies to the
 card included. Everything multiplies in float32, except the last column. A peer that has no GPU is left out.
 
 --tiny shrinks every workload and stays in one process. It checks this script, and its times mean nothing.
@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="highest")
 
 from . import peers
-from .compare import Entry, race, start_process
+from .racing import Entry, race, start_process
 from .workloads import WORKLOADS, Workload, with_backjit
 
 SECONDS = 480

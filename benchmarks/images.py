@@ -109,7 +109,7 @@ def memory_growth(train, work: Pictures) -> float:
 
 if __name__ == "__main__":
     from . import images  # so that the workers can import what they are sent
-    from .compare import start_process
+    from .racing import start_process
 
     libraries = {"PyTorch": images.with_torch, "backjit": images.with_backjit}
     for work in images.PICTURES.values():

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from . import peers
-from .compare import Entry, race
+from .racing import Entry, race
 from .workloads import DIGITS, NETS, Predictor, Workload
 
 

@@ -1,8 +1,8 @@
-"""The same workloads in scikit-learn, PyTorch and JAX, each written the fastest way that its own docs teach."""
+"""The same workloads in the other libraries, each written the fastest way that its own docs teach."""
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache
 from itertools import pairwise
@@ -19,6 +19,29 @@ def with_sklearn(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
     model.set_params(solver="sgd" if work.plain_sgd else "adam", momentum=0)
     with warnings.catch_warnings(action="ignore"):  # it has not converged
         return model.set_params(n_iter_no_change=work.epochs).fit(X, y).predict
+
+
+def with_onnxruntime(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
+    """It cannot train, so it serves scikit-learn's net, as a graph that computes only the labels."""
+    import onnx
+    import onnxruntime
+
+    net = with_sklearn(work, X, y).__self__
+    steps = [f"z{n} = Gemm(h{n}, W{n}, b{n})" for n in range(len(net.coefs_))]
+    rectified = [f"{step} h{n + 1} = Relu(z{n})" for n, step in enumerate(steps[:-1])]
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["": 18]>
+        net (float[rows, {X.shape[1]}] h0) => (int64[rows] labels) {{
+            {" ".join(rectified)} {steps[-1]}
+            labels = ArgMax<axis = 1, keepdims = 0>(z{len(rectified)})
+        }}"""
+    )
+    for letter, arrays in {"W": net.coefs_, "b": net.intercepts_}.items():
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(a, f"{letter}{n}") for n, a in enumerate(arrays))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return lambda rows: session.run(None, {"h0": rows})[0]
 
 
 def with_sklearn_perceptron(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
@@ -95,17 +118,21 @@ def with_torch_bags(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
     return lambda rows: scores(rows).argmax(1).numpy()
 
 
+def dense_scores(layers: list, rows: np.ndarray) -> np.ndarray:
+    import jax
+
+    for W, b in layers[:-1]:
+        rows = jax.nn.relu(rows @ W + b)
+    return rows @ layers[-1][0] + layers[-1][1]
+
+
 @cache
-def jax_functions(plain_sgd: bool = False) -> tuple[Callable, Callable, Callable]:
+def jax_functions(plain_sgd: bool = False, scores: Callable = dense_scores) -> tuple[Callable, Callable, Callable]:
+    """To start the optimiser, to take every step, and to predict."""
     import jax
     import optax
 
     optimizer = (optax.sgd if plain_sgd else optax.adam)(1e-3)
-
-    def scores(layers, rows):
-        for W, b in layers[:-1]:
-            rows = jax.nn.relu(rows @ W + b)
-        return rows @ layers[-1][0] + layers[-1][1]
 
     def loss(layers, rows, labels):
         return optax.softmax_cross_entropy_with_integer_labels(scores(layers, rows), labels).mean()
@@ -121,22 +148,24 @@ def jax_functions(plain_sgd: bool = False) -> tuple[Callable, Callable, Callable
     return jax.jit(optimizer.init), jax.jit(run), jax.jit(lambda layers, rows: scores(layers, rows).argmax(1))
 
 
-def jax_start(work: Workload, rng: np.random.Generator) -> tuple[list, np.ndarray]:
+def jax_start(work: Workload, rng: np.random.Generator, shapes: Sequence = ()) -> tuple[list, np.ndarray]:
     """Starting weights, and the rows of every batch."""
     layers = [
         ((rng.random((inputs, units), np.float32) - 0.5) * (24 / (inputs + units)) ** 0.5, np.zeros(units, np.float32))
-        for inputs, units in pairwise(work.widths)
+        for inputs, units in shapes or pairwise(work.widths)
     ]
     batches = np.concatenate([rng.permutation(work.rows) for _ in range(work.epochs)]).reshape(-1, work.batch_size)
     return layers, batches
 
 
-def with_jax(work: Workload, X: np.ndarray, y: np.ndarray) -> Predictor:
+def with_jax(
+    work: Workload, X: np.ndarray, y: np.ndarray, scores: Callable = dense_scores, shapes: Sequence = ()
+) -> Predictor:
     """All the epochs are one `scan` under `jit`."""
     import jax
 
-    (start, run, predict) = jax_functions(work.plain_sgd)
+    (start, run, predict) = jax_functions(work.plain_sgd, scores)
     rng = np.random.default_rng(0)
-    layers, batches = jax_start(work, rng)
+    layers, batches = jax_start(work, rng, shapes)
     layers = jax.block_until_ready(run((layers, start(layers)), batches, X, y))
     return lambda rows: np.asarray(predict(layers, rows))

@@ -126,7 +126,7 @@ class Train(Measured):
 
 if __name__ == "__main__":
     from . import residual  # so that the workers can import what they are sent
-    from .compare import Entry, race
+    from .racing import Entry, ours, race
 
-    entries = [Entry("PyTorch", residual.with_torch), Entry("backjit", residual.with_backjit, is_peer=False)]
+    entries = [Entry("PyTorch", residual.with_torch), ours(residual.with_backjit)]
     race(entries, [*residual.NETS.values(), residual.EXAMPLE], turns=3)

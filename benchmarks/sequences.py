@@ -1,12 +1,13 @@
-"""Recurrent networks. asv tracks them, and `python -m benchmarks.sequences` sets them beside PyTorch."""
+"""Recurrent networks. asv tracks them, and `python -m benchmarks.sequences` times a stream beside PyTorch's."""
 
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
+from . import peers
 from .timing import DEVICES, Measured
 from .workloads import Predictor, Workload
 
@@ -81,6 +82,59 @@ def with_torch(work: Signals, X: list[np.ndarray], y: np.ndarray) -> Predictor:
     return torch.inference_mode()(lambda rows: forward(rows).numpy().argmax(1))
 
 
+def lstm_step(inward, onward, state: tuple) -> tuple:
+    from jax import nn, numpy
+
+    enter, keep, candidate, show = numpy.split(inward + onward, 4, axis=1)
+    memory = nn.sigmoid(keep) * state[1] + nn.sigmoid(enter) * nn.tanh(candidate)
+    return nn.sigmoid(show) * nn.tanh(memory), memory
+
+
+def gru_step(inward, onward, state: tuple) -> tuple:
+    from jax import nn
+
+    units = state[0].shape[1]
+    gates = nn.sigmoid(inward[:, :-units] + onward[:, :-units])
+    candidate = nn.tanh(inward[:, -units:] + gates[:, :units] * onward[:, -units:])
+    return (candidate + gates[:, units:] * (state[0] - candidate),)
+
+
+@cache
+def jax_scores(step: Callable, states: int, is_padded: bool) -> Callable:
+    """A padded sequence has zeros after its end, where its state stands still."""
+    from jax import lax, numpy
+
+    def scores(layers, rows):
+        (W, b), (U, c), (head, biases) = layers
+
+        def advance(state, at_step):
+            inward, is_real = at_step
+            new = step(inward, state[0] @ U + c, state)
+            return tuple(map(partial(numpy.where, is_real), new, state)) if is_padded else new, None
+
+        steps = rows.swapaxes(0, 1)
+        start = (numpy.zeros((len(rows), len(U))),) * states
+        return lax.scan(advance, start, (steps @ W + b, steps[..., :1] != 0))[0][0] @ head + biases
+
+    return scores
+
+
+def with_jax(work: Signals, X: list[np.ndarray], y: np.ndarray) -> Predictor:
+    """Its shapes are fixed, so every sequence is padded to the longest."""
+    channels, units, classes = work.widths
+    step, gates, states = (lstm_step, 4, 2) if work.cell == "LSTM" else (gru_step, 3, 1)
+
+    def padded(rows: list[np.ndarray]) -> np.ndarray:
+        block = np.zeros((len(rows), max(work.lengths), channels), np.float32)
+        for target, row in zip(block, rows, strict=True):
+            target[: len(row)] = row
+        return block
+
+    shapes = (channels, gates * units), (units, gates * units), (units, classes)
+    predict = peers.with_jax(work, padded(X), y, jax_scores(step, states, len(set(work.lengths)) > 1), shapes)
+    return lambda rows: predict(padded(rows))
+
+
 class Train(Measured):
     param_names = ("workload", "device")
     params = (list(SIGNALS), DEVICES)
@@ -152,11 +206,6 @@ def stream_steps() -> dict[str, Callable[[], object]]:
 if __name__ == "__main__":
     import torch
 
-    from . import sequences  # so that the workers can import what they are sent
-    from .compare import Entry, race
-
-    peers = [Entry("PyTorch", sequences.with_torch), Entry("PyTorch", sequences.with_torch, threads=1)]
-    race([*peers, Entry("backjit", sequences.with_backjit, is_peer=False)], sequences.SIGNALS.values(), turns=3)
     torch.set_num_threads(1)
     steps = stream_steps()
     with torch.inference_mode():

@@ -1,7 +1,6 @@
 """What training returns: a thin face over a model's state."""
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -31,6 +30,7 @@ from backjit.storage.checkpoints import checkpoint_file
 from backjit.storage.kinds import FORMAT, from_saved, to_saved
 from backjit.utils.arguments import device_name, float_type
 from backjit.utils.communicator import Communicator
+from backjit.utils.notices import warn
 
 if TYPE_CHECKING:
     from backjit.compiled.kernel import Kernel
@@ -256,7 +256,7 @@ class Model:
         try:
             state = from_saved(saved, None)
         except DeviceError as error:
-            warnings.warn(f"this model was on a GPU, and opens on the CPU: {error}", stacklevel=2)
+            warn(f"this model was on a GPU, and opens on the CPU: {error}")
             state = from_saved(saved, "cpu")
         self._versions = Versions(state)
 

@@ -120,6 +120,18 @@ class Rule(NamedTuple):
     states: int
     coefficients: int
 
+    @property
+    def coasts(self) -> bool:
+        """Whether a gradient of zero can change the weight or the state."""
+        return self.formula not in (descent, adagrad)
+
+    @property
+    def rests(self) -> bool:
+        """Whether it is known to change neither while the state is zero. AdamW's decay and AdaMax's ε do."""
+        if self.formula is adam:
+            return self.coefficients == Adam().rule.coefficients
+        return self.formula in (descent, heavy_ball, nesterov, adagrad, adadelta, rmsprop, nadam)
+
 
 @dataclass(frozen=True)
 class Optimizer(ABC):

@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 import backjit as bj
+from backjit.cpu.thread_tuner import ThreadTuner
 from tests.helpers import assert_close, assert_same_bits, peak_bytes
 
 RNG = np.random.default_rng(0)
@@ -112,6 +113,33 @@ def test_a_network_gives_the_model_of_the_dense_copy(hidden, options, optimizer)
     assert_same_bits(by_sparse.update(DENSE, Y), by_dense.update(sparse.coo_array(DENSE), Y))
     np.testing.assert_array_equal(by_dense.predict_proba(sparse.csc_array(DENSE)), by_sparse.predict_proba(DENSE))
     assert_close(by_sparse.gradients(sparse.csr_array(rows), y)[1], by_dense.gradients(rows, y)[1], 0)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        bj.SGD(0.1, momentum=0.9),
+        bj.Adagrad(0.1),
+        bj.Adam(0.01),
+        bj.AdamW(lambda step: 0.1 / (5 + step)),
+        bj.AdaMax(0.01),
+    ],
+    ids=lambda optimizer: type(optimizer).__name__,
+)
+@pytest.mark.parametrize("batch_size", [13, 600])
+def test_inputs_that_miss_steps_catch_up_to_the_bits_of_the_dense_copy(optimizer, batch_size, monkeypatch):
+    """Most inputs are rare and some never come. Runs end anywhere, even inside a batch of several slices."""
+    rng = np.random.default_rng(1)
+    monkeypatch.setattr(ThreadTuner, "next_run", lambda tuner: (tuner.most, int(rng.integers(1, 8))))
+    rows = np.float32(rng.random((1400, 1100)) < np.linspace(0.3, 0, 1100) ** 4)
+    y = rng.integers(3, size=len(rows))
+    options = {"loss": "cross_entropy", "optimizer": optimizer, "batch_size": batch_size, "epochs": 2, "threads": 2}
+    by_sparse, by_dense = (
+        bj.train([bj.Dense(53, "tanh"), bj.Dense(3)], held, y, **options).resume(held[:700], y[:700], 1)
+        for held in (sparse.csr_array(rows), rows)
+    )
+    assert_same_bits(by_sparse, by_dense)
+    assert_same_bits(by_sparse.update(sparse.csr_array(rows[:40]), y[:40]), by_dense.update(rows[:40], y[:40]))
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -212,7 +212,10 @@ def test_forget_gates_start_open_and_recurrent_weights_orthogonal(kind):
 def test_the_manuals_mapping_gives_the_equations_of_keras():
     names = {"np": np}
     exec(
-        re.search(r"def from_keras_gru.*?(?=```)", (ROOT / "docs/sequences.md").read_text("utf-8"), re.DOTALL)[0], names
+        re.search(r"def from_keras_gru.*?(?=```)", (ROOT / "docs/keras-and-pytorch.md").read_text("utf-8"), re.DOTALL)[
+            0
+        ],
+        names,
     )
     rng = np.random.default_rng(0)
     kernel, recurrent_kernel, biases = (rng.standard_normal((rows, 9)) for rows in (2, 3, 2))

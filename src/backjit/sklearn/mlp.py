@@ -1,6 +1,5 @@
 """`MLPClassifier` and `MLPRegressor`."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -44,6 +43,7 @@ from backjit.sklearn.folding import absorb_targets, fold, scale_targets, unfold
 from backjit.sklearn.solvers import BoldLBFGS, CoastingSGD, InverseScaling, PlainAdam
 from backjit.training.stalls import SlowingStall, Stall
 from backjit.utils.limits import require_memory
+from backjit.utils.notices import warn
 
 MLP_CONSTRAINTS = ADDED_CONSTRAINTS | {
     "dropout": [Interval(Real, 0, 1, closed="left")],
@@ -117,12 +117,12 @@ class _MLP(Twin):
             if not trainer.result.success:
                 reason = "max_iter was reached" if trainer.is_over else trainer.result.message
                 message = f"lbfgs failed to converge after {self.n_iter_} iteration(s): {reason}"
-                warnings.warn(message, ConvergenceWarning, stacklevel=3)
+                warn(message, ConvergenceWarning)
             return self
         self._note_epochs(history["loss"], len(trainer.data), history.get(self._stall.name))
         if not trainer.has_converged:
             message = f"Maximum iterations ({self.max_iter}) reached and the optimization hasn't converged yet."
-            warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=3)
+            warn(f"Stochastic Optimizer: {message}", ConvergenceWarning)
         return self
 
     def _is_stochastic(self) -> bool:
@@ -219,7 +219,7 @@ class _MLP(Twin):
         )
         [trainer] = assemble(MlpBlueprint(network, descent, targets, warm), as_inputs(X), None, y, options)
         if epochs and not searches and isinstance(self.batch_size, int) and self.batch_size > trainer.rows:
-            warnings.warn("Got `batch_size` larger than sample size. It is going to be clipped", stacklevel=4)
+            warn("Got `batch_size` larger than sample size. It is going to be clipped")
         return trainer, targets, stall
 
     def _hidden_layers(self) -> list[Layer]:

@@ -1,6 +1,5 @@
 """`Perceptron`."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -33,6 +32,7 @@ from backjit.sklearn.base import (
 )
 from backjit.sklearn.blueprints import PerceptronTwinBlueprint, check_coefficients
 from backjit.training.stalls import MistakesStall, Stall
+from backjit.utils.notices import warn
 
 LEAST_DECAY = 1e-3
 
@@ -98,7 +98,7 @@ class Perceptron(Twin, linear_model.Perceptron):
         self.t_ = 1.0 + trainer.epochs_done * len(y)
         if self.tol is not None and not trainer.has_converged:
             message = "Maximum number of iteration reached before convergence. Consider increasing max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

@@ -1,7 +1,5 @@
 """Warnings about later rows that are unlike training's."""
 
-import warnings
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +7,7 @@ from backjit.data.arrays import first_true
 from backjit.errors import InputWarning
 from backjit.tables.encoding import FACTOR, FILL, Encoder, parts
 from backjit.tables.schema import Schema, Table
+from backjit.utils.notices import warn
 
 FAR = 3
 ROWS_TO_JUDGE = 10
@@ -45,19 +44,17 @@ def warn_if_unusual(table: Table, schema: Schema, encoder: Encoder, usual: NDArr
         what = "a date" if column.kind == "date" else f"{value:g}"
         span = "" if column.kind == "date" else f" of {low:g} to {high:g}"
         others = list(dict.fromkeys(schema.of_numbers[each].name for each in np.flatnonzero(is_far) if each != number))
-        _warn(
+        warn(
             f"X has {what} in column {column.name!r:.80}, far outside training's range{span}: "
             "if it stands for a missing value, make it NaN"
-            + (f". Such values are also in {others!r:.200}" * bool(others))
+            + (f". Such values are also in {others!r:.200}" * bool(others)),
+            InputWarning,
         )
     if rows >= ROWS_TO_JUDGE:
         for column, unknown in zip(schema.categorical, np.count_nonzero(table.codes < 0, axis=0), strict=True):
             if column.is_mostly_known and not column.words and unknown > rows / 2:
-                _warn(
+                warn(
                     f"most rows of X have a category in column {column.name!r:.80} that training lacked, so it tells "
-                    f"the model nothing. Training had {list(column.categories[:3])!r:.200}, for example"
+                    f"the model nothing. Training had {list(column.categories[:3])!r:.200}, for example",
+                    InputWarning,
                 )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=8)  # the caller of `predict`

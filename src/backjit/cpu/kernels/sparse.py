@@ -9,7 +9,6 @@ from backjit.cpu.calls import Kernel, Real, Task, op, source_row
 from backjit.cpu.jit import helper
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.packing import BIAS_ROW, panel, panel_width
-from backjit.cpu.simd.tiles import finish_vector, state_matrices
 from backjit.cpu.simd.vectors import (
     Formula,
     Matrix,
@@ -17,17 +16,16 @@ from backjit.cpu.simd.vectors import (
     apply_pair,
     at,
     load,
-    matrix,
     pointer,
     prefetch_at,
     splat,
-    splat_row,
     store,
 )
-from backjit.optimizers import Rule, adagrad, descent
 
 STRETCH = 512
 ENTRIES_AHEAD = 12
+HAS_GRADIENT = 1
+"""The mark of an input that this batch has had."""
 
 
 class SparseLayer(NamedTuple):
@@ -35,7 +33,7 @@ class SparseLayer(NamedTuple):
     outputs: Matrix  # (rows, units)
     deltas: Matrix  # (rows, units)
     gradient: Matrix  # packed
-    touched: int  # uint8 (depth): the inputs that this batch has had
+    marks: int  # uint8 (depth): HAS_GRADIENT, and those of `sparse_steps`
     applies: int
     state_stride: int
     depth: int
@@ -122,7 +120,7 @@ def add_row(target: Any, factor: Any, source: Any, width: int, lanes: int) -> No
 
 @op(SparseLayer)
 def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
-    """gradient += rows.T @ deltas. Where `step` follows, it has left the gradient zero; else this clears it."""
+    """gradient += rows.T @ deltas. Where a step follows, it has left the gradient zero; else this clears it."""
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
@@ -131,7 +129,7 @@ def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
         starts = pointer(inputs.row_starts, np.int64)
         columns = pointer(inputs.columns, index)
         values = pointer(inputs.values, real)
-        touched = pointer(layer.touched, np.uint8)
+        marks = pointer(layer.marks, np.uint8)
         unit = 0
         while unit < layer.units:
             width = panel_width(layer.units - unit, lanes)
@@ -144,64 +142,10 @@ def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
                 for entry in range(starts[source_row(task, row)], end):
                     prefetch_at(gradient, columns[min(entry + ENTRIES_AHEAD, end - 1)], 0)
                     if (columns[entry] + 1) // STRETCH % task.shares == task.share:
-                        touched[columns[entry]] = 1
+                        marks[columns[entry]] = HAS_GRADIENT
                         add_row(at(gradient, columns[entry], 0), splat(values[entry]), deltas, width, lanes)
                 if task.share == 0:
                     add_row(weight_row(gradient, -1), splat(real(1)), deltas, width, lanes)
             unit += width
-
-    return kernel
-
-
-@helper
-def any_set(address: int, count: int) -> bool:
-    """Among these bytes. With no early exit, the loop becomes vector instructions."""
-    flags = pointer(address, np.uint8)
-    found = np.uint8(0)
-    for place in range(count):
-        found = np.uint8(found | flags[place])
-    return bool(found)
-
-
-@op(SparseLayer)
-def step(real: Real, rule: Rule) -> Kernel:
-    """An input that the batch lacks steps on a gradient of zero, which is not read. SGD and Adagrad skip it."""
-    lanes, step_weights, states, coefficient_count = lanes_of(real), Formula(rule.formula), *rule[1:]
-    moves_on_zero = rule.formula not in (descent, adagrad)
-
-    def kernel(arguments: Any, task: Task) -> None:
-        if not task.slice.closes_batch:
-            return
-        layer = arguments[0]
-        zero = splat(real(0))
-        touched = pointer(layer.touched, np.uint8)
-        coefficients = splat_row(
-            matrix(task.job.coefficients, coefficient_count, real), task.slice.step, coefficient_count
-        )
-        for first in own_stretches(task, layer.depth):
-            stop = min(layer.depth, first + STRETCH)
-            if not moves_on_zero and first >= 0 and not any_set(layer.touched + first, stop - first):
-                continue
-            unit = 0
-            while unit < layer.units:
-                width = panel_width(layer.units - unit, lanes)
-                weights = panel(layer.weights, unit, width)
-                gradients = panel(layer.gradient, unit, width)
-                for number in range(first, stop):
-                    has_gradient = number < 0 or touched[number] != 0
-                    if has_gradient or moves_on_zero:
-                        state = state_matrices(weight_row(weights, number), layer.state_stride, states)
-                        gradient = weight_row(gradients, number)
-                        across = 0
-                        while across < width:
-                            total = zero
-                            if has_gradient:
-                                total = load(gradient, 0, across)
-                                store(gradient, 0, across, zero)
-                            finish_vector(total, across, step_weights, (state, coefficients), state)
-                            across += lanes
-                unit += width
-            for number in range(max(0, first), stop):
-                touched[number] = 0
 
     return kernel

@@ -4,6 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
+
+from backjit.cpu.calls import Call
+from backjit.cpu.kernels import sparse_steps
 from backjit.cpu.kernels.dense import Update
 from backjit.cpu.kernels.sparse import SparseLayer
 from backjit.cpu.lowering.step_plan import StepPlan
@@ -77,13 +81,25 @@ class Lowering[LayerType: Layer](ABC):
             outputs=self.after.values,
             deltas=self.after.deltas,
             gradient=self.gradient_of("weight", plan),
-            touched=0,
+            marks=0,
             applies=False,
             state_stride=self.workspace.parameters.state_stride,
             depth=depth,
             units=units,
             wants_slopes=self.workspace.wants_slopes,
         )
+
+    def sparse_gradient(self, plan: StepPlan, depth: int, units: int) -> SparseLayer:
+        """The same, for the op that adds to the gradient."""
+        marks = address(self.workspace.array((depth,), np.uint8))
+        applies = self.node.number in plan.step.fused
+        return self.as_sparse_layer(plan, depth, units)._replace(marks=marks, applies=applies)
+
+    def sparse_step(self, layer: SparseLayer, postpones: bool) -> Call:
+        workspace = self.workspace
+        workspace.need_scratch(sparse_steps.SCRATCH_BYTES // workspace.dtype.itemsize)
+        arguments = sparse_steps.SparseStep(layer, address(workspace.array((layer.depth,), np.int64)), postpones)
+        return Call(sparse_steps.step(self.real, workspace.descent.rule), arguments)
 
     def parameter(self, name: str) -> Matrix:
         """The group that starts with this parameter: a matrix with its biases, or like vectors as its rows."""

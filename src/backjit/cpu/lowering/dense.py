@@ -1,16 +1,13 @@
 """A dense layer: in tiles, in strips that skip zeros, in tiles of bfloat16, or on sparse rows."""
 
-import numpy as np
-
 from backjit.activations import relu
 from backjit.cpu import machine
 from backjit.cpu.calls import Call
-from backjit.cpu.kernels import dense, lone_row, single_row, skipping, sparse
+from backjit.cpu.kernels import dense, lone_row, single_row, skipping, sparse, sparse_steps
 from backjit.cpu.lowering.base import LOWERINGS, Lowering
 from backjit.cpu.lowering.step_plan import StepPlan
 from backjit.cpu.lowering.workspace import Workspace
 from backjit.cpu.machine import TILE_ROWS, TILE_VECTORS
-from backjit.cpu.memory import address
 from backjit.cpu.simd.bfloat16 import PAIR_OF_ONES
 from backjit.cpu.sizes import parts
 from backjit.graph.nodes import Node, Tensor
@@ -54,13 +51,14 @@ class DenseLowering(Lowering[Dense]):
 
     def gradient(self, plan: StepPlan) -> None:
         rule = self.workspace.descent.rule
-        applies = self.node.number in plan.step.fused
         if self._is_sparse:
-            touched = address(self.workspace.array((self._depth,), np.uint8))
-            layer = self.as_sparse_layer(plan, self._depth, self._units)._replace(touched=touched, applies=applies)
-            plan.add_gradient(Call(sparse.scatter(self.real, self.workspace.source.dtype.type), layer))
-            if applies:
-                plan.add_gradient(Call(sparse.step(self.real, rule), layer))
+            index = self.workspace.source.dtype.type
+            layer = self.sparse_gradient(plan, self._depth, self._units)
+            plan.add_gradient(Call(sparse.scatter(self.real, index), layer))
+            if layer.applies and rule.coasts:
+                plan.add_gradient(Call(sparse_steps.mark_wanted(self.real, index), layer))
+            if layer.applies:
+                plan.add_gradient(self.sparse_step(layer, postpones=rule.coasts))
             return
         bfloat16 = self._uses_bfloat16(plan)
         arguments = self.as_update(plan, "weight", self.before.values, self.after.deltas, self._depth, self._units)

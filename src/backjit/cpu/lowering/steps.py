@@ -1,13 +1,10 @@
 """Embeddings, windows along steps, and the moves between a row and its steps."""
 
-import numpy as np
-
 from backjit.cpu.calls import Call
-from backjit.cpu.kernels import embedding, sparse, step_pooling, step_windows
+from backjit.cpu.kernels import embedding, step_pooling, step_windows
 from backjit.cpu.lowering.base import LOWERINGS, Lowering
 from backjit.cpu.lowering.step_plan import StepPlan
 from backjit.cpu.lowering.workspace import Workspace
-from backjit.cpu.memory import address
 from backjit.graph.nodes import Node
 from backjit.graph.timelines import ROWS
 from backjit.layers import Embedding
@@ -17,18 +14,14 @@ from backjit.layers.steps import JoinSteps, PoolSteps, SlideSteps, SplitSteps
 @LOWERINGS.register(Embedding)
 class EmbeddingLowering(Lowering[Embedding]):
     def forward(self, plan: StepPlan) -> None:
-        plan.by_rows(Call(embedding.forward(self.real), self._arguments(plan)), reads_data=True)
+        layer = self.as_sparse_layer(plan, self.layer.tokens, self.layer.units)
+        plan.by_rows(Call(embedding.forward(self.real), layer), reads_data=True)
 
     def gradient(self, plan: StepPlan) -> None:
-        applies = self.node.number in plan.step.fused
-        touched = address(self.workspace.array((self.layer.tokens,), np.uint8))
-        layer = self._arguments(plan)._replace(touched=touched, applies=applies)
+        layer = self.sparse_gradient(plan, self.layer.tokens, self.layer.units)
         plan.add_gradient(Call(embedding.scatter(self.real), layer), reads_data=True)
-        if applies:
-            plan.add_gradient(Call(sparse.step(self.real, self.workspace.descent.rule), layer))
-
-    def _arguments(self, plan: StepPlan) -> sparse.SparseLayer:
-        return self.as_sparse_layer(plan, self.layer.tokens, self.layer.units)
+        if layer.applies:
+            plan.add_gradient(self.sparse_step(layer, postpones=False))
 
 
 @LOWERINGS.register(SlideSteps)
