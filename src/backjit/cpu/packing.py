@@ -39,11 +39,17 @@ def panel(packed: Any, column: int, width: int) -> Any:
 
 
 @helper
+def panel_start(vector: int, vectors: int) -> int:
+    """The first vector of the panel that holds this one of a layer's vectors of units."""
+    if TILE_VECTORS > 2 and vectors > 1 and vectors % TILE_VECTORS == 1 and vector >= vectors - 2:
+        return vectors - 2
+    return vector - vector % TILE_VECTORS
+
+
+@helper
 def vector_column(packed: Any, vector: int, vectors: int, lanes: int) -> Any:
     """One of a layer's vectors of units, as a matrix of (inputs, lanes)."""
-    first = vector - vector % TILE_VECTORS
-    if TILE_VECTORS > 2 and vectors > 1 and vectors % TILE_VECTORS == 1 and vector >= vectors - 2:
-        first = vectors - 2
+    first = panel_start(vector, vectors)
     return at(panel(packed, first * lanes, panel_width((vectors - first) * lanes, lanes)), 0, (vector - first) * lanes)
 
 

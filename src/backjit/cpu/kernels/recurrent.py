@@ -16,9 +16,9 @@ import numpy as np
 from backjit.compiler.formulas import Math, Value
 from backjit.cpu.calls import Kernel, Real, Task, op
 from backjit.cpu.jit import helper
-from backjit.cpu.kernels.step_products import transpose_weights
+from backjit.cpu.kernels.step_products import ADDS, FROM_BIASES, transpose_weights
 from backjit.cpu.kernels.timelines import own_sequences
-from backjit.cpu.machine import lanes_of
+from backjit.cpu.machine import TILE_ROWS, lanes_of
 from backjit.cpu.simd.system import call
 from backjit.cpu.simd.tiles import finish_vector, state_matrices
 from backjit.cpu.simd.vectors import (
@@ -36,6 +36,8 @@ from backjit.layers.cells import Cell, Values
 
 ALONE, FIRST_OF_TWO, SECOND_OF_TWO = range(3)
 """Which direction it is. The second runs backwards in time."""
+ROWS_AHEAD = 2 * TILE_ROWS
+"""Few sequences take their inputs' product for several steps at once, so that it has about this many rows."""
 
 
 class Place(NamedTuple):
@@ -144,8 +146,8 @@ def forward(real: Real, cell: Cell) -> Kernel:
         order = pointer(task.scratch + layer.blocks.order, np.int64)
         inputs = block(task, layer.blocks.inputs, real)
         state = block(task, layer.blocks.state, real)
-        inward = block(task, layer.blocks.inward, real)
-        onward = block(task, layer.blocks.onward, real) if apart else inward
+        all_inward = block(task, layer.blocks.inward, real)
+        own_onward = block(task, layer.blocks.onward, real)
         units = layer.units
         sums = gates * units
         zero = splat(real(0))
@@ -160,22 +162,42 @@ def forward(real: Real, cell: Cell) -> Kernel:
                     )
                 else:
                     fill_row(at(state, place, 0), zero, states * layer.padded_units, lanes)
-                store(inward, place, sums, zero)
-                store(onward, place, sums, zero)
+                if apart:
+                    store(own_onward, place, sums, zero)
             running = count
+            ready_from = ready_until = 0  # the steps that `all_inward` holds. No sequence ends inside them.
             for time in range(length_of(offsets, order[0])):
                 while length_of(offsets, order[running - 1]) <= time:
                     running -= 1
+                if time == ready_until:
+                    steps = min(max(1, ROWS_AHEAD // running), length_of(offsets, order[running - 1]) - time)
+                    for ahead in range(steps):
+                        for place in range(running):
+                            row = row_of(layer, offsets, order[place], time + ahead)
+                            target = ahead * running + place
+                            copy_row(at(layer.inputs, row, 0), at(inputs, target, 0), layer.depth, lanes)
+                            store(all_inward, target, sums, zero)
+                    call(
+                        layer.product,
+                        inputs,
+                        layer.weights,
+                        all_inward,
+                        steps * running,
+                        layer.depth,
+                        sums,
+                        FROM_BIASES,
+                        0,
+                    )
+                    ready_from, ready_until = time, time + steps
+                inward = at(all_inward, (time - ready_from) * running, 0)
+                onward = own_onward if apart else inward
+                depth = units if time or task.slice.continues else 0  # a state of zeros adds nothing
+                adds = FROM_BIASES if apart else ADDS
+                call(layer.product, state, layer.recurrent, onward, running, depth, sums, adds, time)
                 for place in range(running):
                     row = row_of(layer, offsets, order[place], time)
-                    copy_row(at(layer.inputs, row, 0), at(inputs, place, 0), layer.depth, lanes)
                     if layer.wants_slopes:
                         copy_row(at(state, place, 0), at(layer.previous, row, 0), units, lanes)
-                call(layer.product, inputs, layer.weights, inward, running, layer.depth, sums, 0)
-                depth = units if time or task.slice.continues else 0  # a state of zeros adds nothing
-                call(layer.product, state, layer.recurrent, onward, running, depth, sums, 0 if apart else 1)
-                for place in range(running):
-                    row = row_of(layer, offsets, order[place], time)
                     own = state_matrices(at(state, place, 0), layer.padded_units, states)
                     of_inward = state_matrices(at(inward, place, 0), units, gates)
                     reads = of_inward, state_matrices(at(onward, place, 0), units, gates), own
@@ -290,9 +312,9 @@ def backward(real: Real, cell: Cell) -> Kernel:
                     if layer.passes_back:
                         fill_row(at(inputs, place, 0), zero, layer.depth, lanes)
                 if time:
-                    call(layer.product, onward, turned_recurrent, state, running, sums, units, 1)
+                    call(layer.product, onward, turned_recurrent, state, running, sums, units, ADDS, time)
                 if layer.passes_back:
-                    call(layer.product, inward, turned_weights, inputs, running, sums, layer.depth, 1)
+                    call(layer.product, inward, turned_weights, inputs, running, sums, layer.depth, ADDS, 0)
                     for place in range(running):
                         pass_to_inputs(layer, row_of(layer, offsets, order[place], time), at(inputs, place, 0), lanes)
 

@@ -10,7 +10,9 @@ from backjit.compiler.compiling import once
 from backjit.compiler.randomness import GOLDEN, scramble
 from backjit.cpu.jit import compile_kernel, helper
 from backjit.cpu.memory import address
-from backjit.cpu.simd.vectors import matrix
+from backjit.cpu.simd.vectors import matrix, prefetch_to_write
+
+SWAPS_AHEAD = 48
 
 helper(scramble)
 
@@ -20,10 +22,13 @@ def shuffle(target: int, rows: int, key: np.uint64, first_epoch: int, epochs: in
     orders = matrix(target, rows, np.int64)
     for epoch in range(epochs):
         counter = scramble(scramble(key) + GOLDEN * np.uint64(first_epoch + epoch + 1))
-        for row in range(rows):
+        for row in range(rows):  # each row's partner is drawn first, so that its place can be fetched early
             counter += GOLDEN
             fraction = np.int64(scramble(counter) >> np.uint64(12)) * 2.0**-52
-            other = np.int64(fraction * (row + 1))
+            orders[epoch, row] = np.int64(fraction * (row + 1))
+        for row in range(rows):
+            prefetch_to_write(orders, epoch, orders[epoch, min(row + SWAPS_AHEAD, rows - 1)])
+            other = orders[epoch, row]
             orders[epoch, row] = orders[epoch, other]
             orders[epoch, other] = row
 

@@ -12,25 +12,34 @@ from backjit.cpu.calls import Real, numba_type
 from backjit.cpu.jit import compile_kernel, helper
 from backjit.cpu.kernels.dense import UNCHANGED
 from backjit.cpu.machine import TILE_ROWS, lanes_of
-from backjit.cpu.packing import BIAS_ROW, panel, panel_width, transpose_panel
+from backjit.cpu.packing import BIAS_ROW, panel, panel_start, panel_width, transpose_panel
 from backjit.cpu.simd.tiles import add_short_product, finish, load_tile
 from backjit.cpu.simd.vectors import Matrix, at, with_pitch
 from backjit.cpu.sizes import parts
+
+FROM_BIASES, ADDS = range(2)
 
 
 @once
 def step_product(real: Real) -> Any:
     lanes = lanes_of(real)
 
-    def multiply(left: Any, weights: Any, sums: Any, rows: int, depth: int, units: int, adds: int) -> None:
-        """sums = left @ weights + biases; or with `adds`, sums += left @ weights."""
+    def multiply(left: Any, weights: Any, sums: Any, rows: int, depth: int, units: int, adds: int, time: int) -> None:
+        """sums = left @ weights + biases; or with `adds`, sums += left @ weights.
+
+        At odd times it takes the panels from the right, so that it starts with those which are still in the cache.
+        """
         tiles = parts(rows, TILE_ROWS)
         height = parts(rows, tiles)
-        column = 0
-        while column < units:
+        vectors = parts(units, lanes)
+        is_reversed = time % 2 == 1
+        done = 0
+        while done < vectors:
+            column = lanes * (panel_start(vectors - 1 - done, vectors) if is_reversed else done)
             width = panel_width(units - column, lanes)
             right = panel(weights, column, width)
-            upcoming = with_pitch(at(right, depth, 0), parts(width, tiles))
+            next_panel = at(right, -depth if is_reversed else depth, 0)
+            upcoming = with_pitch(next_panel, parts(width, tiles))
             for row in range(0, rows, height):
                 target = at(sums, row, column)
                 count = min(height, rows - row)
@@ -38,10 +47,10 @@ def step_product(real: Real) -> Any:
                 tile = add_short_product(tile, count, at(left, row, 0), right, depth, upcoming)
                 upcoming = at(upcoming, depth, 0)
                 finish(tile, count, UNCHANGED, (), (target,))
-            column += width
+            done += width // lanes
 
     matrix = numba_type(Matrix, real)
-    return compile_kernel(multiply, types.void(matrix, matrix, matrix, *[types.int64] * 4), real)
+    return compile_kernel(multiply, types.void(matrix, matrix, matrix, *[types.int64] * 5), real)
 
 
 @helper

@@ -93,7 +93,7 @@ class RecurrentLowering(Lowering[Recurrent]):
         inward = self._onward_column + self._padded_sums
         widths = self.node.input.size, self.layer.cell.states * self._padded_units, inward, self._onward_column
         pitches = [pitch_for(width, workspace.dtype) for width in widths]
-        sizes = [(group + TILE_ROWS) * pitch for pitch in pitches]
+        sizes = [(max(group, recurrent.ROWS_AHEAD) + TILE_ROWS) * pitch for pitch in pitches]
         for columns in (self.layer.units, self.node.input.size):
             turned = ProductPacking(0, self._sums, columns, workspace.lanes, ())
             pitches.append(turned.height)
