@@ -164,7 +164,7 @@ def images():
     layers = [bj.Conv2D(64, 3, "relu"), bj.Conv2D(64, 3, "relu"), bj.Flatten(), bj.Dense(3)]
     fit(X.reshape(64, 7, 7, 2), y, layers, epochs=1, batch_size=64, precision="bfloat16", device="cuda")
     layers = [bj.Conv2D(2, 1), bj.Residual([bj.Conv2D(2, 1, "relu")]), bj.Flatten(), bj.Dense(3)]
-    fit(X.reshape(64, 7, 7, 2), y, layers, epochs=1, device="cuda")
+    fit(X.reshape(64, 7, 7, 2), y, layers, epochs=1, device="cuda").jacobian(X.reshape(64, 7, 7, 2))
     fit(X[:, :63].reshape(64, 7, 9), y, [bj.RandomFlip(), bj.RandomShift(1), *SPREAD_OUT], epochs=1, device="cuda")
 
 

@@ -26,6 +26,8 @@ STEPS_DONE, COEFFICIENTS = (
     Job._fields.index(name) + len(Inputs._fields) - 1 for name in ("steps_done", "coefficients")
 )
 RUN = struct.Struct(f"{JOB_WORDS + len(Run._fields) - 1}q")
+FIRST_WORKER = None
+"""ctypes passes this as a word of zeros, and sooner than it would pass 0."""
 WORTH_THREADS = 1e-4
 """In seconds."""
 TUNING_LIFE = 0.1
@@ -46,8 +48,8 @@ class Plan(NamedTuple):
 
 @cache
 def _entry() -> tuple[Any, int]:
-    work = compiled_work()
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(work.address), yield_address()
+    """The runner takes a reference to a run, and a worker's number. To declare those types would slow each call."""
+    return ctypes.CFUNCTYPE(None)(compiled_work().address), yield_address()
 
 
 class Program:
@@ -100,8 +102,7 @@ class Program:
         """
         slices = slices_in_epoch(job.rows, job.batch_size, self._plan.slice_rows)
         run = (ctypes.c_int64 * (RUN.size // 8))(*words(job), 0, slices, 1, 1, *self._fixed, address(self._counters))
-        start = ctypes.c_int64(ctypes.addressof(run))
-        first_worker = ctypes.c_int64(0)
+        start = ctypes.byref(run)
         counters = self._counters.data.cast("B")
         zeros = bytes(len(counters))
         alarm = self._counters[0].data
@@ -111,7 +112,7 @@ class Program:
                 run[STEPS_DONE] = steps_done
                 run[COEFFICIENTS] = coefficients
             counters[:] = zeros
-            self._work(start, first_worker)  # this also keeps the buffers alive
+            self._work(start, FIRST_WORKER)  # this also keeps the buffers alive
             return not alarm[0]
 
         return run_again
@@ -152,18 +153,17 @@ class Program:
             counters.fill(0)
         fields = job[0], job[1], *job.inputs, *job[3:], first, stop, workers, shares, *self._fixed, address(counters)
         RUN.pack_into(run, 0, *fields)
-        run_address = ctypes.addressof(run)
         start = perf_counter()
         try:
             if workers > 1:
                 POOL.ask(partial(_help, self._work, run, counters), workers, MOST_THREADS)
         finally:  # once others may have begun, the caller's arrays must stay until the run has ended
-            self._work(run_address, 0)
+            self._work(ctypes.byref(run), FIRST_WORKER)
         if counters[0, 0]:
             raise NotFiniteError
         return perf_counter() - start
 
 
-def _help(work: Callable[[int, int], None], run: Any, counters: object, worker: int) -> None:
+def _help(work: Callable[..., None], run: Any, counters: object, worker: int) -> None:
     """Its arguments keep the run and its counters alive."""
-    work(ctypes.addressof(run), worker)
+    work(ctypes.byref(run), ctypes.c_int64(worker))

@@ -67,6 +67,15 @@ def multiplier(real: Any, kind: int, finish: Any, threads: int) -> Any:
             lines[line] += left if line < DOWN else right
 
     @helper
+    def sum_at(sums: Any, row: int, column: int) -> Any:
+        """A long `finish` leaves its loop rolled. To index the sums there would move them out of the registers."""
+        total = sums[0, 0]
+        for i in range(DOWN):
+            for j in range(ACROSS):
+                total = sums[i, j] if i * ACROSS + j <= row * ACROSS + column else total
+        return total
+
+    @helper
     def multiply(shared: Any, registers: Any, layer: Addresses, rows: int, thread: int, context: Any) -> None:
         """This thread's patches of one of a layer's products. `finish` gets each sum, and the context."""
         sums, lines = registers
@@ -100,7 +109,7 @@ def multiplier(real: Any, kind: int, finish: Any, threads: int) -> Any:
             for i in range(DOWN):
                 for j in range(ACROSS):
                     if top + i < product.rows and first + j * spread < product.columns:
-                        finish(shared, layer, top + i, first + j * spread, sums[i, j], context)
+                        finish(shared, layer, top + i, first + j * spread, sum_at(sums, i, j), context)
 
     return multiply
 
