@@ -89,3 +89,16 @@ def test_runs_share_one_copy_of_the_data():
         peak_bytes(lambda n=n: bj.train_many(LAYERS, rows, y, [{}] * n, **SHARED | {"epochs": 1})) for n in (4, 24)
     )
     assert (many - few) / 20 < 100_000
+
+
+@pytest.mark.unguarded
+def test_runs_share_one_copy_of_rows_that_lie_by_columns():
+    X, y = blobs(4000, 200)
+    by_columns = np.asfortranarray(X)
+    runs = [{"seed": seed} for seed in range(8)]
+
+    def sweep(rows):
+        return bj.train_many([bj.Dense(3)], rows, y, runs, loss="cross_entropy", epochs=1)
+
+    assert_same_bits(sweep(by_columns)[-1], sweep(X)[-1])
+    assert peak_bytes(lambda: sweep(by_columns)) < peak_bytes(lambda: sweep(X)) + 1.5 * X.nbytes

@@ -1,6 +1,7 @@
 """Laying out the entries of a dense network, or of a recurrent one's stream."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from backjit.compiled.entries import LearnerEntries, Refusals
 from backjit.cpu.calls import Call, Callee, Inputs, Job, Slice, Task, words
@@ -41,7 +42,9 @@ class NetworkEntries(LearnerEntries):
         workspace = self._workspace(self._source, wants_slopes=False)
         script = self._script(NetworkPlanner(workspace, 1).lone_row(), Job(1, 1, Inputs(0), 0))
         scores = workspace.tensors[self._network.tensors[-1].buffer].values
-        arguments = networks.Forward(self.reader(workspace.tensors[0].values), script, scores, self.outputs)
+        arguments = networks.Forward(
+            self.reader(workspace.tensors[0].values), self._running(script), scores, self.outputs
+        )
         return self.callee(Call(networks.forward(self.real), arguments))
 
     def jacobian(self) -> Callee:
@@ -51,9 +54,8 @@ class NetworkEntries(LearnerEntries):
         labels = self.constants(np.arange(rows) if rows > 1 else [1], np.int32)
         job = Job(rows, rows, self._inputs(reader.row), address(results), targets=address(labels), step_rows=1)
         script = self._script(self._engine.differentiating(self._source, rows), job)
-        return self.callee(
-            Call(networks.jacobian(self.real), networks.Forward(reader, script, as_matrix(results), rows))
-        )
+        arguments = networks.Forward(reader, self._running(script), as_matrix(results), rows)
+        return self.callee(Call(networks.jacobian(self.real), arguments))
 
     def update(self) -> Callee:
         engine = self._engine
@@ -68,7 +70,7 @@ class NetworkEntries(LearnerEntries):
         script = self._script(
             planner.learning(training_step(self._network.graph, engine.descent), self.takes_label), job
         )
-        self._steps_done = self._last_script[STEPS_DONE:][:1]
+        self._steps_done = script[STEPS_DONE:][:1]  # the entry counts its steps in the script's job
         link = self.learner.spec.link
         lowest = -LARGEST_TARGET if link == "identity" else 0
         highest = LARGEST_TARGET if link in ("identity", "exp") else 1
@@ -76,7 +78,7 @@ class NetworkEntries(LearnerEntries):
         arguments = networks.Update(
             reader=reader,
             settling=self.settling(),
-            script=script,
+            script=self._running(script),
             classes=self.classes(),
             label=address(label),
             targets=as_matrix(targets),
@@ -115,8 +117,8 @@ class NetworkEntries(LearnerEntries):
     def _inputs(self, row: Matrix) -> Inputs:
         return Inputs(row.address, row_stride=0, column_stride=self.dtype.itemsize)
 
-    def _script(self, plan: Plan, job: Job) -> Callee:
-        """The job is one slice."""
+    def _script(self, plan: Plan, job: Job) -> NDArray[np.int64]:
+        """The words of a `networks.Script`. The job is one slice."""
         self.kept.append(plan)
         rows = job.rows
         only = Slice(0, 0, 0, rows, rows, 0, 1, 1, 1, 1, targets=rows, piece_start=0, piece_steps=WHOLE, continues=0)
@@ -125,8 +127,10 @@ class NetworkEntries(LearnerEntries):
         calls = self.constants(
             [(*self.callee(call), call.takes_task) for phase in plan.phases for call in phase], np.int64
         )
-        self._last_script = self.constants(words(networks.Script(task, address(calls), len(calls))), np.int64)
-        return Callee(networks.run_script(self.real).address, address(self._last_script))
+        return self.constants(words(networks.Script(task, address(calls), len(calls))), np.int64)
+
+    def _running(self, script: NDArray[np.int64]) -> Callee:
+        return Callee(networks.run_script(self.real).address, address(script))
 
     def _rates(self, descent: Descent, steps_done: int) -> networks.Rates:
         """Up to the step from which they stay the same, as Adam's do once its corrections have faded."""

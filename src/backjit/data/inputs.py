@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from backjit.data.arrays import READABLE, as_numbers, as_readable
+from backjit.data.arrays import CHUNK, READABLE, as_numbers, as_readable
 from backjit.data.chunks import NO_CHUNKS
 from backjit.data.frames import Columns, as_frame, as_scipy_if_sparse, column_names, each_in_order, in_order
 from backjit.data.gpu_arrays import as_gpu_rows
 from backjit.data.sequences import as_sequences, is_ragged
 from backjit.data.sparse import Rows, as_sparse_rows, is_sparse
 from backjit.layers.base import Shape
+from backjit.utils.limits import SURELY_FITS
+
+ROWS_TO_TURN = 64
 
 
 def as_shaped_inputs(X: Any) -> tuple[Rows, Shape]:
@@ -64,6 +67,17 @@ def as_inputs(X: Any, width: int | None = None, columns: Columns = None, input_s
         raise ValueError(f"X has the shape {array.shape} of one image or sequence: pass X[None]")
     check_shape(array.shape, width)
     return as_readable(array)
+
+
+def in_row_order(X: Rows) -> Rows:
+    """For training. A frame lies by columns, so each number of a shuffled row would be a cache miss of its own."""
+    if not isinstance(X, np.ndarray) or abs(X.strides[0]) >= abs(X.strides[1]) or X.nbytes > SURELY_FITS:
+        return X
+    copy = np.empty(X.shape, X.dtype)
+    step = max(ROWS_TO_TURN, CHUNK // X.shape[1])
+    for start in range(0, len(X), step):  # a block at a time stays in the cache
+        copy[start : start + step] = X[start : start + step]
+    return copy
 
 
 def _is_shaped(shape: Shape, input_shapes: Sequence[Shape]) -> bool:

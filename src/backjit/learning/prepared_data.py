@@ -10,6 +10,7 @@ from backjit.data.arrays import as_finite
 from backjit.data.dataset import Dataset, make_dataset, require_finite_rows
 from backjit.data.folds import Fold, Split, in_validation
 from backjit.data.forecasting import are_windows
+from backjit.data.inputs import in_row_order
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import TargetSpec
 from backjit.data.weighting import Weighting, find_weighting
@@ -38,7 +39,7 @@ def prepare_data(
 ) -> PreparedData:
     """`options.validation` is a fold, a split, or arrays whose X goes through `read`. A model brings its weighting."""
     dtype = np.dtype(options.dtype)
-    training = make_dataset(inputs, y, spec, dtype, options.sample_weight, rows=options.rows)
+    training = make_dataset(in_row_order(inputs), y, spec, dtype, options.sample_weight, rows=options.rows)
     as_given = [training]
     validation = None
     channels = next((shape[1] for shape in row_shapes if len(shape) == 2), 0)

@@ -1,6 +1,6 @@
 """Predicting from sequences whose steps come a few at a time."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,9 @@ class Stream:
     def reset(self) -> None:
         """Forget the steps so far. The next call may have any number of rows."""
         self._predictor.has_begun = False
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a stream cannot be pickled or copied: do that to its model, and call stream() on the result")
 
 
 class _CarryingPredictor:

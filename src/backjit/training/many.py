@@ -12,7 +12,7 @@ import numpy as np
 
 from backjit.data.dataset import Dataset
 from backjit.data.frames import column_names
-from backjit.data.inputs import as_shaped_inputs
+from backjit.data.inputs import as_shaped_inputs, in_row_order
 from backjit.data.sequences import Sequences
 from backjit.data.sparse import SparseRows
 from backjit.distributed.ranks import communicating
@@ -95,6 +95,7 @@ def network_options(keywords: Mapping[str, Any]) -> NetworkOptions:
 def train_sweep(sweep: Sweep, numbers: Sequence[int], comm: Communicator, progress: Progress) -> list[Outcome]:
     """The outcomes of the runs of these numbers."""
     inputs, input_shape = as_shaped_inputs(sweep.X)
+    inputs = in_row_order(inputs)  # once, for all the runs
     columns = column_names(sweep.X)
     one_at_a_time = len(numbers) == 1 or comm.size > 1
     size = 0
