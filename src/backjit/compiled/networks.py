@@ -160,7 +160,8 @@ class StreamEntries(NetworkEntries):
         starts = address(self.constants([0, 1], np.int64))
         inputs = Inputs(reader.row.address, source.dtype.itemsize, source.dtype.itemsize, row_starts=starts)
         job = Job(1, 1, inputs, address(results), lengths=address(self.constants([1], np.int64)), target_starts=starts)
-        arguments = networks.Forward(reader, self._script(plan, job), as_matrix(results), self.outputs, form.tokens)
+        script = self._running(self._script(plan, job))
+        arguments = networks.Forward(reader, script, as_matrix(results), self.outputs, form.tokens)
         return self.callee(Call(networks.step(self.real, bool(form.tokens)), arguments))
 
     def _find_refusals(self) -> Refusals:

@@ -1,6 +1,5 @@
 """How Numba sees a kernel. Its methods check the arrays and call an entry, so the user's code compiles little."""
 
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -105,7 +104,7 @@ def _operand(array: Any) -> Operand:
     return Operand(types.int64(array.ctypes.data), int(array.itemsize == 8), array.strides[-1], array.strides[0])
 
 
-@helper
+@register_jitable(inline="always")  # a call would keep Numba from dropping the arrays' reference counts
 def _raise_for(status: int) -> None:
     if status == BAD_ROW:
         raise ValueError("x has NaN or infinity, or numbers so large that the model's sums overflow")
@@ -124,9 +123,6 @@ def _raise_for(status: int) -> None:
         raise DivergenceError(
             "training diverged in this update, and the kernel's weights are spoilt. Try a lower rate."
         )
-
-
-_raise_inline = register_jitable(inline="always")(FunctionType(_raise_for.__code__, globals()))
 
 
 def _require_floats(name: str, array: Any, ndim: int, is_written: bool = False) -> None:
@@ -205,7 +201,7 @@ def _update(net: Any, x: Any, target: Any) -> Any:
             raise LengthError("(x, target)", found, needed)
         status = ask_update(_callee(table, UPDATE), request)
         if status:
-            _raise_inline(status)
+            _raise_for(status)
 
     return update
 
