@@ -156,7 +156,7 @@ def test_bad_input_is_named_and_changes_nothing():
             ValueError,
             r"\(19, 3\)\), but this kernel needs \(19, \(3, 19",
         ),
-        (lambda: net.forward(X[0] * np.nan, out), ValueError, "NaN or infinity"),
+        (lambda: numba.njit(lambda net, x: net.predict(x))(net, X[0]), TypingError, r"call net.forward\(x, out\)"),
         (lambda: net.update(X[0] * np.inf, 1), ValueError, "NaN or infinity"),
         (lambda: net.update(X[0], 3), ValueError, "not among the classes"),
         (lambda: net.update(X[0], out), ValueError, r"needs \(19, 1\)"),
@@ -171,6 +171,41 @@ def test_bad_input_is_named_and_changes_nothing():
             call()
     assert np.isnan(out).all()
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(net)).model().predict_proba(X), model.predict_proba(X))
+
+
+@pytest.mark.parametrize("train", [fit, bj.train_perceptron])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 3e38])
+def test_a_row_that_is_not_finite_gives_nan_and_spares_the_others_in_prange(train, bad):
+    model = train(X, Y, scaling=None)
+    rows = X.copy()
+    rows[10] = bad * np.sign(model.weights[0][0][:, 0])
+    scores, slopes = answers_in_parallel(model.kernel(), rows)
+    assert np.isnan(scores[10]).all()
+    others = np.arange(len(X)) != 10
+    assert_close(scores[others], model.decision_function(X[others]), 1e-5)
+    assert_close(slopes[others], model.jacobian(X[others]), 1e-5)
+
+
+@numba.njit(parallel=True)
+def answers_in_parallel(net, rows):
+    scores = np.zeros((len(rows), net.outputs))
+    slopes = np.zeros((len(rows), net.outputs, net.inputs))
+    for row in numba.prange(len(rows)):
+        net.forward(rows[row], scores[row])
+        net.jacobian(rows[row], slopes[row])
+    return scores, slopes
+
+
+def test_a_recurrent_kernel_works_again_after_an_overflow_and_a_reset():
+    steps = X[:, :18].reshape(-1, 2, 9)
+    model = fit(steps, Y, [bj.RNN(8, "relu"), bj.Dense(3)])
+    net, out = model.kernel(), np.zeros(3)
+    with pytest.raises(ValueError, match="overflow"):
+        net.forward(3e38 * np.sign(model.weights[0][0][:, 0]), out)
+    net.reset()
+    for step in steps[0]:
+        net.forward(step, out)
+    assert_close(out, model.decision_function(steps[:1])[0], 1e-5)
 
 
 def test_other_models_are_refused_by_name():

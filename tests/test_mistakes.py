@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import backjit as bj
+from backjit.utils.notices import say_once
 from tests.helpers import blobs, fit, python
 
 X, Y = blobs()
@@ -52,3 +53,11 @@ def test_a_missing_extra_is_named():
                 use()
     """
     python(code)
+
+
+def test_targets_far_from_one_are_mentioned(caplog):
+    rows = np.linspace(-1, 1, 50)[:, None]
+    say_once.cache_clear()
+    for size, is_mentioned in ((1, False), (600, True)):
+        bj.train([bj.Dense(1)], rows, size + rows, loss="squared", epochs=1)
+        assert ("Standardise y" in caplog.text) == is_mentioned

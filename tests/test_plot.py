@@ -117,3 +117,9 @@ def test_a_very_long_history_is_a_line_of_means_in_a_band():
     mistakes = model.history["mistakes"]
     assert (len(means), np.mean(means)) == (200, pytest.approx(np.mean(mistakes)))
     assert np.ptp(band.get_paths()[0].vertices[:, 1]) == np.ptp(mistakes)
+
+
+def test_an_ensembles_weights_are_not_given_the_names_of_raw_columns():
+    frame = pd.DataFrame({"colour": np.where(Y, "red", "blue"), "age": X[:, 0]})
+    ax = bj.plot.weights(bj.train_mlp(frame, Y, epochs=1))
+    assert not {label.get_text() for label in ax.get_xticklabels()} & set(frame.columns)

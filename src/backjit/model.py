@@ -15,7 +15,7 @@ from backjit.distributed.ranks import communicating
 from backjit.errors import DeviceError, needing_extra
 from backjit.graph.parameters import Weights
 from backjit.layers import Layer
-from backjit.learning import assembly, inspection, jacobians, online, predictions
+from backjit.learning import inspection, jacobians, online, predictions, resuming
 from backjit.learning.fine_tuning import assemble_fine_tuning, fine_tuning_options
 from backjit.learning.importances import Importances, of_learner
 from backjit.learning.learner import Learner
@@ -140,7 +140,8 @@ class Model:
         """(rows, outputs, inputs): the exact derivatives of `decision_function` in the raw inputs.
 
         An image's or a sequence's inputs have the shape that they have in `X`, and a list of sequences gives a list.
-        A net that ends in steps has (output steps, outputs) in place of the outputs.
+        A net that ends in steps has (output steps, outputs) in place of the outputs. A frame's inputs are in the order
+        of `columns`.
         """
         return self._versions.read(jacobians.jacobian, X)
 
@@ -213,8 +214,7 @@ class Model:
             frozen: The first so many of `layers` do not learn, and cost no backward work. Their batch norms keep their
                 running statistics, and use them.
             keywords: Those of `train`, with its defaults. But `loss`, `truncate`, `dtype`, `device` and `threads` are
-                by
-                default the model's own.
+                by default the model's own.
         """
         old = self._versions.read(lambda state: state.copy())
         progress = keywords.pop("progress", "auto")
@@ -262,7 +262,7 @@ class Model:
 
     @staticmethod
     def _resumed(state: Any, X: Any, y: Any, options: TrainingOptions, comm: Communicator, progress: Progress) -> Any:
-        [learner] = assembly.resume([state], X, y, [options], comm, progress)
+        [learner] = resuming.resume([state], X, y, [options], comm, progress)
         return learner
 
     @staticmethod

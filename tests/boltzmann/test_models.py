@@ -175,3 +175,8 @@ def test_validation_rows_may_come_in_a_pair_and_are_checked_by_name():
     labels = np.arange(90) % 2
     with pytest.raises(ValueError, match=r"in validation, X at .* from 0 to 1"):
         bj.train_rbm(X, 3, epochs=1).fine_tune(X, labels, validation=(2 * X, labels))
+
+
+def test_a_column_of_labels_fine_tunes_as_flat_ones_do():
+    machine, y = bj.train_rbm(X, 4, epochs=1), np.arange(len(X)) % 3
+    assert_same_bits(machine.fine_tune(X, y[:, None], epochs=1), machine.fine_tune(X, y, epochs=1))

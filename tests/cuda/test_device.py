@@ -4,6 +4,7 @@ import math
 import pickle
 import sys
 from dataclasses import dataclass
+from functools import partialmethod
 from types import SimpleNamespace
 
 import numpy as np
@@ -29,6 +30,7 @@ except bj.DeviceError as error:
     pytest.skip(str(error), allow_module_level=True)
 
 from backjit.cuda.card import Card
+from backjit.cuda.feed import Feed
 from backjit.cuda.lowering.products import Product
 from backjit.cuda.programs import Persistent
 from backjit.cuda.tuning import TILES, TUNING
@@ -415,6 +417,20 @@ def test_many_nets_share_one_grid(shared, monkeypatch):
     assert isinstance(failure, bj.DivergenceError)
     for model, expected in zip(models, alone, strict=True):
         assert_same_bits(model, expected)
+
+
+def test_many_nets_keep_their_labels_where_the_card_holds_only_some_rows(monkeypatch):
+    rows, y = blobs(400, 5, 3)
+    runs = [{"seed": seed, "rows": np.arange(400) // 6 == 20 + seed} for seed in range(2)]
+    shared = {"loss": "cross_entropy", "epochs": 1, "batch_size": 3, "device": "cuda"}
+    alone = [bj.train(LAYERS, rows, y, **shared, **run) for run in runs]
+    monkeypatch.setattr(Feed, "load", partialmethod(load_as_if_too_large, Feed.load))
+    for model, expected in zip(bj.train_many(LAYERS, rows, y, runs, **shared), alone, strict=True):
+        assert_same_bits(model, expected)
+
+
+def load_as_if_too_large(feed, load, data, rows_wanted):
+    load(feed, data, rows_wanted=0)
 
 
 SWISH = bj.CustomActivation(

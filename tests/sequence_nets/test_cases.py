@@ -359,3 +359,30 @@ def test_the_channels_of_frames_go_by_name(lengths, tmp_path):
     assert np.array_equal(bj.load(tmp_path / "model").predict(mixed[::-1]), clean.predict(frames[::-1]))
     with pytest.raises(ValueError, match="lacks"):
         found.predict([frames[0].rename(columns={"heat": "cold"})])
+
+
+def test_one_window_of_one_channel_is_not_taken_for_many_steps():
+    windows, y = bj.sliding_windows(np.sin(np.arange(60)), 8)
+    model = bj.train([bj.GRU(3), bj.Dense(1)], windows, y, loss="squared", epochs=1)
+    for predictor in (model, model.stream()):
+        with pytest.raises(ValueError, match=r"shape \(8, 1\), which could be one sequence"):
+            predictor.predict(windows[0])
+    assert model.predict([windows[0]]) == model.predict(windows[:1])
+    assert model.predict(np.array(windows[0])[:, None]).shape == (8,)
+
+
+def test_a_frames_windows_keep_its_names():
+    frame = pd.DataFrame({"a": np.sin(np.arange(60)), "b": np.cos(np.arange(60))})
+    windows, y = bj.sliding_windows(frame, 8)
+    model = bj.train([bj.GRU(3), bj.Dense(2)], windows[:40], y[:40], loss="squared", epochs=1)
+    assert model.columns == ("a", "b")
+    expected = model.predict(np.array(windows))
+    swapped = frame[["b", "a"]]
+    np.testing.assert_array_equal(model.predict(bj.sliding_windows(swapped, 8)[0]), expected)
+    np.testing.assert_array_equal(model.predict([swapped[:8]]), expected[:1])
+    assert type(2 * windows) is type(windows[..., ::-1]) is np.ndarray
+
+
+def test_a_stream_says_why_it_does_not_pickle():
+    with pytest.raises(TypeError, match="do that to its model"):
+        pickle.dumps(bj.train(LAST, X, Y, loss="cross_entropy", epochs=0).stream())

@@ -227,3 +227,18 @@ def test_errors(y, options, words):
 def test_a_huge_rate_diverges():
     with pytest.raises(bj.DivergenceError):
         quick(X, Y, optimizer=bj.Adam(1e6))
+
+
+def test_every_call_takes_the_targets_that_training_takes():
+    rows, y = make_multilabel_classification(80, 6, random_state=0)
+    by_dense, by_sparse = (bj.train_mlp(rows, y, epochs=1).update(rows, held) for held in (y, sparse.csr_array(y)))
+    assert_same_bits(by_dense, by_sparse)
+    assert by_sparse.score(rows, sparse.csr_array(y)) == by_dense.score(rows, y)
+    assert by_sparse.gradients(rows, sparse.csr_array(y))[0] == by_dense.gradients(rows, y)[0]
+
+
+def test_resume_keeps_a_members_number_and_explains_a_share_for_validation():
+    model = bj.train_mlp(X, Y, epochs=1, ensemble=2)
+    assert model.members[1].resume(X, Y, 1).member == 1
+    with pytest.raises(ValueError, match="resume takes validation if, and only if"):
+        model.resume(X, Y, 1, validation=0.2)

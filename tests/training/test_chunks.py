@@ -170,3 +170,9 @@ def test_an_error_in_the_function_reaches_the_caller_and_leaves_the_model():
     with pytest.raises(KeyError, match="gone"):
         model.resume(failing, None, 1)
     assert_same_bits(model, fit(X, Y))
+
+
+def test_a_model_of_sparse_rows_resumes_on_dense_chunks_while_its_scaling_settles():
+    rows, y = blobs(2000)
+    model = fit(sparse.csr_array(rows[:20]), y[:20], epochs=0, scaling="standard")
+    assert model.resume(lambda: [(rows, y)], None, 4).score(rows, y) > 0.9

@@ -109,3 +109,10 @@ def test_initial_weights_bring_their_scaling():
     with pytest.raises(ValueError, match="fine_tune"):
         fit(RAW, Y, LAYERS, initial_weights=old.weights)
     assert type(pickle.loads(pickle.dumps(old.weights))[0]) is tuple
+
+
+def test_a_head_that_ends_in_a_norm_starts_afresh_for_other_classes():
+    old = fit(X, Y, [*LAYERS, bj.BatchNorm()])
+    new = old.fine_tune(X, Y + 10, epochs=0)
+    np.testing.assert_array_equal(new.weights[0][0], old.weights[0][0])
+    assert not new.weights[1][1].any()

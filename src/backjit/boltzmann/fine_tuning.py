@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.data.arrays import as_array
 from backjit.data.dataset import make_dataset
 from backjit.data.folds import in_validation
 from backjit.data.frames import column_names
@@ -22,8 +21,7 @@ from backjit.learning.progress import showing_progress
 from backjit.model import Model
 from backjit.optimizers import Adam
 from backjit.storage.checkpoints import checkpoint_file
-from backjit.tables.tasks import is_categorical
-from backjit.tables.training import spec_for_task, task_of, usual_loss
+from backjit.tables.tasks import as_targets, is_categorical, spec_for_task, task_of, usual_loss
 from backjit.training.network import train
 from backjit.utils.communicator import Communicator
 from backjit.utils.keywords import refuse_unknown
@@ -46,10 +44,8 @@ def fine_tune(learners: Sequence[MachineLearner], X: Any, y: Any, task: str, key
         showing_progress(keywords.pop("progress", "auto"), comm) as bar,
     ):
         options = NetworkOptions(layers=(), as_model=Model, **keywords)
-        inputs = first.inputs.read(X)
-        if first.inputs.must_densify(inputs):
-            raise TypeError("X is sparse, but this model was trained on dense rows: pass X.toarray()")
-        targets = as_array("y", y)
+        inputs = first.inputs.read_for_training(X)
+        targets = as_targets(y)
         task = task_of(task, options.loss, options.classes, any(comm.gather(is_categorical(y))), targets.ndim)
         spec = spec_for_task(task, options.loss, options.classes, comm, targets)
         weights = [learner.weights()[0][:2] for learner in learners]
@@ -71,7 +67,7 @@ def fine_tune(learners: Sequence[MachineLearner], X: Any, y: Any, task: str, key
             share = spread / LEAST_SPREAD
             options = replace(options, optimizer=Adam(Adam().rate * share, eps=Adam().eps * share**2))  # type: ignore[operator]
         columns = first.metadata.columns or column_names(X)
-        return Model(train_best(assemble_network(inputs, (), columns, y, options, comm), options.threads, bar))
+        return Model(train_best(assemble_network(inputs, (), columns, targets, options, comm), options.threads, bar))
 
 
 def _head(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from backjit.boltzmann.fine_tuning import fine_tune
 from backjit.boltzmann.layerwise import as_validation, features_above, options_above
 from backjit.distributed.ranks import communicating
-from backjit.learning import assembly, inspection, online
+from backjit.learning import inspection, online, resuming
 from backjit.learning.boltzmann import generating, likelihood
 from backjit.learning.boltzmann.learner import MachineLearner
 from backjit.learning.boltzmann.stack import Stack, features
@@ -170,5 +170,5 @@ def _resume(state: State, X: Any, options: TrainingOptions, comm: Communicator, 
     for learner in state.learners:
         if resumed:
             X, options = options_above(resumed[-1], X, options)
-        resumed += assembly.resume([learner], X, None, [options], comm, progress)
+        resumed += resuming.resume([learner], X, None, [options], comm, progress)
     return replace(state, learners=tuple(resumed)) if isinstance(state, Stack) else resumed[0]

@@ -52,7 +52,10 @@ class Kernel[Face]:
         self._numba_type_ = KernelType(refusals, entries.inlined_update)
 
     def forward(self, x: Any, out: Any) -> None:
-        """Write what `decision_function` gives for one raw row. For a recurrent net, x is the next step."""
+        """Write what `decision_function` gives for one raw row, to rounding.
+
+        A row that has NaN or infinity gives NaN. For a recurrent net, x is the next step, and must be finite.
+        """
         self._call("forward", x, out)
 
     def jacobian(self, x: Any, out: Any) -> None:

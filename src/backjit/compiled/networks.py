@@ -20,12 +20,12 @@ from backjit.graph.network import Network
 from backjit.graph.slices import WHOLE
 from backjit.graph.step import training_step
 from backjit.learning.divergence import ON_THE_WAY
+from backjit.learning.fast_update import LARGEST_TARGET
 from backjit.learning.network_learner import NetworkLearner
 
 MOST_JACOBIAN_NUMBERS = 1 << 24
 MOST_RATES = 1 << 20
 """A rate that never stops changing is worked out for this many steps."""
-LARGEST_TARGET = 1e18
 
 
 class NetworkEntries(LearnerEntries):

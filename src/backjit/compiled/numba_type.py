@@ -23,6 +23,7 @@ from backjit.compiler.cache import source_digest
 from backjit.cpu.calls import Callee
 from backjit.cpu.entries.requests import (
     BAD_ROW,
+    BAD_STEP,
     BAD_TARGET,
     BAD_TOKEN,
     DIVERGED,
@@ -106,7 +107,7 @@ def _operand(array: Any) -> Operand:
 
 @register_jitable(inline="always")  # a call would keep Numba from dropping the arrays' reference counts
 def _raise_for(status: int) -> None:
-    if status == BAD_ROW:
+    if status == BAD_ROW or status == BAD_STEP:  # noqa: SIM109
         raise ValueError("x has NaN or infinity, or numbers so large that the model's sums overflow")
     if status == BAD_TOKEN:
         raise ValueError("x must be a token: a whole number from 0, below the number that the Embedding has")
@@ -116,8 +117,8 @@ def _raise_for(status: int) -> None:
         raise ValueError("target is not among the classes. A kernel cannot grow an output: name all in classes=")
     if status == OUT_OF_RATES:
         raise ValueError(
-            "the schedule has brought the rate to 0, or has gone past the 1,048,576 steps that a kernel works out "
-            "ahead: give it a final rate above 0, or go on with net.model().kernel()"
+            "the schedule has no more rates. If it has brought the rate to 0, train with a final rate above 0. If it "
+            "has gone past the 1,048,576 steps that a kernel works out ahead, go on with net.model().kernel()"
         )
     if status == DIVERGED:
         raise DivergenceError(
@@ -137,7 +138,8 @@ def _require_method(net: KernelType, name: str) -> None:
         raise TypingError(f"this kernel has no {name}: {reason}")
 
 
-# An exception inside `prange` may never reach the caller, so a call that fails also fills `out` with NaN.
+# Inside `prange`, an exception ends its thread's loop and may never reach the caller. So where nothing learns from a
+# row that is not finite, its answer is NaN, and the other rows get theirs.
 
 
 @overload_method(KernelType, "forward", jit_options=INLINED)
@@ -155,7 +157,8 @@ def _forward(net: Any, x: Any, out: Any) -> Any:
         status = ask(_callee(table, FORWARD), Request(_operand(x), _operand(out), 0))
         if status:
             _spoil(_operand(out), 1, len(out))
-            _raise_for(status)
+            if status != BAD_ROW:
+                _raise_for(status)
 
     return forward
 
@@ -173,10 +176,8 @@ def _jacobian(net: Any, x: Any, out: Any) -> Any:
         if found != needed:
             _spoil(_operand(out), out.shape[0], out.shape[1])
             raise LengthError("(x, out)", found, needed)
-        status = ask(_callee(table, JACOBIAN), Request(_operand(x), _operand(out), 0))
-        if status:
+        if ask(_callee(table, JACOBIAN), Request(_operand(x), _operand(out), 0)):
             _spoil(_operand(out), out.shape[0], out.shape[1])
-            _raise_for(status)
 
     return jacobian
 
@@ -225,6 +226,16 @@ def _reset(net: Any) -> Any:
         ask(_callee(net._table, FORWARD), Request(Operand(0, 0, 0, 0), Operand(0, 0, 0, 0), 0))
 
     return reset
+
+
+def _point_to_forward(name: str) -> None:
+    @overload_method(KernelType, name)
+    def refuse(net: Any, x: Any) -> Any:
+        raise TypingError(f"a kernel has no {name}: call net.forward(x, out), which writes one row's scores")
+
+
+for _name in ("predict", "predict_proba", "decision_function"):
+    _point_to_forward(_name)
 
 
 def _add_length(name: str, place: int) -> None:

@@ -4,9 +4,9 @@ from typing import Any, cast
 
 from backjit.activations import identity
 from backjit.compiler.randomness import layer_key
+from backjit.cuda.buffers import blocks_for
 from backjit.cuda.card import Launch
 from backjit.cuda.chains import Learning, room_for
-from backjit.cuda.feed import blocks_for
 from backjit.cuda.kernels import boltzmann
 from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE
 from backjit.cuda.kernels.rows import Job, Source

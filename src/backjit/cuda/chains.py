@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.cuda.buffers import Buffer, blocks_for
 from backjit.cuda.card import Array, Launch
-from backjit.cuda.feed import Buffer, blocks_for
 from backjit.cuda.jit import Kernel
 from backjit.cuda.kernels import branches, full_gradient, scores, timelines
 from backjit.cuda.kernels.rows import Job, Source

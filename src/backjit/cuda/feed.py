@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.cuda.buffers import Buffer, Table, blocks_for, column_ranges
 from backjit.cuda.card import Array, Card, Launch, card_holding, open_card
 from backjit.cuda.kernels.rows import Inputs, Job, Source, copy_rows
 from backjit.cuda.tuning import TUNING
@@ -19,49 +20,6 @@ from backjit.graph.engines import Setup
 from backjit.graph.slices import ROWS, START
 
 SAMPLED_ENTRIES = 4096
-SMALL_TABLE = 4096
-"""In bytes."""
-
-
-def blocks_for(card: Card, count: int) -> int:
-    """Enough blocks to give each thread an element, or to fill the card."""
-    return max(1, min(-(-count // TUNING.block), 16 * card.processors))
-
-
-def column_ranges(card: Card) -> int:
-    """The blocks that share out a sparse gradient."""
-    return 2 * card.processors
-
-
-class Buffer:
-    """An array on the card that grows when it must. It keeps its place otherwise, so that graphs stay valid."""
-
-    def __init__(self, card: Card, dtype: Any) -> None:
-        self._card = card
-        self.array = card.empty(1, dtype)
-
-    def hold(self, size: int) -> Array:
-        if size > self.array.size:
-            self.array = self._card.empty(size, self.array.dtype)
-        return self.array
-
-    def fill(self, host: NDArray[Any]) -> Array:
-        self._card.write(self.hold(host.size), host)
-        return self.array
-
-
-class Table(Buffer):
-    """A buffer that no kernel writes. So a small one need not be sent again with the numbers that it already has."""
-
-    _content: bytes | None = None
-
-    def fill(self, host: NDArray[Any]) -> Array:
-        content = host.tobytes() if host.nbytes <= SMALL_TABLE else None
-        if content is None or content != self._content:
-            self._content = None
-            super().fill(host)
-            self._content = content
-        return self.array
 
 
 @cache
@@ -115,6 +73,11 @@ class Feed:
                 self.chunk_rows = int(max(1, room / 2 * len(X) / size))
         self._whole = self._load(X, data.targets, data.row_weights) if stays else None
         self.data = data
+
+    @property
+    def holds_all_rows(self) -> bool:
+        """Else each job brings its own rows, and numbers them anew."""
+        return self._whole is not None
 
     def job(self, order: NDArray[np.int64]) -> Job:
         """A job whose places are those of `order`, which has at most `chunk_rows`, or one slice."""

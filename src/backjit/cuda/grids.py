@@ -59,7 +59,7 @@ def _learn_in_grid(jobs: list[EpochJob]) -> bool:
     batch_size = min(batch_size, rows)
     resident = Persistent.states_that_fit(net, feed.source, batch_size)
     slices = slice_table(epochs, rows, batch_size, batch_size)
-    if resident is None or feed.chunk_rows < len(jobs) * orders.size:
+    if resident is None or not feed.holds_all_rows:
         return False
     with card:
         optimizer_state = card.empty(len(jobs) * size, setup.dtype)

@@ -41,12 +41,12 @@ class Kernel:
     def __init__(self, function: Callable[..., None], threads: int, constants: tuple[object, ...]) -> None:
         self.threads = threads
         self.constants = constants
-        self.bounds = threads, 1  # without the 1, ptxas spills to make room for more blocks
         if SIMULATED:
             self.dispatcher = cuda.jit(function)
         else:
             cache = _Cache(function, constants)
-            self.dispatcher = cuda.jit(launch_bounds=self.bounds)(function)
+            # Without the 1, ptxas spills to make room for more blocks.
+            self.dispatcher = cuda.jit(launch_bounds=(threads, 1))(function)
             self.dispatcher._cache = cache
 
 

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from backjit.cuda.buffers import Buffer, blocks_for
 from backjit.cuda.card import Launch
 from backjit.cuda.engine import CudaEngine
-from backjit.cuda.feed import Buffer, Feed, blocks_for
+from backjit.cuda.feed import Feed
 from backjit.cuda.kernels import perceptron_rule as kernels
 from backjit.cuda.layout import Layout
 from backjit.cuda.programs import Net

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backjit.activations import Nonlinearity
+from backjit.cuda.buffers import Buffer, Table
 from backjit.cuda.card import Array, Card, Launch
-from backjit.cuda.feed import Buffer, Table
 from backjit.cuda.kernels import persistent
 from backjit.cuda.kernels.rows import Job, Source
 from backjit.cuda.layout import Layout

@@ -43,7 +43,8 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     except ValueError as error:
         raise ValueError(f"{name} must have rows of one length") from error
     if array.ndim == 0:
-        raise TypeError(f"{name} must be an array, not {value!r:.80}")
+        advice = f". If it is one row, pass [{name}]" if isinstance(value, dict) else ""
+        raise TypeError(f"{name} must be an array, not {value!r:.80}{advice}")
     # NumPy turns a list's numbers into text if any item is text. Keep them apart.
     return np.asarray(value, object) if array.dtype.kind in "US" and isinstance(value, list | tuple) else array
 

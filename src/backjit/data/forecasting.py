@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from backjit.data.arrays import as_numbers
+from backjit.data.frames import column_names, named_windows
 from backjit.data.sequences import Sequences
 from backjit.utils.arguments import whole_number
 
@@ -19,7 +20,7 @@ def sliding_windows(series: Any, length: int, horizon: int = 1) -> tuple[NDArray
     A fraction for `validation` holds out the latest of these windows, so that the past predicts the future.
 
     Args:
-        series: (steps,) or (steps, channels), with the oldest step first.
+        series: (steps,) or (steps, channels), with the oldest step first. A frame's windows keep its column names.
 
     Returns:
         X of (windows, length, channels), and y of (windows, horizon·channels), or of (windows,) for one number.
@@ -36,7 +37,7 @@ def sliding_windows(series: Any, length: int, horizon: int = 1) -> tuple[NDArray
     both = sliding_window_view(steps.ravel(), (length + horizon) * channels)[::channels]
     X = both[:, : length * channels].reshape(-1, length, channels)
     y = both[:, length * channels :]
-    return X, y[:, 0] if y.shape[1] == 1 else y
+    return named_windows(X, column_names(series)), y[:, 0] if y.shape[1] == 1 else y
 
 
 def are_windows(X: Any, channels: int) -> bool:

@@ -30,6 +30,27 @@ class Records:
         return np.fromiter(cells, object, self.shape[0] * self.shape[1]).reshape(self.shape)
 
 
+class NamedWindows(np.ndarray[Any, Any]):
+    """(windows, steps, channels), cut from a frame. Only a choice of whole windows keeps the channels' names."""
+
+    names: Columns = None
+
+    def __getitem__(self, index: Any) -> Any:
+        part = np.asarray(self)[index]
+        return named_windows(part, self.names) if not isinstance(index, tuple) and np.ndim(part) == 3 else part
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+
+def named_windows(windows: NDArray[Any], names: Columns) -> NDArray[Any]:
+    if names is None:
+        return windows
+    named = windows.view(NamedWindows)
+    named.names = names
+    return named
+
+
 def as_frame(X: Any) -> Any:
     """Something with `columns` and `shape` that NumPy can convert, or None if `X` has no named columns."""
     if isinstance(X, list | tuple):
@@ -46,6 +67,8 @@ def as_frame(X: Any) -> Any:
 
 def column_names(X: Any) -> Columns:
     """Those of a frame, or of the first in a list of sequences, if they tell its columns apart."""
+    if isinstance(X, NamedWindows):
+        return X.names
     frame = as_frame(X[0] if _lists_frames(X) else X)
     names = () if frame is None else names_of(frame)
     return names if names and len(set(names)) == len(names) else None
@@ -59,8 +82,10 @@ def names_of(frame: Any) -> tuple[Hashable, ...]:
 def in_order(frame: Any, columns: tuple[Hashable, ...]) -> Any:
     """The frame's columns of these names."""
     found = names_of(frame)
-    if found == columns:
-        return frame
+    return frame if found == columns else getattr(frame, "iloc", frame)[:, _places_of(columns, found)]
+
+
+def _places_of(columns: tuple[Hashable, ...], found: tuple[Hashable, ...]) -> list[Any]:
     places: dict[Hashable, int | None] = {}
     for place, name in enumerate(found):
         places[name] = None if name in places else place
@@ -69,11 +94,13 @@ def in_order(frame: Any, columns: tuple[Hashable, ...]) -> Any:
         raise ValueError(f"X has {len(found)} columns, and of the {len(columns)} in use it lacks {missing!r:.200}")
     if twice := [name for name in wanted if places[name] is None]:
         raise ValueError(f"X has more than one column named {twice[0]!r:.80}")
-    return getattr(frame, "iloc", frame)[:, [places[name] for name in wanted]]
+    return [places[name] for name in wanted]
 
 
 def each_in_order(X: Any, columns: Columns) -> Any:
-    """A list of frames, each with its columns of these names. Anything else is returned as it is."""
+    """A list of frames, or a frame's windows, with the columns of these names. Anything else is returned as it is."""
+    if columns and isinstance(X, NamedWindows) and X.names and X.names != columns:
+        return X[..., _places_of(columns, X.names)]
     if columns is None or not _lists_frames(X):
         return X
     return [in_order(frame, columns) if hasattr(frame, "columns") else frame for frame in X]

@@ -87,9 +87,9 @@ def _is_shaped(shape: Shape, input_shapes: Sequence[Shape]) -> bool:
     if not any(
         input_shape in (shape[1:], (*shape[1:], 1)) or shape[1:] == (*input_shape, 1) for input_shape in input_shapes
     ):
-        raise ValueError(
-            f"X has rows of shape {shape[1:]}, but the model takes {next(filter(None, reversed(input_shapes)))}"
-        )
+        takes = next(filter(None, reversed(input_shapes)))
+        advice = ". If it is one image, pass [X]" if shape == takes else ""
+        raise ValueError(f"X has rows of shape {shape[1:]}, but the model takes {takes}{advice}")
     return True
 
 

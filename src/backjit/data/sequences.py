@@ -117,10 +117,16 @@ class SequenceForm(NamedTuple):
         if not len(sequences.steps):  # with no step, nothing tells the channels
             sequences = replace(sequences, steps=np.zeros((0, self.channels), np.float32))
         if sequences.shape[1] != self.channels:
-            takes = "tokens, which have no channels" if self.tokens else f"{self.channels}"
+            takes = "tokens, which have no channels" if self.tokens else f"{self.channels} channels"
             hint = AXES if sequences.has_channels else "If X is one sequence, pass [X]"
             found = f"{sequences.lengths[0]} steps of {sequences.shape[1]} channels"
             raise ValueError(f"X has sequences such as one with {found}, but the model takes {takes}. {hint}")
+        is_column = sequences.is_array and not sequences.has_channels and sequences.lengths[0] == 1 < len(sequences)
+        if is_column and sequences is not X and not self.tokens:
+            raise ValueError(
+                f"X has the shape ({len(sequences)}, 1), which could be one sequence, or a step of each of many: "
+                "pass [X] for one, or np.array(X)[:, None] for many"
+            )
         if self.length and (differs := sequences.lengths != self.length).any():
             row = differs.argmax()
             raise ValueError(

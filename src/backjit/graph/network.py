@@ -156,16 +156,15 @@ def make_network(
     loss: LossChoice,
     input_shape: Shape = (),
     truncate: int | None = None,
-    frozen: int = 0,
 ) -> Network:
     """From the user's layers, if they make a network on these inputs and under this loss.
 
     Sequences of unequal lengths have an `input_shape` that starts with `ANY_LENGTH`.
     """
-    network = Network(inputs, check_layers("layers", layers), loss, input_shape, frozen=frozen)
+    network = Network(inputs, check_layers("layers", layers), loss, input_shape)
     if input_shape[:1] == (ANY_LENGTH,) or _reads_steps(network):
         length, channels = (*(input_shape or (inputs,)), 1)[:2]
-        network = SequenceNetwork(channels, network.layers, loss, (length, channels), truncate, frozen=frozen)
+        network = SequenceNetwork(channels, network.layers, loss, (length, channels), truncate)
     if input_shape == (ANY_LENGTH,) and all(node.layer.traits.steps != "along" for node in network.graph.nodes):
         raise ValueError("X must have rows of one length, unless they are sequences for a recurrent layer")
     return check_network(network, truncate)
@@ -202,7 +201,10 @@ def check_network(network: Network, truncate: int | None) -> Network:
     if len(shape) > 1:
         raise ValueError(f"layers ends in shape {shape}, but a loss needs a row of scores: add Flatten() and Dense")
     last = next(node.layer for node in reversed(network.graph.nodes) if node.layer.traits.storage != "view")
-    activates = last.nonlinearity is not None and last.nonlinearity.formula is not identity
-    if last.traits.is_random or (activates and network.objective.link in ("softmax", "sigmoid", "exp")):
+    if last.traits.is_random or (activates(last) and network.objective.link in ("softmax", "sigmoid", "exp")):
         raise ValueError(f"layers ends in {last!r}, but loss={loss!r} takes raw scores: end in Dense({shape[0]})")
     return network
+
+
+def activates(layer: Layer) -> bool:
+    return layer.nonlinearity is not None and layer.nonlinearity.formula is not identity

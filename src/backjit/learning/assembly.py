@@ -1,14 +1,13 @@
-"""Where trainers are put together, for every training function, estimator and `resume`."""
+"""Where trainers are put together, for every training function and estimator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
-from backjit.data.chunks import NO_CHUNKS
 from backjit.data.dataset import Dataset, require_finite_rows
 from backjit.data.folds import fold_of
 from backjit.data.frames import Columns, each_in_order
@@ -16,8 +15,6 @@ from backjit.data.inputs import as_inputs
 from backjit.data.sequences import SequenceForm
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import NO_TARGETS, TargetSpec
-from backjit.distributed.ranks import require_agreement
-from backjit.errors import DivergenceError
 from backjit.graph.engines import Setup
 from backjit.graph.parameters import Weights
 from backjit.layers.base import Shape
@@ -29,16 +26,12 @@ from backjit.learning.fingerprints import fingerprint, learner_fingerprint
 from backjit.learning.lbfgs import LbfgsTrainer
 from backjit.learning.learner import Learner
 from backjit.learning.metadata import Metadata, Selection
-from backjit.learning.network_learner import NetworkLearner
 from backjit.learning.options import TrainingOptions
-from backjit.learning.parallel import run_together
 from backjit.learning.prepared_data import PreparedData, check_weights, prepare_data
-from backjit.learning.progress import Progress
 from backjit.learning.trainer import Trainer
 from backjit.scaling import SCALINGS, Scaler
 from backjit.utils.arguments import one_of, whole_number
 from backjit.utils.communicator import SINGLE_PROCESS, Communicator
-from backjit.utils.notices import say_once
 
 
 class Blueprint(ABC):
@@ -134,7 +127,7 @@ def assemble(
         learner.initialize(weights)
         own_options = replace(options, checkpoint=options.checkpoint and options.checkpoint.numbered(number))
         make_start = partial(_untrained, learner, weights)
-        trainer = _make_trainer(learner, data._replace(training=training), feed, own_options, comm, make_start)
+        trainer = make_trainer(learner, data._replace(training=training), feed, own_options, comm, make_start)
         if comm.size > 1:  # only gradients are shared, so ranks that start apart would stay apart
             start = learner_fingerprint(learner), fingerprint(scaler)
             comm.require_same("their starting weights, scaling or rates", start)
@@ -145,86 +138,7 @@ def assemble(
     return trainers
 
 
-def resume(
-    learners: Sequence[Learner],
-    X: Any,
-    y: Any,
-    options: Sequence[TrainingOptions],
-    comm: Communicator,
-    progress: Progress,
-) -> list[Learner]:
-    """More epochs for each learner, with its own options, as if training had never stopped. Copies train."""
-    require_agreement(vars(options[0]), comm)
-    if comm.size > 1:
-        scalers = [learner.metadata.scaler for learner in learners]
-        states = [*map(learner_fingerprint, learners), *(scaler and scaler.rows for scaler in scalers)]
-        comm.require_same("their models", states)
-    epochs = whole_number("epochs", options[0].epochs, at_least=0)
-    pairs = zip(learners, options, strict=True)
-    trainers = [_resuming_trainer(learner, X, y, epochs, own, comm) for learner, own in pairs]
-    resumed = []
-    for before, after in zip(learners, run_together(trainers, learners[0].setup.threads, progress), strict=True):
-        if isinstance(after, DivergenceError):
-            raise after
-        # A perceptron that changed nothing, and changes nothing again, would have stopped there in a longer run.
-        had_ended = before.metadata.made_no_change and after.metadata.made_no_change
-        had_ended &= after.metadata.epochs == before.metadata.epochs + 1
-        resumed.append(before.copy() if had_ended or not epochs else after)
-    comm.gather(None)  # so that no rank commits what another has failed at
-    return resumed
-
-
-def _resuming_trainer(
-    before: Learner, X: Any, y: Any, epochs: int, options: TrainingOptions, comm: Communicator
-) -> Trainer:
-    learner = before.copy()
-    learner.limits = None
-    metadata = learner.metadata
-    scaler = metadata.scaler
-    selection = metadata.selection or Selection()
-    if options.chunks is not None and not isinstance(learner, NetworkLearner):
-        raise TypeError(NO_CHUNKS)
-    inputs = learner.inputs.read(X)
-    if learner.inputs.must_densify(inputs):
-        raise TypeError("X is sparse, but this model was trained on dense rows: pass X.toarray()")
-    if (options.validation is not None) != selection.brings_rows:
-        raise ValueError("resume takes validation if, and only if, training was given it as (X, y)")
-    if (selection.metric == "function") != callable(options.metric) or isinstance(options.metric, str):
-        raise ValueError("resume takes metric if, and only if, training was given a function for it")
-    options = replace(
-        options,
-        validation=options.validation or selection.fold,
-        metric=options.metric or selection.metric,
-        patience=selection.patience,
-        dtype=learner.setup.dtype,
-        scaling=None if scaler is None else scaler.kind,
-    )
-    # A scaler that was started on a few rows, as a stream's is, starts again if these are more.
-    may_start_again = scaler is not None and not scaler.is_settled and not metadata.epochs and not learner.engine.steps
-    read = learner.inputs.read
-    feed = None
-    if options.chunks is None:
-        data = prepare_data(inputs, y, learner.spec, options, read, comm, learner.traits.row_shapes, metadata.weighting)
-        if scaler and may_start_again and scaler.rows < comm.total(len(data.training)):
-            scaler.forget()
-            scaler.absorb(data.training, comm)
-    else:
-        if scaler and may_start_again:
-            scaler.forget()
-        blank_scaler = scaler if may_start_again else None
-        data, feed = prepare_chunks(
-            learner.spec, options, read, metadata.batching, comm, blank_scaler, metadata.weighting
-        )
-    metadata.converged = False
-    data = data._replace(training=learner.prepare(data.training))
-    trainer = _make_trainer(learner, data, feed, options, comm, make_start=partial(learner.with_weights_of, before))
-    trainer.start(last_epoch=metadata.epochs + epochs, renews_patience=True)
-    if learner.engine.steps >= learner.traits.last_step > 0:
-        say_once("the schedule has brought the rate to 0, so resume learns nothing. Give it steps= or final=.")
-    return trainer
-
-
-def _make_trainer(
+def make_trainer(
     learner: Learner,
     data: PreparedData,
     feed: Feed | None,

@@ -12,7 +12,7 @@ from backjit.graph.engines import Output, WaitingPrediction
 
 MOST_ROWS = 64
 MOST_NUMBERS = 1 << 15
-"""An array up to both these sizes may take this path."""
+"""An array up to both these sizes may take this path, or that of `fast_update`."""
 MOST_FORMS = 64
 """The shapes and dtypes that have a job waiting. Any more take the usual path."""
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from backjit.data.dataset import Dataset
+from backjit.learning.fast_predict import MOST_NUMBERS, MOST_ROWS
 from backjit.learning.learner import Learner, StreamLimits
 from backjit.scaling import SETTLED_ROWS
 
-MOST_ROWS = 64
-MOST_NUMBERS = 1 << 15
-"""A chunk up to both these sizes may take this path."""
+LARGEST_TARGET = 1e18
+"""Its square still fits in float32."""
 
 
 class FastUpdate:
@@ -76,7 +76,7 @@ class FastUpdate:
             outputs = self._targets.shape[1]
             for row, target in enumerate(y):
                 numbers = target if type(target) is list else [target]
-                if len(numbers) != outputs or not max(map(abs, numbers)) < 1e18:
+                if len(numbers) != outputs or not max(map(abs, numbers)) < LARGEST_TARGET:
                     return False
                 self._targets[row] = numbers
         except (KeyError, TypeError):

@@ -60,9 +60,7 @@ def assemble_fine_tuning(
     if old.network.sequence_form:
         network = replace(network, truncate=options.truncate)  # type: ignore[call-arg]
     network = check_network(network, options.truncate)
-    inputs = old.inputs.read(X)
-    if old.inputs.must_densify(inputs):
-        raise TypeError("X is sparse, but this model was trained on dense rows: pass X.toarray()")
+    inputs = old.inputs.read_for_training(X)
     if network.sequence_form:
         inputs = network.sequence_form.read(inputs)
     blueprint = _FineTuning(network, descent_of(options), old, shared)
@@ -105,5 +103,7 @@ class _FineTuning(NetworkBlueprint):
         old_classes, classes = (
             None if own is None else own.tolist() for own in (self._old_spec.classes, learner.spec.classes)
         )
-        kept = self._kept[:-1] if self._keeps_head and classes != old_classes else self._kept
+        kept = self._kept
+        if self._keeps_head and classes != old_classes:  # a norm after the last matrix is part of the head
+            kept = kept[: max(place for place, own in enumerate(self.network.parameters) if own[0].is_matrix)]
         return [*kept, *fresh[len(kept) :]]

@@ -40,6 +40,12 @@ class InputReader:
 
         return as_sparse_rows(csr_array(cast(Any, rows)[:]))
 
+    def read_for_training(self, X: Any) -> Rows:
+        """Epochs shuffle all the rows, so they cannot take them in dense pieces."""
+        if self.must_densify(rows := self.read(X)):
+            raise TypeError("X is sparse, but this model was trained on dense rows: pass X.toarray()")
+        return rows
+
     def for_engine(self, X: Rows) -> Rows:
         """An engine scales dense rows as it reads them. Sparse ones are scaled here."""
         if not isinstance(X, SparseRows) or not self._traits.takes_sparse_rows:

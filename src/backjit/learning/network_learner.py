@@ -1,6 +1,5 @@
 """The kind of model that is a network."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self, cast
@@ -8,7 +7,6 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.activations import identity
 from backjit.compiler.formulas import on_numpy
 from backjit.data.dataset import Dataset
 from backjit.data.targets import TargetSpec
@@ -17,12 +15,11 @@ from backjit.devices.protocols import Carrier, NetworkEngine, SequenceEngine
 from backjit.distributed.epochs import descend_across
 from backjit.graph.descent import Descent, penalty
 from backjit.graph.engines import CORRECT, LOSS, NETWORK_TOTALS, Setup
-from backjit.graph.network import Network
-from backjit.graph.nodes import describe_steps
+from backjit.graph.network import Network, activates
 from backjit.graph.parameters import Weights
-from backjit.layers import Layer
 from backjit.learning.learner import Learner, widen
 from backjit.learning.metadata import Metadata
+from backjit.learning.summary import table_of_layers
 from backjit.learning.traits import LearnerTraits
 from backjit.optimizers import LBFGS
 from backjit.schedules import Schedule
@@ -55,7 +52,7 @@ class NetworkLearner(Learner):
             shapes=network.shapes,
             parameters=network.parameters,
             totals=NETWORK_TOTALS,
-            bounds_scores=_activates(network.layers[-1]),
+            bounds_scores=activates(network.layers[-1]),
             loss_divisor=descent.loss_divisor,
             threshold=network.objective.threshold,
             row_shapes=network.row_shapes,
@@ -115,7 +112,7 @@ class NetworkLearner(Learner):
         return self.network, descent.optimizer, descent.l1, descent.l2, descent.clip_norm, np.unique(rates)
 
     def describe(self) -> list[str]:
-        return [*_table_of_layers(self.network), f"{self.spec.task} by {self.network.loss}, with {self._how()}"]
+        return [*table_of_layers(self.network), f"{self.spec.task} by {self.network.loss}, with {self._how()}"]
 
     def _how(self) -> str:
         descent = self.engine.descent
@@ -167,7 +164,7 @@ class NetworkLearner(Learner):
         before = self.spec
         *hidden, last = self.network.layers
         wider = last.with_units(spec.outputs)
-        if wider is None or (before.outputs == 1 and _activates(last)):
+        if wider is None or (before.outputs == 1 and activates(last)):
             raise ValueError(
                 f"y has a new class, but a network that ends in {last!r} cannot grow: name all in classes="
             )
@@ -227,27 +224,3 @@ class NetworkLearner(Learner):
             plateau_best=theirs.plateau_best,
             plateau_waited=theirs.plateau_waited,
         )
-
-
-def _activates(layer: Layer) -> bool:
-    return layer.nonlinearity is not None and layer.nonlinearity.formula is not identity
-
-
-def _table_of_layers(network: Network) -> list[str]:
-    graph = network.graph
-    shapes = [
-        describe_steps(*shape) if tensor.has_steps else "×".join(f"{length:,}" for length in shape)
-        for tensor, shape in zip(network.tensors, network.shapes, strict=True)
-    ]
-    if network.sequence_form and network.sequence_form.tokens:
-        shapes[0] = shapes[0].replace("channel", "token")
-    counts = [
-        sum(math.prod(parameter.shape) for parameter in node.parameters if parameter.trained) for node in graph.nodes
-    ]
-    rows = [("layer", "outputs", "parameters"), ("input", shapes[0], "")]
-    starts = (0, *graph.layer_ends)
-    for number, layer in enumerate(network.layers):
-        rows.append((repr(layer), shapes[number + 1], f"{sum(counts[starts[number] : starts[number + 1]]):,}"))
-    rows.append(("total", "", f"{sum(counts):,}"))
-    first, second, third = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [f"{name:{first}}  {shape:>{second}}  {count:>{third}}".rstrip() for name, shape, count in rows]

@@ -16,7 +16,8 @@ from backjit.data.dataset import Dataset, make_dataset, naming_bad_values
 from backjit.data.sequences import Sequences
 from backjit.data.sparse import SparseRows
 from backjit.learning.divergence import AT_THE_END, ON_THE_WAY, DivergenceCheck
-from backjit.learning.fast_update import MOST_ROWS, FastUpdate
+from backjit.learning.fast_predict import MOST_ROWS
+from backjit.learning.fast_update import FastUpdate
 from backjit.learning.learner import Learner, StreamLimits
 
 LARGE_CHUNK = 4096

@@ -19,7 +19,8 @@ class Stream:
 
     Each call takes the next steps of the same sequences, as (rows, steps, channels) or as a list, and gives what one
     call on all their steps so far would give for them. The first call sets the number of rows. A call that refuses its
-    input leaves the state as it was. A stream is for one thread at a time.
+    input leaves the state as it was, unless its numbers made the net's sums overflow: then call `reset`. A stream is
+    for one thread at a time.
     """
 
     def __init__(self, learner: Learner) -> None:

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from backjit.model import Model
 from backjit.plot.common import axes_or_new, legend
+from backjit.tables.ensemble import Ensemble
 from backjit.utils.arguments import whole_number
 
 MOST_NAMES = 40
@@ -102,7 +103,8 @@ def weights(model: Model, layer: int = 0, *, shape: tuple[int, int] | None = Non
     if shape is None:
         image = ax.imshow(units, aspect="auto", **style)
         ax.set(xlabel="input", ylabel="class" if names else "unit")
-        for axis, labels in ((ax.xaxis, model.columns if layer % len(layers) == 0 else None), (ax.yaxis, names)):
+        reads_columns = layer % len(layers) == 0 and not isinstance(model, Ensemble)  # its nets read encoded features
+        for axis, labels in ((ax.xaxis, model.columns if reads_columns else None), (ax.yaxis, names)):
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             if labels and len(labels) <= MOST_NAMES:
                 axis.set_ticks(range(len(labels)), map(str, labels), parse_math=False, rotation=90 * (axis is ax.xaxis))

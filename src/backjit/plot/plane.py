@@ -87,18 +87,16 @@ def boundary(model: Model, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
         raise ValueError(f"the model gives {answers.shape[1]} answers for each row, but boundary draws one")
     if classes is None:
         targets = as_finite("y", y, np.dtype(float)).ravel()
-        input_shape = plane.paint(
-            answers, vmin=min(answers.min(), targets.min()), vmax=max(answers.max(), targets.max())
-        )
+        image = plane.paint(answers, vmin=min(answers.min(), targets.min()), vmax=max(answers.max(), targets.max()))
         plane.ax.scatter(
             plane.points[:, 0],
             plane.points[:, 1],
             c=targets,
-            cmap=input_shape.cmap,
-            norm=input_shape.norm,
+            cmap=image.cmap,
+            norm=image.norm,
             edgecolors="white",
         )
-        plane.ax.figure.colorbar(input_shape, ax=plane.ax, label="prediction")
+        plane.ax.figure.colorbar(image, ax=plane.ax, label="prediction")
         return plane.ax
     regions, marks, numbers = plane.draw_classes(classes, y)
     regions.set_data(class_numbers(answers, classes).reshape(GRID, GRID))

@@ -15,7 +15,8 @@ from backjit.graph.nodes import build_graph
 from backjit.layers.base import check_layers
 from backjit.learning.network_assembly import refuse_channels_first
 from backjit.sklearn.base import all_or_nothing, check_targets
-from backjit.tables.training import train_mlp, usual_loss
+from backjit.tables.tasks import usual_loss
+from backjit.tables.training import train_mlp
 from backjit.training.network import train
 
 FOR_TABLES = ("hidden", "activation", "dropout", "ensemble", "bins", "learning_rate")

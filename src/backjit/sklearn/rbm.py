@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sklearn import neural_network
 from sklearn.utils import check_random_state
 
+from backjit.boltzmann.assembly import MachineOptions, train_machine
 from backjit.boltzmann.models import BoltzmannMachine
-from backjit.boltzmann.training import MachineOptions, train_machine
 from backjit.compiler.randomness import scramble
 from backjit.data.sparse import as_sparse_rows, is_sparse
 from backjit.graph.parameters import Weights

@@ -93,6 +93,8 @@ class Cells(NamedTuple):
         for place, value in enumerate(distinct):
             if value is not None and _kind_of(value) != kind:
                 where = f"X at row {np.argmax(self.values == place)}, column {self.name!r}"
+                if kind == "date" and isinstance(value, str):
+                    advice = "write it as 2024-12-31, since this text is no date, or its day and month could be swapped"
                 raise ValueError(f"{where} is {value!r:.80}, but the column holds {kind}s: {advice}")
         converted: NDArray[Any] = np.array([*map(_as_number, distinct)], np.float64)[self.values]
         return converted

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from backjit.data.chunks import NO_CHUNKS
 from backjit.data.frames import Columns
 from backjit.graph.parameters import Weights
-from backjit.learning import assembly
+from backjit.learning import resuming
 from backjit.learning.importances import Importances
 from backjit.learning.learner import Learner
 from backjit.learning.options import TrainingOptions
@@ -23,8 +23,9 @@ from backjit.tables.features import Features
 from backjit.tables.fitting import encode_for_training
 from backjit.tables.growth import grow
 from backjit.tables.importances import of_ensemble
-from backjit.tables.intake import as_targets, take_in
+from backjit.tables.intake import take_in
 from backjit.tables.state import EnsembleState
+from backjit.tables.tasks import as_targets
 from backjit.utils.communicator import Communicator
 
 KINDS[EnsembleState] = Kind("members", saving.write, saving.read, saving.check)
@@ -46,7 +47,10 @@ class Ensemble(Model):
 
     @property
     def member(self) -> int | None:
-        """Which net of its ensemble this is, from 0, if it is one that a callback was given or one of `members`."""
+        """Which net of its ensemble this is, from 0, if it is one that a callback was given or one of `members`.
+
+        Files and pickles do not keep it.
+        """
         member: int | None = self._versions.read(lambda state: state.member)
         return member
 
@@ -98,13 +102,15 @@ class Ensemble(Model):
         growth = grow(state.features, X, y, options.sample_weight, is_untrained, remembers=False, comm=comm)
         features = growth.features
         intake = take_in(X, y, state.spec, options.sample_weight, comm, features)
-        validation = options.validation and features.encode_pair(state.dtype, *options.validation)
+        validation = options.validation
+        if isinstance(validation, tuple | list):
+            validation = features.encode_pair(state.dtype, *validation)
         options = replace(options, sample_weight=intake.data.row_weights, validation=validation)
         encoded = encode_for_training(intake, features, state.dtype, comm)
         targets = features.targets(intake.rows, intake.y)
         each = [for_member(options, features, number) for number in range(len(state.learners))]
-        learners = assembly.resume(state.grown(growth), encoded, targets, each, comm, progress)
-        resumed = EnsembleState(features, tuple(learners))
+        learners = resuming.resume(state.grown(growth), encoded, targets, each, comm, progress)
+        resumed = replace(state, features=features, learners=tuple(learners))
         return resumed if features.temperature is None else calibrated(resumed, encoded, targets, options, comm)
 
     @staticmethod

@@ -16,6 +16,7 @@ from backjit.scaling import SETTLED_ROWS
 from backjit.tables.alarms import usual_ranges, warn_if_unusual
 from backjit.tables.encoding import Encoder
 from backjit.tables.schema import Schema, Table
+from backjit.tables.tasks import as_targets
 from backjit.tables.trend import Trend
 
 
@@ -66,9 +67,9 @@ class Features:
 
     def targets(self, rows: Table | SparseRows, y: Any) -> Any:
         """As the nets learn them."""
-        return y if self.trend is None else self.trend.remove(numbers_of(rows), self.as_targets(rows, y))
+        return y if self.trend is None else self.trend.remove(numbers_of(rows), self.as_amounts(rows, y))
 
-    def as_targets(self, rows: Table | SparseRows, y: Any) -> Any:
+    def as_amounts(self, rows: Table | SparseRows, y: Any) -> Any:
         """A regression's, checked: (rows, outputs)."""
         assert self.trend is not None
         if len(y := as_numbers("y", y)) != len(numbers := numbers_of(rows)):
@@ -78,7 +79,7 @@ class Features:
         return table
 
     def encode_pair(self, dtype: np.dtype[Any], X: Any, y: Any, *rest: Any) -> tuple[Any, ...]:
-        return self.encode(rows := self.read(X), dtype), self.targets(rows, y), *rest
+        return self.encode(rows := self.read(X), dtype), self.targets(rows, as_targets(y)), *rest
 
     def is_like(self, other: "Features") -> bool:
         """Whether they could have come from the same rows and settings."""

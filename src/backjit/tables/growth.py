@@ -17,7 +17,8 @@ from backjit.data.sparse import SparseRows
 from backjit.scaling import SETTLED_ROWS
 from backjit.tables.encoding import CENTRE, FACTOR, FILL, HIGH, LOW, Encoder, ramps_between
 from backjit.tables.features import Features, numbers_of
-from backjit.tables.schema import Schema, Table, by_column, split_columns
+from backjit.tables.schema import Schema, Table
+from backjit.tables.splitting import by_column, split_columns
 from backjit.tables.survey import WORD_EMPHASIS, Extent, extent_of
 from backjit.tables.trend import ENDLESS, Trend
 from backjit.tables.vocabulary import widened
@@ -69,7 +70,7 @@ def grow(
             features, places = _with_emphasis(before, features)
     factors = None
     if features.trend is not None:
-        targets = features.as_targets(rows, y)[kept]
+        targets = features.as_amounts(rows, y)[kept]
         trend = _with_new_targets(features.trend, numbers_of(rows)[kept], targets, share, comm)
         if not share and trend.sizes is not features.trend.sizes:
             factors = features.trend.sizes / trend.sizes

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.data.arrays import as_array
 from backjit.data.dataset import Dataset, make_dataset, of_rows
 from backjit.data.frames import as_frame, as_scipy_if_sparse, column_names
 from backjit.data.sparse import SparseRows, is_sparse
 from backjit.tables.features import Features, read_sparse
-from backjit.tables.schema import Table, split_columns
+from backjit.tables.schema import Table
+from backjit.tables.splitting import split_columns
 from backjit.tables.vocabulary import find_schema
 from backjit.utils.communicator import Communicator
 
@@ -27,11 +27,6 @@ class Intake(NamedTuple):
     rows: Table | SparseRows
     y: NDArray[Any]
     data: Dataset  # with no inputs
-
-
-def as_targets(y: Any) -> NDArray[Any]:
-    targets = as_array("y", y.toarray() if is_sparse(y) else y)
-    return targets[:, 0] if targets.shape[1:] == (1,) else targets
 
 
 def take_in(

@@ -63,7 +63,7 @@ def sample_size(numbers: int) -> int:
 
 def optimizer_for(rate: float | None, is_stream: bool) -> AdamW:
     peak = (STREAM_RATE if is_stream else RATE) if rate is None else real_number("learning_rate", rate, positive=True)
-    schedule = peak if is_stream else schedules.cosine(peak, warmup=0.05, final=peak / 50)
+    schedule = peak if is_stream else schedules.cosine(peak, warmup=0.05, final=round(peak / 50, 15))
     return AdamW(schedule, betas=(0.9, 0.95), weight_decay=0.05)
 
 

@@ -63,7 +63,7 @@ def _features_of(saved: dict[str, Any]) -> Features:
 
 
 def check(saved: dict[str, Any]) -> None:
-    """The features are only ever NumPy's operands, but it would broadcast a wrong shape."""
+    """Kernels read the features' arrays with no checks of bounds, and NumPy would broadcast a wrong shape."""
     features = _features_of(saved)
     members = saved["members"]
     require(isinstance(features, Features) and len(members) > 0, "the features")

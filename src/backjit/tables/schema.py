@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.data.arrays import CHUNK, as_array, first_true, refuse_value
-from backjit.data.frames import Records, as_frame, in_order, names_of
-from backjit.data.inputs import check_shape
-from backjit.data.sparse import is_sparse
+from backjit.data.frames import as_frame, in_order
 from backjit.tables.categories import Matcher, name_of
-from backjit.tables.cells import Cells, Kind, cells_of_array, cells_of_objects, cells_of_series, or_none
+from backjit.tables.cells import Cells, Kind, or_none
+from backjit.tables.splitting import by_column, refuse_infinity, split_columns
 from backjit.tables.text import words_in
 
 CYCLES = ((1, 86_400), (86_400, 7), (86_400, 365.2425))
@@ -129,7 +127,7 @@ class Schema:
                     words.append(column.find_words(names)[places])
             elif column.kind in ("number", "date"):
                 values = held.as_kind(column.kind)
-                _refuse_infinity(values[:, None], [held.name])
+                refuse_infinity(values[:, None], [held.name])
                 numbers.append(values)
                 if column.kind == "date":
                     numbers += [np.floor(values / unit) % period for unit, period in CYCLES]
@@ -156,57 +154,3 @@ class Schema:
             codes.append([column.matcher.code_of(name_of(or_none(cell))) for column, cell in pairs])
         table = Table(np.array(numbers, np.float64), np.array(codes, np.int32))
         return None if np.isinf(table.numbers).any() else table
-
-
-def split_columns(X: Any, width: int | None = None) -> NDArray[Any] | list[Cells]:
-    """An array of numbers stays whole, and where it lies."""
-    frame = None if type(X) is np.ndarray else as_frame(X)
-    if frame is not None:
-        check_shape(frame.shape, width)
-        return _split_frame(frame)
-    if is_sparse(X):
-        check_shape(X.shape, width)
-        X = X.toarray()
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.where(np.ma.getmaskarray(X), np.nan if X.dtype.kind in "biuf" else np.array(None), X.data)
-    array = as_array("X", X)
-    check_shape(array.shape, width)
-    if array.dtype.kind not in "biuf":
-        return by_column(array)
-    _refuse_infinity(array, range(array.shape[1]))
-    return array
-
-
-def by_column(cells: NDArray[Any] | list[Cells]) -> list[Cells]:
-    return cells if isinstance(cells, list) else [cells_of_array(*numbered) for numbered in enumerate(cells.T)]
-
-
-def _split_frame(frame: Any) -> list[Cells]:
-    names = names_of(frame)
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise ValueError(f"X has more than one column named {twice!r:.80}")
-    if isinstance(frame, Records):
-        lists = zip(*frame.rows(), strict=True)
-        return [cells_of_objects(name, None, list(cells)) for name, cells in zip(names, lists, strict=True)]
-    import narwhals
-
-    if hasattr(frame, "iloc"):  # narwhals would look each column up by its name, and has no type for a sparse one
-        columns = (narwhals.from_native(_dense(series).rename(None), series_only=True) for _, series in frame.items())
-    else:
-        columns = narwhals.from_native(frame, eager_only=True).iter_columns()
-    return [cells_of_series(name, series) for name, series in zip(names, columns, strict=True)]
-
-
-def _dense(series: Any) -> Any:
-    return series.sparse.to_dense() if hasattr(series.dtype, "fill_value") else series
-
-
-def _refuse_infinity(numbers: NDArray[Any], names: Any) -> None:
-    if numbers.dtype.kind != "f":
-        return
-    step = max(1, CHUNK // numbers.shape[1])
-    for start in range(0, len(numbers), step):
-        if (infinite := np.isinf(numbers[start : start + step])).any():
-            row, column = first_true(infinite)
-            refuse_value("X", (start + row, repr(names[column])), np.inf, np.dtype(np.float64))

@@ -22,6 +22,7 @@ from backjit.learning.predictions import ON_HOST, decide, probabilities, results
 from backjit.tables.features import Features, numbers_of
 from backjit.tables.growth import Growth, grow
 from backjit.tables.schema import Table
+from backjit.tables.tasks import as_targets
 from backjit.utils.communicator import SINGLE_PROCESS
 
 NUMBERS_AT_ONCE = 1 << 21
@@ -89,7 +90,7 @@ class EnsembleState:
 
     def score(self, X: Any, y: Any, sample_weight: Any) -> float:
         rows = self.read(X)
-        data = scored_rows(self, numbers_of(rows), y, sample_weight)
+        data = scored_rows(self, numbers_of(rows), as_targets(y), sample_weight)
         return score_of(data, decide(self, rows, data.kept))
 
     def gradients(self, X: Any, y: Any, sample_weight: Any) -> tuple[float, Weights]:
@@ -99,6 +100,7 @@ class EnsembleState:
 
     def update(self, before: Self, X: Any, y: Any, sample_weight: Any) -> Self:
         """This is a draft, as `Versions.change` gives it."""
+        y = as_targets(y)
         growth = grow(self.features, X, y, sample_weight, self.is_stream, remembers=True, comm=SINGLE_PROCESS)
         features = growth.features
         if features.temperature not in (None, 1):  # the nets must learn from the scores that users are given

@@ -1,13 +1,18 @@
-"""Telling the task from `y`, where that is clear."""
+"""The task that `y` and the keywords ask for, where that is clear."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backjit.data.arrays import as_numbers, require_finite
+from backjit.data.arrays import as_array, as_numbers, require_finite
+from backjit.data.sparse import is_sparse
+from backjit.data.targets import TargetSpec, classes_of, find_target_spec
+from backjit.losses import LossChoice, loss_of
+from backjit.tables.categories import refuse_variants
 from backjit.tables.cells import NEARLY_ALL
 from backjit.tables.text import DECIMAL, looks_like_an_amount
+from backjit.utils.arguments import one_of
 from backjit.utils.communicator import Communicator
 
 TASKS = ("auto", "classification", "regression", "multilabel")
@@ -69,3 +74,45 @@ def _require_labels(y: NDArray[Any], comm: Communicator) -> None:
             f"y holds {len(texts):,} different texts in {rows:,} rows, such as {texts[0]!r:.80}: "
             "convert it to numbers to regress, or pass task='classification'"
         )
+
+
+def as_targets(y: Any) -> NDArray[Any]:
+    targets = as_array("y", y.toarray() if is_sparse(y) else y)
+    return targets[:, 0] if targets.shape[1:] == (1,) else targets
+
+
+def task_of(task: str, loss: LossChoice | None, classes: Any, categorical: bool, dimensions: int) -> str:
+    """What is known before the values of `y` are seen."""
+    if one_of("task", task, TASKS) != "auto":
+        return task
+    link = None if loss is None else loss_of(loss).link
+    if link in ("identity", "exp") and classes is None:
+        return "regression"
+    if link == "softmax" or (dimensions == 1 and (link or categorical or classes is not None)):
+        return "classification"
+    return "auto" if link is None else "multilabel"
+
+
+def spec_for_task(task: str, loss: LossChoice | None, classes: Any, comm: Communicator, y: NDArray[Any]) -> TargetSpec:
+    task = find_task(y, comm) if task == "auto" else task
+    outputs = y.shape[1] if y.ndim == 2 else 1
+    if task == "multilabel" and y.ndim == 1:
+        raise ValueError(f"task='multilabel' needs a column of 0 and 1 for each label, but the shape of y is {y.shape}")
+    link = loss and loss_of(loss).link
+    if task == "regression" and (classes is not None or link not in (None, "identity", "exp")):
+        raise ValueError(f"task='regression' does not go with loss={loss!r} and classes={classes!r:.80}")
+    if task == "classification" and y.ndim == 1:
+        if classes is None:
+            refuse_variants((classes := classes_of("y", y, comm)).tolist())
+        classes = classes_of("classes", classes)
+        outputs = 1 if len(classes) == 2 and loss != "cross_entropy" else len(classes)
+    spec = find_target_spec(y, loss_of(loss or usual_loss(task, outputs)).link, outputs, classes)
+    if spec.task != task:
+        raise ValueError(f"task={task!r} does not go with loss={loss!r}")
+    return spec
+
+
+def usual_loss(task: str, outputs: int) -> str:
+    if task == "regression":
+        return "squared"
+    return "cross_entropy" if task == "classification" and outputs > 1 else "binary_cross_entropy"

@@ -6,31 +6,29 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from backjit.custom import CustomActivation
 from backjit.data.folds import Fold, fold_of
-from backjit.data.targets import TargetSpec, classes_of, find_target_spec
+from backjit.data.targets import TargetSpec
 from backjit.distributed.ranks import communicating, require_agreement
 from backjit.errors import DivergenceError
 from backjit.layers import Dense, Dropout, Layer
 from backjit.learning.learner import Learner
 from backjit.learning.options import seed_for
 from backjit.learning.progress import Progress, showing_progress
-from backjit.losses import LossChoice, loss_of
+from backjit.losses import LossChoice
 from backjit.model import Model
 from backjit.optimizers import LBFGS
 from backjit.scaling import SCALINGS
 from backjit.storage.checkpoints import checkpoint_file
 from backjit.tables import recipe
 from backjit.tables.calibration import calibrated
-from backjit.tables.categories import refuse_variants
 from backjit.tables.ensemble import Ensemble, for_member
 from backjit.tables.features import Features
 from backjit.tables.fitting import encode_for_training, find_features
-from backjit.tables.intake import Intake, as_targets, take_in
+from backjit.tables.intake import Intake, take_in
 from backjit.tables.state import EnsembleState
-from backjit.tables.tasks import TASKS, find_task, is_categorical
+from backjit.tables.tasks import as_targets, is_categorical, spec_for_task, task_of, usual_loss
 from backjit.training.many import Run, Sweep, network_options, train_sweep
 from backjit.utils.arguments import float_type, one_of, real_number, whole_number
 from backjit.utils.communicator import Communicator
@@ -155,43 +153,6 @@ def _with_recipe(options: dict[str, Any], features: Features, spec: TargetSpec, 
     if isinstance(options.get("optimizer"), LBFGS):
         chosen["dropout"] = 0
     return chosen | options
-
-
-def task_of(task: str, loss: LossChoice | None, classes: Any, categorical: bool, dimensions: int) -> str:
-    """What is known before the values of `y` are seen."""
-    if one_of("task", task, TASKS) != "auto":
-        return task
-    link = None if loss is None else loss_of(loss).link
-    if link in ("identity", "exp") and classes is None:
-        return "regression"
-    if link == "softmax" or (dimensions == 1 and (link or categorical or classes is not None)):
-        return "classification"
-    return "auto" if link is None else "multilabel"
-
-
-def spec_for_task(task: str, loss: LossChoice | None, classes: Any, comm: Communicator, y: NDArray[Any]) -> TargetSpec:
-    task = find_task(y, comm) if task == "auto" else task
-    outputs = y.shape[1] if y.ndim == 2 else 1
-    if task == "multilabel" and y.ndim == 1:
-        raise ValueError(f"task='multilabel' needs a column of 0 and 1 for each label, but the shape of y is {y.shape}")
-    link = loss and loss_of(loss).link
-    if task == "regression" and (classes is not None or link not in (None, "identity", "exp")):
-        raise ValueError(f"task='regression' does not go with loss={loss!r} and classes={classes!r:.80}")
-    if task == "classification" and y.ndim == 1:
-        if classes is None:
-            refuse_variants((classes := classes_of("y", y, comm)).tolist())
-        classes = classes_of("classes", classes)
-        outputs = 1 if len(classes) == 2 and loss != "cross_entropy" else len(classes)
-    spec = find_target_spec(y, loss_of(loss or usual_loss(task, outputs)).link, outputs, classes)
-    if spec.task != task:
-        raise ValueError(f"task={task!r} does not go with loss={loss!r}")
-    return spec
-
-
-def usual_loss(task: str, outputs: int) -> str:
-    if task == "regression":
-        return "squared"
-    return "cross_entropy" if task == "classification" and outputs > 1 else "binary_cross_entropy"
 
 
 def _layers(hidden: Any, activation: Any, dropout: Any, outputs: int) -> list[Layer]:

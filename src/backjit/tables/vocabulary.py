@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from backjit.tables.categories import UNKNOWN, tidy
 from backjit.tables.cells import MANY_VALUES, Cells, Kind
-from backjit.tables.schema import Column, Schema, by_column
+from backjit.tables.schema import Column, Schema
+from backjit.tables.splitting import by_column
 from backjit.tables.text import words_in
 from backjit.utils.communicator import Communicator
 

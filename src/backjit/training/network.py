@@ -4,9 +4,11 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from backjit.data.chunks import first_arrays
+from backjit.data.dataset import Dataset
 from backjit.data.frames import column_names
 from backjit.data.inputs import as_shaped_inputs
 from backjit.distributed.ranks import communicating
@@ -19,6 +21,9 @@ from backjit.model import Model
 from backjit.optimizers import LBFGS, Adam, Optimizer
 from backjit.storage.checkpoints import checkpoint_file
 from backjit.utils.keywords import translates_keywords
+from backjit.utils.notices import say_once
+
+LARGE_TARGETS = 30
 
 
 @translates_keywords
@@ -145,4 +150,12 @@ def train(
     with communicating(comm) as ranks, showing_progress(progress, ranks) as bar:
         inputs, input_shape = as_shaped_inputs(X)
         trainers = assemble_network(inputs, input_shape, column_names(X), y, options, ranks)
+        _mention_large_targets(trainers[0].data)
         return Model(train_best(trainers, threads, bar))
+
+
+def _mention_large_targets(data: Dataset) -> None:
+    """A net's scores start near 1, and each step moves a weight by about the rate."""
+    is_amount = (data.spec.task, data.spec.link) == ("regression", "identity")
+    if is_amount and np.abs(data.targets[:: 1 + len(data.targets) // 1000]).mean() > LARGE_TARGETS:
+        say_once("y is far from 1 in size, so the net will need very many steps. Standardise y, or use train_mlp.")

@@ -7,6 +7,7 @@ import numpy as np
 from backjit.cpu.calls import Callee, Job, Real, Slice, Task, op
 from backjit.cpu.entries.requests import (
     BAD_ROW,
+    BAD_STEP,
     BAD_TARGET,
     BAD_TOKEN,
     DIVERGED,
@@ -20,9 +21,8 @@ from backjit.cpu.entries.requests import (
     put,
     target_at,
 )
-from backjit.cpu.entries.rows import Classes, Reader, Settling, find_class, learn_and_read_row, read_row
+from backjit.cpu.entries.rows import Classes, Reader, Settling, find_class, in_raw_units, learn_and_read_row, read_row
 from backjit.cpu.jit import helper
-from backjit.cpu.kernels.scans import FACTOR
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.program import COEFFICIENTS, JOB_WORDS, STEPS_DONE
 from backjit.cpu.simd.system import FLUSH_DENORMALS, call, keep_rolled, swap_float_mode
@@ -30,6 +30,7 @@ from backjit.cpu.simd.vectors import Matrix, matrix, pointer
 from backjit.graph.engines import LOSS
 
 INPUT_VALUES = Job._fields.index("inputs")
+ALARM = JOB_WORDS + len(Slice._fields) + Task._fields.index("alarm") - 2
 CONTINUES = JOB_WORDS + Slice._fields.index("continues")
 LOWEST, HIGHEST, ROW_WEIGHT, USUAL_SIZE, SIZE_FACTOR = range(5)
 """The places of `Update.limits`."""
@@ -109,10 +110,11 @@ def step(real: Real, takes_tokens: bool) -> Entry:
                 return BAD_TOKEN
             pointer(task[INPUT_VALUES], np.int32)[0] = np.int32(token)
         elif not read_row(own.reader, request.x, real, lanes):
-            return BAD_ROW
+            return BAD_STEP
+        pointer(task[ALARM], np.int64)[0] = 0  # an earlier overflow would keep the state from being stored
         run(own.script)
         task[CONTINUES] = 1
-        return give_scores(own, request)
+        return DONE if give_scores(own, request) == DONE else BAD_STEP
 
     return kernel
 
@@ -128,12 +130,13 @@ def jacobian(real: Real) -> Entry:
         if not read_row(reader, request.x, real, lanes):
             return BAD_ROW
         run(own.script)
-        scaling = matrix(reader.scaling, reader.width, np.float64)
+        zero_if_finite = 0.0
         for output in range(own.outputs):
             for column in range(reader.width):
-                factor = scaling[FACTOR, column] if reader.scaling else 1.0
-                put(request.other, output, column, own.results[output, column] * factor)
-        return DONE
+                slope = in_raw_units(reader, column, own.results[output, column])
+                put(request.other, output, column, slope)
+                zero_if_finite += slope - slope
+        return DONE if zero_if_finite == 0 else BAD_ROW
 
     return kernel
 

@@ -6,12 +6,11 @@ import numpy as np
 
 from backjit.cpu.calls import Real
 from backjit.cpu.entries.requests import BAD_ROW, DIVERGED, DONE, UNKNOWN_LABEL, Entry, Request, entry, put, target_at
-from backjit.cpu.entries.rows import Classes, Reader, Settling, find_class, learn_and_read_row, read_row
+from backjit.cpu.entries.rows import Classes, Reader, Settling, find_class, in_raw_units, learn_and_read_row, read_row
 from backjit.cpu.jit import helper
 from backjit.cpu.kernels.neurons import Neurons, add_dense, score_dense
 from backjit.cpu.kernels.perceptron_responses import Block, Example, Kind, penalise_dense, respond
 from backjit.cpu.kernels.perceptron_rule import Variant
-from backjit.cpu.kernels.scans import FACTOR
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.simd.vectors import at, matrix, pointer, with_pitch
 
@@ -52,9 +51,12 @@ def forward(real: Real, averages: bool) -> Entry:
         if averages:
             score_all(own, neurons.sums, at(scores, 1, 0), neurons.number)
         share = share_of_sums(neurons, averages)
+        zero_if_finite = 0.0
         for neuron in range(neurons.number):
-            put(request.other, 0, neuron, scores[0, neuron] - share * scores[1, neuron])
-        return DONE
+            score = scores[0, neuron] - share * scores[1, neuron]
+            put(request.other, 0, neuron, score)
+            zero_if_finite += score - score
+        return DONE if zero_if_finite == 0 else BAD_ROW
 
     return kernel
 
@@ -67,12 +69,11 @@ def jacobian(real: Real, averages: bool) -> Entry:
         reader, neurons, _ = arguments[0]
         if not read_row(reader, request.x, real, lanes):
             return BAD_ROW
-        scaling = matrix(reader.scaling, reader.width, np.float64)
         share = share_of_sums(neurons, averages)
         for neuron in range(neurons.number):
             for column in range(reader.width):
                 weight = neurons.weights[neuron, column] - share * neurons.sums[neuron, column]
-                put(request.other, neuron, column, weight * scaling[FACTOR, column] if reader.scaling else weight)
+                put(request.other, neuron, column, in_raw_units(reader, column, weight))
         return DONE
 
     return kernel

@@ -14,7 +14,7 @@ from backjit.cpu.jit import helper
 from backjit.cpu.simd.system import call_for_result
 from backjit.cpu.simd.vectors import Intrinsic, pointer, to_pointer
 
-DONE, BAD_ROW, BAD_TOKEN, BAD_TARGET, UNKNOWN_LABEL, OUT_OF_RATES, DIVERGED = range(7)
+DONE, BAD_ROW, BAD_STEP, BAD_TOKEN, BAD_TARGET, UNKNOWN_LABEL, OUT_OF_RATES, DIVERGED = range(8)
 """The statuses. Only after DIVERGED has a failed update changed anything."""
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from backjit.cpu.entries.requests import Operand, get
 from backjit.cpu.jit import helper
+from backjit.cpu.kernels.scans import CENTRE, FACTOR
 from backjit.cpu.simd.partial_rows import load_part
 from backjit.cpu.simd.system import call_for_result, keep_rolled
 from backjit.cpu.simd.vectors import Matrix, lane_sum, matrix, pointer, splat, store
@@ -27,7 +28,7 @@ def read_row(reader: Any, x: Operand, real: Any, lanes: int) -> bool:
         for column in range(width):
             keep_rolled()
             value = get(x, column)
-            row[0, column] = (value - scaling[0, column]) * scaling[1, column] if scaling_address else value
+            row[0, column] = (value - scaling[CENTRE, column]) * scaling[FACTOR, column] if scaling_address else value
             total += row[0, column] - row[0, column]
         return bool(total == 0)
     if x.is_double:
@@ -50,6 +51,12 @@ def _read_vectors(reader: Reader, x: Any, scaling: Any, real: Any, lanes: int) -
         zero_if_finite += vector - vector
         column += lanes
     return bool(lane_sum(zero_if_finite) == 0)
+
+
+@helper
+def in_raw_units(reader: Reader, column: int, slope: Any) -> Any:
+    """From a derivative in the scaled input."""
+    return slope * (matrix(reader.scaling, reader.width, np.float64)[FACTOR, column] if reader.scaling else 1.0)
 
 
 class Settling(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from backjit.cpu.calls import Kernel, Real, Task, op, source_row
 from backjit.cpu.jit import helper
-from backjit.cpu.kernels.sparse import HAS_GRADIENT, STRETCH, SparseLayer, add_row, clear_own_stretches
+from backjit.cpu.kernels.sparse import HAS_GRADIENT, SparseLayer, add_row, clear_own_stretches, owns
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.packing import panel, panel_width
 from backjit.cpu.simd.vectors import at, load, pointer, prefetch_at, splat, store
@@ -58,7 +58,7 @@ def scatter(real: Real) -> Kernel:
                 clear_own_stretches(task, gradient, layer.depth, width, splat(real(0)), lanes)
             for row in range(task.slice.rows):
                 token = token_at(task, row)
-                if (token + 1) // STRETCH % task.shares == task.share:
+                if owns(task, token):
                     marks[token] = HAS_GRADIENT
                     add_row(at(gradient, token, 0), splat(real(1)), at(layer.deltas, row, unit), width, lanes)
             unit += width

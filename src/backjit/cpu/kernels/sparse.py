@@ -98,6 +98,12 @@ def own_stretches(task: Task, depth: int) -> range:
 
 
 @helper
+def owns(task: Task, number: int) -> bool:
+    """Whether an input is in one of this task's stretches."""
+    return (number + 1) // STRETCH % task.shares == task.share
+
+
+@helper
 def weight_row(weights: Any, number: int) -> Any:
     return at(weights, BIAS_ROW if number < 0 else number, 0)
 
@@ -141,7 +147,7 @@ def scatter(real: Real, index: type[np.integer[Any]]) -> Kernel:
                 end = starts[source_row(task, row) + 1]
                 for entry in range(starts[source_row(task, row)], end):
                     prefetch_at(gradient, columns[min(entry + ENTRIES_AHEAD, end - 1)], 0)
-                    if (columns[entry] + 1) // STRETCH % task.shares == task.share:
+                    if owns(task, columns[entry]):
                         marks[columns[entry]] = HAS_GRADIENT
                         add_row(at(gradient, columns[entry], 0), splat(values[entry]), deltas, width, lanes)
                 if task.share == 0:

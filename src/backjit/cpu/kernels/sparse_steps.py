@@ -1,8 +1,8 @@
 """The optimiser's step on a layer of which each batch has only a few inputs: sparse rows, or an embedding.
 
 The other inputs have a gradient of zero, but a rule with momentum goes on moving their weights. To visit them all at
-every step would be bound by memory. So an input whose state is at rest is left alone, and a moving one takes the steps
-that it has missed in one visit, just before a batch or Python reads it. The bits are those of a dense layer.
+every step would be bound by memory. So an input whose state is at rest is left alone. On sparse rows, a moving one also
+waits, and takes the steps that it has missed just before a batch or Python reads it. The bits are a dense layer's.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from backjit.compiler.formulas import Math, Value
 from backjit.cpu.calls import Kernel, Real, Task, op, source_row
 from backjit.cpu.jit import helper
-from backjit.cpu.kernels.sparse import HAS_GRADIENT, STRETCH, SparseLayer, own_stretches, weight_row
+from backjit.cpu.kernels.sparse import HAS_GRADIENT, STRETCH, SparseLayer, own_stretches, owns, weight_row
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.packing import panel, panel_width
 from backjit.cpu.simd.tiles import finish_vector, state_matrices
@@ -57,7 +57,7 @@ def mark_wanted(real: Real, index: type[np.integer[Any]]) -> Kernel:
         for row in range(min(job.batch_size, left_in_epoch)):
             source = source_row(task, task.slice.rows + row)
             for entry in range(starts[source], starts[source + 1]):
-                if (columns[entry] + 1) // STRETCH % task.shares == task.share:
+                if owns(task, columns[entry]):
                     marks[columns[entry]] |= WANTED
 
     return kernel

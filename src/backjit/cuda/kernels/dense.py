@@ -1,4 +1,4 @@
-"""What both regimes do to one number or one row of a dense network: the products' shapes and their epilogues.
+"""What the persistent kernel and the tiled products share for a dense layer: its products' shapes and epilogues.
 
 A layer's weights are (inputs + 1, units) with the biases last, and each buffer of values has a 1 after its last
 column, so a bias is one more weight. As on the CPU, forward leaves the activation's slopes in the buffer of deltas,

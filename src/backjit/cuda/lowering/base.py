@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from backjit.cuda.buffers import Buffer, blocks_for
 from backjit.cuda.card import Array, Launch
-from backjit.cuda.feed import Buffer, blocks_for
 from backjit.cuda.jit import Kernel
 from backjit.cuda.kernels.dense import Addresses
 from backjit.cuda.kernels.indices import MOST_NUMBERS

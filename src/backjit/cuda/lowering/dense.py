@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from backjit.cuda.buffers import blocks_for, column_ranges
 from backjit.cuda.card import Launch
-from backjit.cuda.feed import blocks_for, column_ranges
 from backjit.cuda.kernels import full_gradient, sparse
 from backjit.cuda.kernels.dense import BACKWARD, FORWARD, UPDATE
 from backjit.cuda.kernels.operands import dense_operands

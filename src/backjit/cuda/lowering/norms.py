@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from backjit.cuda.buffers import blocks_for
 from backjit.cuda.card import Launch
-from backjit.cuda.feed import blocks_for
 from backjit.cuda.jit import Kernel
 from backjit.cuda.kernels import norms
 from backjit.cuda.kernels.indices import divisor

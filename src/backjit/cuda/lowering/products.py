@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from backjit.cuda.buffers import blocks_for
 from backjit.cuda.card import Launch
-from backjit.cuda.feed import blocks_for
 from backjit.cuda.kernels import tiled
 from backjit.cuda.kernels.operands import Operands
 from backjit.cuda.kernels.stage import Parameters, Stage

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from backjit.cuda.buffers import blocks_for
 from backjit.cuda.card import Launch
-from backjit.cuda.feed import blocks_for
 from backjit.cuda.jit import Kernel
 from backjit.cuda.kernels import steps
 from backjit.cuda.kernels.rows import Source

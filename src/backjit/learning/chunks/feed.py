@@ -14,6 +14,7 @@ from backjit.data.folds import Fold
 from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import TargetSpec
 from backjit.data.weighting import Weighting
+from backjit.learning.chunks.held_rows import HeldRows
 from backjit.learning.fingerprints import hashes_of_rows
 from backjit.learning.metadata import Batching
 
@@ -55,25 +56,29 @@ class Feed:
         draws: NDArray[np.float64] = scramble(hashes + np.uint64(self.fold.seed % 2**64)) / 2.0**64  # type: ignore[assignment]
         return draws
 
-    def for_training(self, data: Dataset, draws: NDArray[np.float64] | None = None) -> Dataset:
-        if self.fold is not None:
-            draws = self.draws(data) if draws is None else draws
-            data = replace(data, kept=data.rows_at(np.flatnonzero(draws >= self.fold.share)))
-        return self.weighting.apply(data, self.dtype)
-
-    def epoch(self) -> Iterator[tuple[int, Dataset]]:
-        """Each chunk that has rows to learn from, and its number."""
+    def epoch(self, held: HeldRows | None = None) -> Iterator[tuple[int, Dataset]]:
+        """Each chunk that has rows to learn from, and its number. It counts them, and gives the others to `held`."""
+        size = EpochSize()
         for number, chunk in enumerate(self.chunks):
             with in_chunk(number):
-                data = self.for_training(self.dataset(chunk))
+                data = self.for_training(self.dataset(chunk), held)
+            size = size.with_chunk(data, self.batching)
             if len(data):
                 yield number, data
+        self.known_size = size
+
+    def for_training(self, data: Dataset, held: HeldRows | None = None) -> Dataset:
+        if self.fold is not None:
+            draws = self.draws(data)
+            if held is not None:
+                held.add(data, draws)
+            data = replace(data, kept=data.rows_at(np.flatnonzero(draws >= self.fold.share)))
+        return self.weighting.apply(data, self.dtype)
 
     def size(self) -> EpochSize:
         """If no pass has counted them yet, this makes one."""
         if self.known_size is None:
-            size = EpochSize()
-            for _, data in self.epoch():
-                size = size.with_chunk(data, self.batching)
-            self.known_size = size
+            for _ in self.epoch():
+                pass
+        assert self.known_size is not None
         return self.known_size

@@ -1,6 +1,6 @@
 """What must be known of all the chunks before training starts. A pass is made only for what the call needs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from backjit.data.sparse import Rows, SparseRows
 from backjit.data.targets import TargetSpec
 from backjit.data.weighting import Weighting, find_weighting
 from backjit.errors import TooFewClassesError
-from backjit.learning.chunks.feed import EpochSize, Feed
+from backjit.learning.chunks.feed import Feed
 from backjit.learning.chunks.held_rows import HeldRows
 from backjit.learning.metadata import Batching
 from backjit.learning.options import TrainingOptions
@@ -52,9 +52,9 @@ def prepare_chunks(
 
     held = HeldRows(fold.share if fold else 0)
     if scaler is not None:
-        scaler.absorb_chunks(_pass_over(feed, held))
+        scaler.absorb_chunks(feed.epoch(held))
     elif fold is not None:
-        for _ in _pass_over(feed, held):
+        for _ in feed.epoch(held):
             pass
     as_given = [first]
     validation = None
@@ -106,20 +106,3 @@ def _find_weighting(feed: Feed, class_weight: Any) -> Weighting:
     weighting = find_weighting(classes, class_weight)
     factors = np.ones_like(totals) if feed.spec.classes is None else weighting.of_classes(feed.spec.classes)
     return replace(weighting, mean=float(factors @ totals / counts[factors > 0].sum()))
-
-
-def _pass_over(feed: Feed, held: HeldRows) -> Iterator[tuple[int, Dataset]]:
-    """As `Feed.epoch`. On the way it counts the rows, and gathers those that are held out."""
-    size = EpochSize()
-    for number, chunk in enumerate(feed.chunks):
-        with in_chunk(number):
-            data = feed.dataset(chunk)
-            draws = None
-            if feed.fold is not None:
-                draws = feed.draws(data)
-                held.add(data, draws)
-            data = feed.for_training(data, draws)
-        size = size.with_chunk(data, feed.batching)
-        if len(data):
-            yield number, data
-    feed.known_size = size

@@ -28,7 +28,7 @@ class ChunkTrainer(Trainer):
 
     def learn_epochs(self, progress: Progress) -> NDArray[np.float64]:
         totals = np.zeros((1, self.learner.traits.totals))
-        expected_rows = self.feed.known_size.rows if self.feed.known_size else self.rows if self.epochs_done else 0
+        expected_rows = self.feed.known_size.rows if self.feed.known_size else 0
         self.rows = 0
         stopped = threading.Event()
         learning: Future[None] | None = None

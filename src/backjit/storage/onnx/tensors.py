@@ -62,11 +62,15 @@ class OnnxTensor:
 
 def _define(name: str, operator: str, dtype: Any = None) -> None:
     setattr(OnnxTensor, f"__{name}__", lambda self, other: self.then(operator, other, dtype=dtype))
+
+
+def _define_reflected(name: str, operator: str) -> None:
     setattr(OnnxTensor, f"__r{name}__", lambda self, other: OnnxTensor(operator, self.dtype, (self.like(other), self)))
 
 
 for _pair in {"add": "Add", "sub": "Sub", "mul": "Mul", "truediv": "Div", "matmul": "MatMul"}.items():
     _define(*_pair)
+    _define_reflected(*_pair)
 for _pair in {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}.items():
     _define(*_pair, np.bool_)
 

@@ -4,7 +4,7 @@ A square of 4 × 4 outputs is Aᵀ[(G·g·Gᵀ) ⊙ (Bᵀ·d·B)]A, where g is a
 is 36 multiplies in place of 144. Over channels and filters, each of the 36 points is one matrix product. Backward is
 the same convolution, of the deltas with the filters turned over. The filters' gradient is Gᵀ[Σ (A·δ·Aᵀ) ⊙ (Bᵀ·d·B)]G.
 
-Squares are taken in strips, each as wide as the image. A group of strips, from one image or several, shares a product.
+Squares are taken in ribbons, each as wide as the image. A group of ribbons, from one image or several, shares a product.
 """
 
 from typing import Any, NamedTuple
@@ -112,35 +112,35 @@ def transform_filters(real: Real, backward: bool) -> Kernel:
     return kernel
 
 
-class Strips(NamedTuple):
+class Ribbons(NamedTuple):
     each_image: int
-    squares: int  # in a strip
+    squares: int  # in a ribbon
     in_a_group: int
 
 
 class Side(NamedTuple):
-    """The inputs or the outputs of a group of strips. Matrices are in scratch."""
+    """The inputs or the outputs of a group of ribbons. Matrices are in scratch."""
 
     mover: Callee
     channels: int
     top: int  # the lines of zeros above the image
-    lines: Matrix  # one strip's
+    lines: Matrix  # one ribbon's
     points: Matrix  # a row for each point, which holds (squares, pitch)
     pitch: int
 
 
 @helper
 def to_points(
-    side: Side, strips: Strips, task: Task, first: int, stop: int, formula: Any, size: int, lanes: int
+    side: Side, ribbons: Ribbons, task: Task, first: int, stop: int, formula: Any, size: int, lanes: int
 ) -> Any:
-    """Read some strips, which are numbered through the slice's images, and transform their squares of this size."""
+    """Read some ribbons, which are numbered through the slice's images, and transform their squares of this size."""
     lines = in_scratch(task.scratch, side.lines)
     points = in_scratch(task.scratch, side.points)
-    for strip in range(first, stop):
-        image, own = divmod(strip, strips.each_image)
+    for ribbon in range(first, stop):
+        image, own = divmod(ribbon, ribbons.each_image)
         move(side.mover, image, SIDE * own - side.top, size, lines, lines)
-        for square in range(strips.squares):
-            row = (strip - first) * strips.squares + square
+        for square in range(ribbons.squares):
+            row = (ribbon - first) * ribbons.squares + square
             channel = 0
             while channel < side.channels:
                 source = at(lines, 0, square * SIDE * side.channels + channel)
@@ -153,7 +153,7 @@ def to_points(
 class Convolve(NamedTuple):
     inputs: Side
     outputs: Side
-    strips: Strips
+    ribbons: Ribbons
     filters: Matrix  # as `Filters.points`
     out_height: int
     spare: Matrix  # in scratch
@@ -164,14 +164,14 @@ def convolve(real: Real) -> Kernel:
     lanes = lanes_of(real)
 
     def kernel(arguments: Any, task: Task) -> None:
-        inputs, outputs, strips, filters, out_height, spare = arguments[0]
+        inputs, outputs, ribbons, filters, out_height, spare = arguments[0]
         sums = in_scratch(task.scratch, outputs.points)
         lines = in_scratch(task.scratch, outputs.lines)
-        end = task.stop * strips.each_image
-        for first in range(task.first * strips.each_image, end, strips.in_a_group):
-            stop = min(end, first + strips.in_a_group)
-            points = to_points(inputs, strips, task, first, stop, INPUTS_TO_POINTS, REACH, lanes)
-            squares = (stop - first) * strips.squares
+        end = task.stop * ribbons.each_image
+        for first in range(task.first * ribbons.each_image, end, ribbons.in_a_group):
+            stop = min(end, first + ribbons.in_a_group)
+            points = to_points(inputs, ribbons, task, first, stop, INPUTS_TO_POINTS, REACH, lanes)
+            squares = (stop - first) * ribbons.squares
             for point in range(POINTS):
                 left = with_pitch(at(points, point, 0), inputs.pitch)
                 target = with_pitch(at(sums, point, 0), outputs.pitch)
@@ -190,14 +190,14 @@ def convolve(real: Real) -> Kernel:
                         finish(tile, TILE_ROWS, UNCHANGED, (), (at(target, row, column),))
                         upcoming = at(upcoming, inputs.channels, 0)
                     column += width
-            for strip in range(first, stop):
-                for square in range(strips.squares):
-                    row = (strip - first) * strips.squares + square
+            for ribbon in range(first, stop):
+                for square in range(ribbons.squares):
+                    row = (ribbon - first) * ribbons.squares + square
                     for channel in range(0, outputs.pitch, lanes):
                         source = with_pitch(at(sums, 0, row * outputs.pitch + channel), REACH * sums.pitch)
                         target = at(lines, 0, square * SIDE * outputs.pitch + channel)
                         transform_square(POINTS_TO_OUTPUTS, source, sums.pitch, target, outputs.pitch)
-                image, own = divmod(strip, strips.each_image)
+                image, own = divmod(ribbon, ribbons.each_image)
                 count = min(SIDE, out_height - SIDE * own)
                 move(outputs.mover, image, SIDE * own, count, lines, in_scratch(task.scratch, spare))
 
@@ -207,7 +207,7 @@ def convolve(real: Real) -> Kernel:
 class Gradient(NamedTuple):
     inputs: Side
     deltas: Side
-    strips: Strips
+    ribbons: Ribbons
     blocks: Blocks  # each has (channels, filters) for every point, and then for the biases
     point_pitch: int  # in a block
     gradient: Matrix  # packed (depth, filters)
@@ -221,16 +221,16 @@ def sum_blocks(real: Real) -> Kernel:
 
     def kernel(arguments: Any, task: Task) -> None:
         layer = arguments[0]
-        inputs, deltas, strips = layer.inputs, layer.deltas, layer.strips
+        inputs, deltas, ribbons = layer.inputs, layer.deltas, layer.ribbons
         for item in own_items(layer.blocks, task):
             work = work_of(layer.blocks, task, item)
-            start = work.first * strips.each_image
-            end = work.stop * strips.each_image
-            for first in range(start, end, strips.in_a_group):
-                stop = min(end, first + strips.in_a_group)
-                of_inputs = to_points(inputs, strips, task, first, stop, INPUTS_TO_POINTS, REACH, lanes)
-                of_deltas = to_points(deltas, strips, task, first, stop, DELTAS_TO_POINTS, SIDE, lanes)
-                squares = (stop - first) * strips.squares
+            start = work.first * ribbons.each_image
+            end = work.stop * ribbons.each_image
+            for first in range(start, end, ribbons.in_a_group):
+                stop = min(end, first + ribbons.in_a_group)
+                of_inputs = to_points(inputs, ribbons, task, first, stop, INPUTS_TO_POINTS, REACH, lanes)
+                of_deltas = to_points(deltas, ribbons, task, first, stop, DELTAS_TO_POINTS, SIDE, lanes)
+                squares = (stop - first) * ribbons.squares
                 opens = work.opens and first == start
                 for point in range((POINTS + 1) * work.cut // work.cuts, (POINTS + 1) * (work.cut + 1) // work.cuts):
                     is_biases = point == POINTS

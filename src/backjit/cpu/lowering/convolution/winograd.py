@@ -3,7 +3,7 @@
 from backjit.cpu import machine
 from backjit.cpu.calls import Call, Callee
 from backjit.cpu.kernels.convolution import winograd
-from backjit.cpu.kernels.convolution.winograd import POINTS, REACH, SIDE, Side, Strips
+from backjit.cpu.kernels.convolution.winograd import POINTS, REACH, SIDE, Ribbons, Side
 from backjit.cpu.lowering.convolution.base import ConvolutionLowering, ScratchLayout
 from backjit.cpu.lowering.step_plan import StepPlan
 from backjit.cpu.machine import GROUP_SQUARES, TILE_ROWS
@@ -55,13 +55,13 @@ class WinogradLowering(ConvolutionLowering):
         window = self.window_in(plan)
         workspace = self.workspace
         scratch = ScratchLayout(workspace)
-        strips = _strips_of(window)
-        deltas = self._side(scratch, strips, self.delta_reader(plan), window.filters, top=0)
+        ribbons = _ribbons_of(window)
+        deltas = self._side(scratch, ribbons, self.delta_reader(plan), window.filters, top=0)
         point_pitch = pitch_for(padded(window.channels, TILE_ROWS) * deltas.pitch, workspace.dtype)
         arguments = winograd.Gradient(
-            inputs=self._side(scratch, strips, self.input_reader(window), window.channels, window.top),
+            inputs=self._side(scratch, ribbons, self.input_reader(window), window.channels, window.top),
             deltas=deltas,
-            strips=strips,
+            ribbons=ribbons,
             blocks=self.blocks(plan, (POINTS + 1) * point_pitch),
             point_pitch=point_pitch,
             gradient=self.gradient_of("weight", plan),
@@ -81,31 +81,31 @@ class WinogradLowering(ConvolutionLowering):
 
     def _convolve(self, plan: StepPlan, window: Window, filters: Matrix, reader: Callee, writer: Callee) -> None:
         scratch = ScratchLayout(self.workspace)
-        strips = _strips_of(window)
+        ribbons = _ribbons_of(window)
         arguments = winograd.Convolve(
-            inputs=self._side(scratch, strips, reader, window.channels, window.top),
-            outputs=self._side(scratch, strips, writer, window.filters, top=0),
-            strips=strips,
+            inputs=self._side(scratch, ribbons, reader, window.channels, window.top),
+            outputs=self._side(scratch, ribbons, writer, window.filters, top=0),
+            ribbons=ribbons,
             filters=filters,
             out_height=window.out_height,
             spare=scratch.matrix(1, window.out_width * window.filters),
         )
         plan.by_rows(Call(winograd.convolve(self.real), arguments))
 
-    def _side(self, scratch: ScratchLayout, strips: Strips, mover: Callee, channels: int, top: int) -> Side:
+    def _side(self, scratch: ScratchLayout, ribbons: Ribbons, mover: Callee, channels: int, top: int) -> Side:
         dtype = self.workspace.dtype
         pitch = padded(channels, self.workspace.lanes)
-        columns = SIDE * strips.squares + REACH - SIDE + 1  # a fused pool may have dropped one
+        columns = SIDE * ribbons.squares + REACH - SIDE + 1  # a fused pool may have dropped one
         lines = scratch.matrix(REACH, pitch_for(columns * pitch, dtype))
-        squares = padded(strips.in_a_group * strips.squares, TILE_ROWS)
+        squares = padded(ribbons.in_a_group * ribbons.squares, TILE_ROWS)
         points = scratch.matrix(POINTS, pitch_for(squares * pitch + TILE_ROWS, dtype))
         return Side(mover, channels, top, lines, points, pitch)
 
 
-def _strips_of(window: Window) -> Strips:
-    """A group has the number of strips, near the usual one, that fills its tiles best."""
+def _ribbons_of(window: Window) -> Ribbons:
+    """A group has the number of ribbons, near the usual one, that fills its tiles best."""
     squares = parts(window.out_width, SIDE)
     most = max(1, GROUP_SQUARES // squares)
     counts = range(most, most // 2, -1)
     in_a_group = max(counts, key=lambda count: count * squares / padded(count * squares, TILE_ROWS))
-    return Strips(parts(window.out_height, SIDE), squares, in_a_group)
+    return Ribbons(parts(window.out_height, SIDE), squares, in_a_group)
