@@ -25,8 +25,9 @@ NUMBER = r"-?\d+\.?\d*"
 def assert_reads_like(printed, shown):
     """The words must be the same. Numbers may differ as much as they do from one processor to another."""
     assert re.sub(NUMBER, " ", printed).split() == re.sub(NUMBER, " ", shown).split()
-    found, expected = ([float(number) for number in re.findall(NUMBER, text)] for text in (printed, shown))
-    assert found == pytest.approx(expected, rel=0.05, abs=0.05)
+    for found, expected in zip(re.findall(NUMBER, printed), re.findall(NUMBER, shown), strict=True):
+        has_one_decimal = re.search(r"\.\d$", expected)  # which may have been rounded the other way
+        assert float(found) == pytest.approx(float(expected), rel=0.05, abs=0.101 if has_one_decimal else 0.05)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

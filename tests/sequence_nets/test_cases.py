@@ -109,7 +109,7 @@ WORDS = [bj.Embedding(3, 2), bj.RNN(2), HEAD]
         (lambda: train(LAST, X, Y).predict(spoilt(X, 3, 1, np.inf)), "X at row 3, step 1, channel 0 is infinite"),
         (
             lambda: train(LAST, X, Y).predict(np.zeros((4, 2, 30))),
-            "2 steps of 30 channels, but the model takes 2. Time is",
+            "2 steps of 30 channels, but the model takes 2 channels. Time is",
         ),
         (lambda: train(LAST, X, Y).predict(X[0]), r"one sequence, pass \[X\]"),
         (lambda: train(LAST, [np.zeros((2, 5)), np.zeros((2, 7))], [0, 1]), "Time is the first axis"),

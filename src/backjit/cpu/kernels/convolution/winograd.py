@@ -4,7 +4,7 @@ A square of 4 × 4 outputs is Aᵀ[(G·g·Gᵀ) ⊙ (Bᵀ·d·B)]A, where g is a
 is 36 multiplies in place of 144. Over channels and filters, each of the 36 points is one matrix product. Backward is
 the same convolution, of the deltas with the filters turned over. The filters' gradient is Gᵀ[Σ (A·δ·Aᵀ) ⊙ (Bᵀ·d·B)]G.
 
-Squares are taken in ribbons, each as wide as the image. A group of ribbons, from one image or several, shares a product.
+Squares are taken in ribbons, each as wide as the image. A group of them, from one image or several, shares a product.
 """
 
 from typing import Any, NamedTuple
