@@ -105,7 +105,7 @@ def draw(results: dict[str, dict[str, float]], path: str) -> None:
         bars = ax.barh(list(ratios), np.array(list(ratios.values())) - 1, left=1, label=group)
         ax.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios.values()], padding=3)
     ax.set(
-        xscale="log", xlim=(1, 30), xlabel="speed-up over the fastest of scikit-learn, PyTorch, JAX and ONNX Runtime"
+        xscale="log", xlim=(1, 40), xlabel="speed-up over the fastest of scikit-learn, PyTorch, JAX and ONNX Runtime"
     )
     ax.set_xticks([1, 2, 3, 5, 10, 20], ["1x", "2x", "3x", "5x", "10x", "20x"])
     ax.minorticks_off()
