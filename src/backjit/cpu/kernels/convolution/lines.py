@@ -13,7 +13,21 @@ from backjit.cpu.kernels.branches import clear_padding
 from backjit.cpu.kernels.pooling import IF_WINNER, KEEP_LARGER
 from backjit.cpu.machine import lanes_of
 from backjit.cpu.simd.system import call
-from backjit.cpu.simd.vectors import Formula, Matrix, apply, apply_pair, at, load, splat, store, with_pitch
+from backjit.cpu.simd.vectors import (
+    Formula,
+    Matrix,
+    apply,
+    apply_pair,
+    at,
+    load,
+    prefetch_at,
+    prefetch_to_write,
+    splat,
+    store,
+    with_pitch,
+)
+
+LINES_AHEAD = 4
 
 
 class Lines(NamedTuple):
@@ -83,6 +97,7 @@ def read(real: Real, unpools: bool) -> Mover:
                 source = at(image.source, lines.image, y * length)
                 place = 0
                 while place < length:
+                    prefetch_at(source, 0, place + LINES_AHEAD * length)
                     store(target, 0, start + place, load(source, 0, place))
                     place += lanes
             fill(target, start + length, max(start + length, lines.copy.pitch) + lanes, zero, lanes)
@@ -129,8 +144,10 @@ def write_activated(real: Real, activation: Callable[..., Any]) -> Mover:
             start = (lines.first + line) * length
             for place in range(0, length, lanes):
                 value, slope = apply_pair(activate, load(sums, 0, place))
+                prefetch_to_write(image.values, lines.image, start + place + LINES_AHEAD * length)
                 store(image.values, lines.image, start + place, value)
                 if image.wants_slopes:
+                    prefetch_to_write(image.deltas, lines.image, start + place + LINES_AHEAD * length)
                     store(image.deltas, lines.image, start + place, slope)
 
     return kernel
@@ -178,6 +195,7 @@ def multiply_deltas(real: Real) -> Mover:
             sums = without_gaps(image, lines, line, splat(real(1)), lanes)
             y = lines.first + line
             for place in range(0, length, lanes):
+                prefetch_to_write(deltas, y + LINES_AHEAD, place)
                 store(deltas, y, place, load(deltas, y, place) * load(sums, 0, place))
         if lines.first + lines.height == image.height:
             clear_padding(image.deltas, lines.image, image.height * length, lanes)
