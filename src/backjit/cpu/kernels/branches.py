@@ -1,4 +1,4 @@
-"""A fork, which copies a trunk into two branches, and a sum, which adds two branches into a trunk."""
+"""A fork, which leads a trunk into two branches, and a sum, which adds two branches into a trunk."""
 
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ class Junction(NamedTuple):
     second_deltas: Matrix
     width: int
     wants_slopes: int
+    copies: int = 0  # whether either branch of a fork has values of its own
 
 
 @helper
@@ -34,9 +35,10 @@ def fork_forward(real: Real) -> Kernel:
         junction = arguments[0]
         for row in range(task.first, task.stop):
             for column in range(0, junction.width, lanes):
-                values = load(junction.trunk, row, column)
-                store(junction.first, row, column, values)
-                store(junction.second, row, column, values)
+                if junction.copies:
+                    values = load(junction.trunk, row, column)
+                    store(junction.first, row, column, values)
+                    store(junction.second, row, column, values)
                 if junction.wants_slopes:
                     store(junction.first_deltas, row, column, splat(real(1)))
                     store(junction.second_deltas, row, column, splat(real(1)))

@@ -11,7 +11,8 @@ from backjit.layers.branches import Fork, Sum
 
 def _junction(workspace: Workspace, trunk: Buffers, tensors: tuple[Tensor, ...]) -> branches.Junction:
     first, second = (workspace.tensors[tensor.buffer] for tensor in tensors)
-    return branches.Junction(*trunk, *first, *second, tensors[0].size, workspace.wants_slopes)
+    copies = not first.values == second.values == trunk.values
+    return branches.Junction(*trunk, *first, *second, tensors[0].size, workspace.wants_slopes, copies)
 
 
 @LOWERINGS.register(Fork)

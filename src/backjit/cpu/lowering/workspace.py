@@ -16,6 +16,7 @@ from backjit.graph.descent import Descent
 from backjit.graph.network import Network
 from backjit.graph.nodes import Graph, Node
 from backjit.graph.timelines import ROWS
+from backjit.layers.branches import Fork
 from backjit.utils.limits import require_memory
 
 
@@ -57,9 +58,11 @@ class Workspace(Planner):
         self._slice_steps = slice_steps
         self.layouts = self._lay_out(graph)
         slack = self.lanes if network.has_images or graph.timelines else 0  # vectors reach past a pixel or a direction
-        self.tensors = []
+        self.tensors: list[Buffers] = []
+        trunks = _trunks_of_unchanged_branches(graph)
         for number, (size, timeline) in enumerate(zip(self.widths, graph.buffer_timelines, strict=True)):
-            values = self.buffer_in(timeline, size + slack)
+            is_shared = number in trunks
+            values = self.tensors[trunks[number]].values if is_shared else self.buffer_in(timeline, size + slack)
             has_deltas = wants_slopes and (number > 0 or graph.input.needs_gradient)
             self.tensors.append(Buffers(values, self.buffer_in(timeline, size + slack) if has_deltas else ABSENT))
 
@@ -100,3 +103,10 @@ class Workspace(Planner):
     def mask(self, width: int) -> Matrix:
         """One row of ones, padded with zeros."""
         return self.constants([1] * width + [0] * self.lanes)._replace(pitch=0)
+
+
+def _trunks_of_unchanged_branches(graph: Graph) -> dict[int, int]:
+    """By their buffers. A branch needs no copy of its trunk's values, unless a layer changes them in place."""
+    changed = {node.input.buffer for node in graph.nodes if node.layer.traits.storage == "in_place"}
+    forks = (node for node in graph.nodes if isinstance(node.layer, Fork))
+    return {own.buffer: fork.input.buffer for fork in forks for own in fork.outputs if own.buffer not in changed}
