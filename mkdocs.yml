@@ -33,5 +33,5 @@ plugins:
             show_bases: false
             show_if_no_docstring: true
             inherited_members: false
-            filters: ["!^_", "!^(rule|coefficients|at|window|traits|parameters|output_shape|output_gain|multiplies|with_units|connect|nonlinearity|threshold|axes|averages|wall|cell|directions|working_numbers|Clock|FromFunction|Schedule)$"]
+            filters: ["!^_", "!^(rule|coefficients|at|window|traits|parameters|output_shape|output_gain|multiplies|with_units|connect|nonlinearity|threshold|axes|averages|wall|cell|directions|working_numbers|AbsentFunction|Clock|FromFunction|Schedule)$"]
             docstring_options: {warnings: false}

@@ -1,10 +1,11 @@
 """Schedules for an optimiser's rate, such as `Adam(schedules.cosine(1e-3))`. Each changes it step by step."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -165,10 +166,34 @@ class FromFunction(Schedule):
         """A model must pickle even if the function is a lambda."""
         import cloudpickle
 
-        return _from_pickle, (cloudpickle.dumps(self.function),)
+        return _from_pickle, (cloudpickle.dumps(self.function), sys.implementation.cache_tag)
 
 
-def _from_pickle(function: bytes) -> FromFunction:
+class AbsentFunction:
+    """A schedule's function that a file or a pickle could not bring. Prediction does not need it."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, step: int) -> NoReturn:
+        raise ValueError(
+            f"the rate comes from the function {self.__name__}, which this model lacks: "
+            "pass it when you load the model's file, as in load(path, schedule=...)"
+        )
+
+
+def _from_pickle(function: bytes, python: str | None = None) -> FromFunction:
+    """A lambda is pickled as its bytecode, which would crash any other version of Python."""
     import cloudpickle
 
+    if b"CodeType" in function and (python or _python_of_format_1(function)) != sys.implementation.cache_tag:
+        return FromFunction(AbsentFunction("<pickled by another Python>"))
     return FromFunction(cloudpickle.loads(function))
+
+
+def _python_of_format_1(function: bytes) -> str:
+    """Its pickles do not say. Of the Pythons that wrote them, only 3.14 has 128 as the instruction that opens code."""
+    import pickletools
+
+    code = next(argument for _, argument, _ in pickletools.genops(function) if isinstance(argument, bytes))
+    return "cpython-314" if (128, 0) in zip(code[::2], code[1::2], strict=True) else "older"

@@ -73,7 +73,7 @@ def test_a_schedules_function_is_passed_to_load(tmp_path):
 
     (model := fit(X, Y, optimizer=bj.SGD(slowing))).save(tmp_path / "model")
     assert_close(bj.load(tmp_path / "model").predict_proba(X), model.predict_proba(X), 0)
-    with pytest.raises(ValueError, match="function slowing: pass it"):
+    with pytest.raises(ValueError, match="function slowing, which this model lacks: pass it"):
         bj.load(tmp_path / "model").resume(X, Y, 1)
     assert_same_bits(bj.load(tmp_path / "model", schedule=slowing).resume(X, Y, 1), model.resume(X, Y, 1))
 

@@ -1,12 +1,16 @@
 """`resume`, and `checkpoint=`."""
 
 import copy
+import pickle
+import sys
 
+import cloudpickle
 import numpy as np
 import pytest
 
 import backjit as bj
-from tests.helpers import assert_same_bits, fit, python
+from backjit import schedules
+from tests.helpers import ROOT, assert_same_bits, fit, python
 from tests.storage.models import CASES, X, Y, trained
 
 
@@ -158,3 +162,27 @@ def test_a_checkpoint_that_cannot_work_is_refused_before_training(tmp_path):
         fit(X, Y, checkpoint=tmp_path / "no" / "run", callback=interrupt)
     with pytest.raises(ValueError, match="a checkpoint of its own"):
         bj.train_many([bj.Dense(3)], X, Y, [{}, {"seed": 1}], loss="cross_entropy", checkpoint=tmp_path / "run")
+
+
+def test_a_rate_that_another_python_pickled_is_never_run(tmp_path, monkeypatch):
+    def slowing(step):
+        return 0.1 / (1 + step)
+
+    model = fit(X, Y, optimizer=bj.SGD(slowing))
+    own = cloudpickle.dumps(slowing)
+    foreign = (ROOT / "tests/storage/lambda_of_python_311.pickle").read_bytes()
+
+    def opened(*pickled):
+        monkeypatch.setattr(schedules.FromFunction, "__reduce__", lambda _: (schedules._from_pickle, pickled))
+        return pickle.loads(pickle.dumps(model))
+
+    for pickled in [(foreign,), (own, "cpython-399")]:
+        twin = opened(*pickled)
+        np.testing.assert_array_equal(twin.predict_proba(X), model.predict_proba(X))
+        with pytest.raises(ValueError, match=r"load\(path, schedule="):
+            twin.resume(X, Y, 1)
+    twin.save(tmp_path / "model")
+    expected = bj.load(tmp_path / "model", schedule=slowing).resume(X, Y, 1)
+    if sys.version_info[:2] == (3, 14):  # the last that wrote format 1, which names no Python
+        assert_same_bits(opened(own).resume(X, Y, 1), expected)
+    assert_same_bits(model.resume(X, Y, 1), expected)

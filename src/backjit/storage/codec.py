@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +71,7 @@ def decode(value: Any, tensors: dict[str, NDArray[Any]], schedule: Callable[[int
         case {"pairs": list(items)}:
             return dict(inner(items))
         case {"function": str(name)}:
-            return schedules.FromFunction(schedule or _Absent(name))
+            return schedules.FromFunction(schedule or schedules.AbsentFunction(name))
         case {"kind": str(name), "fields": dict(items)}:
             if name not in DESCRIPTIONS:
                 raise ValueError(f"it names {name!r:.80}: import the module that adds that class, and load it again")
@@ -82,13 +82,3 @@ def decode(value: Any, tensors: dict[str, NDArray[Any]], schedule: Callable[[int
         case dict():
             raise ValueError(f"{value!r:.80} has no meaning")
     return value
-
-
-class _Absent:
-    """A schedule's function that `load` was not given. Prediction does not need it."""
-
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
-
-    def __call__(self, step: int) -> NoReturn:
-        raise ValueError(f"the rate comes from the function {self.__name__}: pass it, as in load(path, schedule=...)")
