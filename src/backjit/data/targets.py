@@ -65,9 +65,6 @@ class TargetSpec:
         """Class numbers, a yes or no for each label, or regressed numbers, in the form that `y` had."""
         if self.classes is None:
             return predictions[:, 0] if predictions.shape[1] == 1 else predictions
-        if self.picks_best:
-            labels: NDArray[Any] = self.classes[predictions]  # sooner than `take`, but it would read a yes as a mask
-            return labels
         return predictions.astype(self.indicator) if self.task == "multilabel" else self.classes.take(predictions)
 
     def with_classes_of(self, y: NDArray[Any]) -> "TargetSpec":

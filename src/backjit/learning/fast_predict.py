@@ -28,7 +28,8 @@ class FastPredict:
         # Each caller takes a job of its own, so that threads never share buffers. None marks a form that has no job.
         self._idle: dict[tuple[Any, ...], list[Any] | None] = {}
 
-    def results(self, X: NDArray[Any], output: Output) -> NDArray[Any] | None:
+    def results(self, X: NDArray[Any], output: Output, classes: NDArray[Any] | None = None) -> NDArray[Any] | None:
+        """With `classes`, it gives labels in place of their numbers, which spares a copy."""
         idle = self._idle.get(form := (output, X.shape, X.dtype), ())
         try:
             job = idle.pop()  # type: ignore[union-attr]
@@ -38,7 +39,7 @@ class FastPredict:
             idle = self._idle.setdefault(form, [])
         rows, run, results, _ = job
         rows[...] = X
-        copy: NDArray[Any] | None = results.copy() if run() else None
+        copy: NDArray[Any] | None = (results.copy() if classes is None else classes[results]) if run() else None
         idle.append(job)  # type: ignore[union-attr]
         return copy
 

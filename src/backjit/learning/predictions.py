@@ -93,6 +93,9 @@ def decide(predictor: Predictor, rows: Any, subset: NDArray[np.int64] | None = N
 def predict(predictor: Predictor, X: Any) -> NDArray[Any]:
     spec = predictor.spec
     if spec.picks_best:
+        fast = predictor.fast_predict
+        if fast and type(X) is np.ndarray and (labels := fast.results(X, "best", spec.classes)) is not None:
+            return labels
         best, rows = results_for(predictor, X, "best")
         return nested(spec.decode(best), rows)
     scores, rows = results_for(predictor, X, "values")
