@@ -1,11 +1,13 @@
 """What the asv benchmarks share."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from .workloads import Workload
 
-DEVICES = ["cpu", "cuda"]
+DEVICES = ["cpu", "cuda"] if shutil.which("nvidia-smi") else ["cpu"]
+"""Each case has a process of its own, so to skip one would still take seconds."""
 
 
 class Timed:
