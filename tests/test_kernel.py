@@ -179,21 +179,11 @@ def test_a_row_that_is_not_finite_gives_nan_and_spares_the_others_in_prange(trai
     model = train(X, Y, scaling=None)
     rows = X.copy()
     rows[10] = bad * np.sign(model.weights[0][0][:, 0])
-    scores, slopes = answers_in_parallel(model.kernel(), rows)
+    scores, slopes = scores_and_slopes(model.kernel(), rows)
     assert np.isnan(scores[10]).all()
     others = np.arange(len(X)) != 10
     assert_close(scores[others], model.decision_function(X[others]), 1e-5)
     assert_close(slopes[others], model.jacobian(X[others]), 1e-5)
-
-
-@numba.njit(parallel=True)
-def answers_in_parallel(net, rows):
-    scores = np.zeros((len(rows), net.outputs))
-    slopes = np.zeros((len(rows), net.outputs, net.inputs))
-    for row in numba.prange(len(rows)):
-        net.forward(rows[row], scores[row])
-        net.jacobian(rows[row], slopes[row])
-    return scores, slopes
 
 
 def test_a_recurrent_kernel_works_again_after_an_overflow_and_a_reset():
